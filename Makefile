@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test bench
+
+demo: .venv-demo/installed-demo
+	.venv-demo/bin/python examples/demo.py
+
+test: .venv/installed-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks
+
+# DIR/installed-EXTRA records that the environment DIR holds the project and that extra.
+.venv-demo/installed-demo .venv/installed-test .venv/installed-bench: pyproject.toml
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[$(@F:installed-%=%)]"
+	touch $@
