@@ -1,0 +1,15 @@
+"""Fast, accurate activation functions: one NumPy formula, fused forward and backward kernels."""
+
+from nonlin.backends.cpu.runtime import (
+    cached_memory,
+    get_num_threads,
+    release_memory,
+    set_memory_limit,
+    set_num_threads,
+)
+from nonlin.expr.graph import FormulaError
+from nonlin.functions.activation import Activation
+from nonlin.functions.authoring import activation
+from nonlin.functions.registry import get, names, register
+
+globals().update({name: get(name) for name in names()})

@@ -1,0 +1,1 @@
+"""Elementary functions and random bits, as expressions over plain arithmetic."""

@@ -1,0 +1,129 @@
+"""Taking floats apart and putting them together."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from nonlin.approx.coefficients import FIXED_POINT
+from nonlin.approx.rational import fma
+from nonlin.approx.target import Target
+from nonlin.expr.graph import Expr, Operand, Type, combine, lift, node
+from nonlin.expr.ops import at_least, at_most, where
+
+
+def bits(x: Operand) -> Expr:
+    return node("bitcast", lift(x), type="int")
+
+
+def from_bits(i: Expr) -> Expr:
+    return node("bitcast", i)
+
+
+def convert(x: Expr, type: Type) -> Expr:
+    """Between "int" and "float" by value, and between integers by dropping high bits."""
+    return node("convert", x, type=type)
+
+
+def shift_signed(i: Expr, count: Operand) -> Expr:
+    return combine("sar", i, count)
+
+
+def high_product(a: Expr, b: Operand) -> Expr:
+    """The upper half of an unsigned product."""
+    return combine("mulhi", a, b)
+
+
+def lookup(table: Sequence[float], index: Expr, type: Type = "float") -> Expr:
+    """table[index mod length], where the length is a power of two."""
+    return node("lookup", index, type=type, attr=tuple(table))
+
+
+def rarely(condition: Expr, slow: Expr, fast: Expr) -> Expr:
+    """`where`, with a hint that `slow` is worth branching around."""
+    return node("rarely", condition, slow, fast)
+
+
+def flip_sign(target: Target, x: Expr, source: Expr) -> Expr:
+    """-x where the integer `source` has its top bit set, else x."""
+    return from_bits(bits(x) ^ (source & target.sign_bit))
+
+
+def ceiling(x: Expr) -> float:
+    """A number that `x` plainly cannot exceed."""
+    if x.op == "neg" and x.args[0].op == "abs":
+        return 0
+    if x.op == "min" and x.args[1].op == "const":
+        return float(x.args[1].attr)
+    if x.op == "max" and x.args[1].op == "const":
+        return max(ceiling(x.args[0]), float(x.args[1].attr))
+    return math.inf
+
+
+def clamp(x: Expr, low: float, high: float) -> Expr:
+    if high < ceiling(x):
+        x = at_most(x, high)
+    return at_least(x, low) if low > -math.inf else x
+
+
+def nearest(
+    target: Target, x: Expr, scale: float, steps: int = 1, offset: float = 0
+) -> tuple[Expr, Expr]:
+    """x·scale + offset rounded to a multiple of 1/steps, and that multiple as an integer."""
+    if target.reassociates:
+        count = node("round", fma(x, scale * steps, offset * steps))
+        return count * (1 / steps), convert(count, "int")
+    # At this size floats are 1/steps apart, so the sum rounds, and its low bits hold the count.
+    shift = 1.5 * 2.0**target.fraction_bits / steps
+    shifted = fma(x, scale, offset) + shift if offset else fma(x, scale, shift)
+    return shifted - shift, bits(shifted) - bits(shift)
+
+
+def small_to_float(target: Target, i: Expr) -> Expr:
+    if target.width == 32:
+        return convert(i, "float")
+    shift = 1.5 * 2.0**target.fraction_bits  # few processors convert vectors of 64-bit integers
+    return from_bits(i + bits(shift)) - shift
+
+
+def floor(target: Target, x: Expr) -> Expr:
+    if target.floor:
+        return node("floor", x)
+    whole_from = 2.0**target.fraction_bits
+    rounded = flip_sign(target, (abs(x) + whole_from) - whole_from, bits(x))
+    return where(abs(x) < whole_from, rounded - (rounded > x), x)
+
+
+def power_of_two(target: Target, n: Expr) -> Expr:
+    """2ⁿ for n in the normal range, and 0 just below it."""
+    return from_bits((n + target.bias) << target.fraction_bits)
+
+
+def ldexp(target: Target, x: Expr, n: Expr, low: int, high: int) -> Expr:
+    """x·2ⁿ, for an integer n from `low` to `high`."""
+    lowest, highest = 1 - target.bias, target.bias
+    if low >= lowest and high <= highest:
+        return x * power_of_two(target, n)
+    if high - low < target.bias * 3 // 2:
+        last = min(low - lowest - 1, 0) or high - highest
+        return x * power_of_two(target, n - last) * 2.0**last
+    half = shift_signed(n, 1)
+    return x * power_of_two(target, half) * power_of_two(target, n - half)
+
+
+def product_plus(target: Target, a: Expr, b: Expr, c: Expr) -> Expr:
+    """a·b + c for a `c` that nearly cancels the product, which therefore must not be rounded."""
+    if target.fma:
+        return fma(a, b, c)
+    upper_half = -1 << (target.fraction_bits // 2 + 1)
+    a_high, b_high = (from_bits(bits(x) & upper_half) for x in (a, b))
+    return (a_high * b_high + c) + (a_high * (b - b_high) + (a - a_high) * b)
+
+
+def split_constant(fixed_point: int, digits: Sequence[int]) -> list[float]:
+    """Floats with these many significant bits whose sum is a fixed-point constant."""
+    rest, pieces = Fraction(fixed_point, 1 << FIXED_POINT), []
+    for count in digits:
+        unit = Fraction(2) ** (math.frexp(rest)[1] - count)
+        pieces.append(float(round(rest / unit) * unit))
+        rest -= Fraction(pieces[-1])
+    return pieces

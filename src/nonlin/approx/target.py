@@ -1,0 +1,25 @@
+"""What a target can do, and the float format that it computes in."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    width: int = 32
+    fma: bool = False  # "fma" rounds once
+    table: int = 1  # how many entries a "lookup" fetches from registers
+    scalef: bool = False  # has "scalef": a·2^floor(b)
+    floor: bool = True  # has "floor"
+    reassociates: bool = False  # may turn (x + c) - c into x; such a target has "round"
+
+    @property
+    def fraction_bits(self) -> int:
+        return 23 if self.width == 32 else 52
+
+    @property
+    def bias(self) -> int:
+        return 127 if self.width == 32 else 1023
+
+    @property
+    def sign_bit(self) -> int:
+        return -(1 << (self.width - 1))

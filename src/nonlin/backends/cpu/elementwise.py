@@ -1,0 +1,164 @@
+"""Plans an elementwise program over arrays of any layout."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nonlin.backends.cpu.plan import MAX_TASKS, Plan, kernel_for
+from nonlin.backends.layout import Axis, Layout, Shape, axes_of, merged
+from nonlin.codegen.element import Element
+from nonlin.codegen.llvm.elementwise import ElementwiseTile
+from nonlin.codegen.llvm.memory import Access, Walk, walk_of
+from nonlin.codegen.llvm.random_words import MAX_TILE
+from nonlin.expr import ops
+from nonlin.expr.program import Program
+
+_TILE = 8192  # elements
+_SUMMED_COLUMNS = 2048  # float32 lanes add up this much before the total moves to float64
+_CROSSED_COLUMNS = 128  # with operands in different orders, the lines that they cross stay cached
+_MAX_SUM_TASKS = 64
+
+_FLOAT64 = np.dtype(np.float64)
+_SCALAR = Access(Element("float", 64), "scalar")
+
+_TOTAL = ops.input("total")
+_COPY = Program("copy", (_TOTAL,), (_TOTAL,))
+
+
+def plan_elementwise(
+    program: Program,
+    width: int,
+    shape: Shape,
+    arguments: Sequence[Layout | None],
+    results: Sequence[Layout],
+    index_strides: Sequence[int] | None = None,
+) -> Callable[..., None]:
+    """Gives `run(host, *arguments, *results)`; with `index_strides`, then the origin and the seed.
+
+    An argument without a layout is a float. A result smaller than `shape` is summed to.
+    """
+    size, count = math.prod(shape), len(arguments)
+    summed = tuple(i for i, result in enumerate(results) if math.prod(result.shape) != size)
+    layouts = [*arguments, *results]
+    for i in summed:
+        layouts[count + i] = Layout.packed(results[i].shape, _FLOAT64)
+    still = (0,) * len(shape)
+    strides = [layout.broadcast(shape) if layout else still for layout in layouts]
+    if index_strides is not None:
+        strides += [tuple(index_strides), still]
+    stored = [count + i for i in range(len(results)) if i not in summed]
+    axes = _loops(axes_of(shape, strides), strides, layouts, stored)
+
+    steps = axes[0].strides
+    accesses = tuple(
+        Access(layout.element, walk_of(step, layout.element)) if layout else _SCALAR
+        for layout, step in zip(layouts, steps, strict=False)
+    )
+    random: Walk | None = None
+    if index_strides is not None:
+        random = "dense" if steps[-2] == 1 else "strided"
+    kernel = kernel_for(ElementwiseTile, program, width, accesses, summed, random)
+    tile = _tile(axes, accesses, MAX_TILE if random else _TILE, bool(summed))
+
+    tasks, task_steps = MAX_TASKS, [0] * len(strides)
+    for i in summed:
+        task_steps[count + i] = 8 * math.prod(results[i].shape)
+    if summed:  # each task has totals of its own, which must stay small beside the input
+        affordable = max(size // 8, 2**15) // max(sum(task_steps), 1)
+        tasks = max(min(affordable, size // _TILE, _MAX_SUM_TASKS), 1)
+    plan = Plan.of(
+        kernel,
+        axes,
+        tile,
+        max_tasks=tasks,
+        task_steps=task_steps,
+        streamed_size=results[0].dtype.itemsize,
+    )
+    if not summed:
+        return plan.run
+    return _summing(plan.run, {count + i: results[i] for i in summed}, tasks)
+
+
+def _summing(run: Callable[..., None], sums: dict[int, Layout], tasks: int) -> Callable[..., None]:
+    """Gives each task float64 totals of its own, and adds them up in a fixed order."""
+    steps = []
+    for position, result in sums.items():
+        totals = Layout.packed(result.shape, _FLOAT64)
+        rounding = plan_elementwise(_COPY, 64, result.shape, [totals], [result])
+        steps.append((position, (tasks, *result.shape), rounding))
+
+    def run_and_add(host: int, *operands: Any) -> None:
+        targets = list(operands)
+        for position, shape, _ in steps:
+            targets[position] = np.zeros(shape)
+        run(host, *targets)
+        for position, _, rounding in steps:
+            totals = targets[position]
+            if tasks > 1:
+                with np.errstate(all="ignore"):
+                    totals = totals.sum(axis=0, keepdims=True)
+            rounding(host, totals, operands[position])
+
+    return run_and_add
+
+
+def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) -> Plan:
+    """For the runtime's `flat`: contiguous inputs of any size, then these scalars, one result."""
+    element = Layout((), (), dtype).element
+    dense, inputs = Access(element, "dense"), len(program.arguments) - len(scalars)
+    accesses = (dense,) * inputs + (_SCALAR,) * len(scalars) + (dense,)
+    kernel = kernel_for(ElementwiseTile, program, element.working_width, accesses, (), None)
+    steps = tuple(element.size if access is dense else 0 for access in accesses)
+    words = struct.unpack(f"{len(scalars)}q", struct.pack(f"{len(scalars)}d", *scalars))
+    axes = [Axis(0, steps), Axis(1, steps)]
+    offsets = [*[0] * inputs, *words, 0]
+    return Plan.of(
+        kernel, axes, (_TILE, 1), offsets=offsets, streamed_size=element.size, flat_inputs=inputs
+    )
+
+
+def _loops(
+    axes: list[Axis],
+    strides: Sequence[Sequence[int]],
+    layouts: Sequence[Layout | None],
+    stored: Sequence[int],
+) -> list[Axis]:
+    """The loops in the order of the first stored result, with the best two for a tile first."""
+    leader = stored[0] if stored else 0
+    loops = merged(axes, leader)
+    if not loops:  # one element: any stride will do, and these need no kernel of their own
+        steps = [layout.dtype.itemsize if layout else 0 for layout in layouts]
+        loops = [Axis(1, (*steps, 1, 0)[: len(strides)])]
+    if len(loops) == 1:
+        return [*loops, Axis(1, (0,) * len(strides))]
+    columns, *rest = loops
+    crossing = [
+        i
+        for i, layout in enumerate(layouts)
+        if layout and walk_of(columns.strides[i], layout.element) == "strided"
+    ]
+    if columns.extent * rest[0].extent < 256:
+        rows = max(rest, key=lambda axis: axis.extent)
+    elif crossing:
+        rows = min(rest, key=lambda axis: abs(axis.strides[crossing[0]]) or math.inf)
+    else:
+        rows = rest[0]
+    return [columns, rows, *(axis for axis in rest if axis is not rows)]
+
+
+def _tile(
+    axes: Sequence[Axis], accesses: Sequence[Access], elements: int, sums: bool
+) -> tuple[int, int]:
+    columns, rows = axes[:2]
+    crossed = any(
+        access.walk == "strided" and 0 < abs(down) < abs(along)
+        for access, along, down in zip(accesses, columns.strides, rows.strides, strict=False)
+    )
+    limit = _CROSSED_COLUMNS if crossed else _SUMMED_COLUMNS if sums else elements
+    width = max(min(columns.extent, limit), 1)
+    return width, elements // width

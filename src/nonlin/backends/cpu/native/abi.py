@@ -1,0 +1,68 @@
+"""What the runtime knows of the C library, CPython and NumPy, and its own records."""
+
+import ctypes
+from enum import IntEnum
+from typing import Any
+
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+MAX_OPERANDS = 256
+MAX_THREADS = 256
+
+
+class PlanField(IntEnum):
+    """A plan is these words, and then five lists.
+
+    They are each axis's extent, its tile size, each operand's offset, its step from task to task,
+    and the operands' strides, axis by axis. The innermost axis comes first.
+    """
+
+    KERNEL = 0
+    OPERANDS = 1
+    AXES = 2
+    MAX_TASKS = 3
+    PICOSECONDS = 4  # for one element
+    STREAM_FROM = 5  # elements
+    FLAT_INPUTS = 6
+    HEADER = 7
+
+
+class ArrayField(IntEnum):
+    """Words of NumPy's PyArrayObject, whose layout is part of its stable ABI."""
+
+    DATA = object.__basicsize__ // 8
+    TYPE = DATA - 1
+    NDIM = DATA + 1  # 32 bits
+    SHAPE = DATA + 2
+    DTYPE = DATA + 5
+    FLAGS = DATA + 6  # 32 bits
+
+
+CONTIGUOUS, WRITEABLE, KEEP_ORDER = 0x3, 0x400, 2
+
+_PROCESS = ctypes.PyDLL(None)
+_NUMPY_SLOTS = {"NewLikeArray": 277, "SetHandler": 304, "DefaultHandler": 306}
+
+
+def symbol(name: str) -> int:
+    """The address of a function of CPython or of the C library."""
+    return ctypes.cast(_PROCESS[name], ctypes.c_void_p).value or 0
+
+
+def python_function(name: str, returns: Any, *types: Any) -> Any:
+    return ctypes.PYFUNCTYPE(returns, *types)(symbol(name))
+
+
+def capsule_pointer(capsule: object, name: bytes | None) -> int:
+    read = python_function(
+        "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+    )
+    return int(read(capsule, name))
+
+
+def word_at(address: int, index: int = 0) -> int:
+    return ctypes.c_uint64.from_address(address + 8 * index).value
+
+
+def numpy_symbol(name: str) -> int:
+    return word_at(capsule_pointer(_multiarray_umath._ARRAY_API, None), _NUMPY_SLOTS[name])

@@ -1,0 +1,80 @@
+"""Cuts a job into tasks, and a task into tiles. The cuts never depend on the thread count."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from nonlin.backends.cpu.native.abi import MAX_OPERANDS, PlanField
+from nonlin.codegen.llvm.builder import Function, Module, Value
+from nonlin.codegen.llvm.isa import Isa
+
+_DEFAULT_MXCSR = 0x1F80  # round to nearest, keep subnormals, trap nothing
+
+
+class Job(IntEnum):
+    PLAN = 0
+    WORDS = 1
+    COLUMNS = 2  # in place of the plan's, so that one plan serves flat arrays of any size
+    TILES = 3
+    TASKS = 4
+    STREAMING = 5
+    THREADS = 6
+    ARRIVED = 7  # numbers the threads of a borrowed pool
+    SIZE = 8
+
+
+class PlanView:
+    def __init__(self, plan: Value) -> None:
+        self.operands, self.axes = plan[PlanField.OPERANDS], plan[PlanField.AXES]
+        self.extents = plan.word(PlanField.HEADER)
+        self.tile = self.extents.word(self.axes)
+        self.offsets = self.tile.word(self.axes)
+        self.task_steps = self.offsets.word(self.operands)
+        self.strides = self.task_steps.word(self.operands)
+
+    def measure(self, job: Value, axis: Value) -> tuple[Value, Value]:
+        """An axis's length in elements and in tiles."""
+        extent = job.function.select(axis.equals(0), job[Job.COLUMNS], self.extents[axis])
+        return extent, (extent + self.tile[axis] - 1) // self.tile[axis]
+
+
+def write_run_task(module: Module) -> Function:
+    """run_task(job, task)"""
+    f = module.function("run_task", "void", "ptr", "i64")
+    job, task = f.arguments
+    plan, tiles, tasks = PlanView(job[Job.PLAN]), job[Job.TILES], job[Job.TASKS]
+    words, sizes = f.allocate("i64", MAX_OPERANDS), f.allocate("i64", 3)
+    with f.loop(task * tiles // tasks, (task + 1) * tiles // tasks) as tile:
+        with f.loop(0, plan.operands) as i:
+            words[i] = job[Job.WORDS][i] + plan.offsets[i] + task * plan.task_steps[i]
+        rest = f.variable(tile)
+        with f.loop(0, plan.axes) as axis:
+            extent, count = plan.measure(job, axis)
+            start = rest.value % count * plan.tile[axis]
+            rest.value //= count
+            sizes[f.smaller(axis, 2)] = f.smaller(plan.tile[axis], extent - start)
+            with f.when(start.differs(0)), f.loop(0, plan.operands) as i:
+                words[i] += start * plan.strides[axis * plan.operands + i]
+        kernel = job[Job.PLAN][PlanField.KERNEL]
+        f.call("void", kernel, words, sizes[0], sizes[1], plan.strides, job[Job.STREAMING])
+    return f
+
+
+@contextmanager
+def default_float_state(f: Function, isa: Isa) -> Iterator[None]:
+    """Give every thread the same rounding, and hide the flags that discarded lanes raise."""
+    if isa.architecture == "aarch64":
+        control, status = f.call("i64", "aarch64.get.fpcr"), f.call("i64", "aarch64.get.fpsr")
+        f.call("void", "aarch64.set.fpcr", 0)
+        yield
+        f.call("void", "aarch64.set.fpcr", control)
+        f.call("void", "aarch64.set.fpsr", status)
+        return
+    saved, default = f.allocate("i32"), f.allocate("i32")
+    f.call("void", "x86.sse.stmxcsr", saved)
+    with f.when((saved.load("i32") & ~0x3F).differs(_DEFAULT_MXCSR)):
+        default.store(f.constant(_DEFAULT_MXCSR, "i32"))
+        f.call("void", "x86.sse.ldmxcsr", default)
+    yield
+    f.call("void", "x86.sse.ldmxcsr", saved)
+    f.call("void", "x86.sse.sfence")  # streaming stores are not ordered otherwise

@@ -1,0 +1,92 @@
+"""Compiled kernels, and plans: a kernel with the loops that take it over an array."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nonlin.backends.cpu.jit import Compiled, host_isa
+from nonlin.backends.cpu.native.allocator import POOLED_FROM
+from nonlin.backends.cpu.runtime import runtime
+from nonlin.backends.layout import Axis, Layout
+from nonlin.codegen.llvm.tile import ENTRY, Tile
+from nonlin.expr.program import Program
+
+MAX_TASKS = 1024
+_STREAM_FROM = 12 * 2**20  # bytes in one result; with its input it no longer fits a last cache
+_NEVER = 2**63 - 1
+
+# A rough cost, which only decides how many threads are worth using.
+_PICOSECONDS_PER_INSTRUCTION, _PICOSECONDS_PER_BYTE = 90, 6
+
+
+class Kernel:
+    def __init__(self, tile: Tile) -> None:
+        self._code = Compiled(tile.source(), tile.vectors.isa)
+        self.address = self._code.address(ENTRY)
+        moved = sum(a.element.size for a in tile.accesses if a.walk not in ("scalar", "repeated"))
+        gathers = sum(access.walk == "strided" for access in tile.accesses)
+        instructions = tile.operations / tile.vectors.lanes + 4 * gathers
+        self.picoseconds = int(
+            instructions * _PICOSECONDS_PER_INSTRUCTION + moved * _PICOSECONDS_PER_BYTE + 1
+        )
+
+
+_KERNELS: weakref.WeakKeyDictionary[Program, dict[Hashable, Kernel]] = weakref.WeakKeyDictionary()
+
+
+def kernel_for(schedule: Callable[..., Tile], program: Program, *options: Hashable) -> Kernel:
+    """`schedule(program, isa, *options)`, compiled once, and kept as long as the program is."""
+    kernels, key = _KERNELS.setdefault(program, {}), (schedule, *options)
+    if key not in kernels:
+        kernels.setdefault(key, Kernel(schedule(program, host_isa(), *options)))
+    return kernels[key]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`run(host, *operands)` runs it. `host` is 0, or a `GOMP_parallel` to borrow threads from."""
+
+    words: bytes
+    run: Callable[..., None]
+
+    @classmethod
+    def of(
+        cls,
+        kernel: Kernel,
+        axes: Sequence[Axis],
+        tile: tuple[int, int],
+        *,
+        max_tasks: int = MAX_TASKS,
+        offsets: Sequence[int] = (),
+        task_steps: Sequence[int] = (),
+        streamed_size: int = 0,
+        flat_inputs: int = 0,
+        cost: float = 1,
+    ) -> Plan:
+        """`streamed_size` is the item size of a result that may bypass the cache."""
+        count = len(axes[0].strides)
+        stream_from = _STREAM_FROM // streamed_size if streamed_size else _NEVER
+        picoseconds = int(kernel.picoseconds * cost)
+        words = [kernel.address, count, len(axes), max_tasks, picoseconds, stream_from, flat_inputs]
+        words += [axis.extent for axis in axes] + [*tile] + [1] * (len(axes) - 2)
+        words += [*(offsets or [0] * count), *(task_steps or [0] * count)]
+        words += [stride for axis in axes for stride in axis.strides]
+        packed = array("q", words).tobytes()
+        run = partial(runtime().launch, packed)
+        vars(run)["kernel"] = kernel  # the words hold only its address
+        return cls(packed, run)
+
+
+def allocator(layout: Layout) -> Callable[[], np.ndarray[Any, Any]]:
+    """Makes arrays of a packed `layout`, in recycled memory if they are large."""
+    make = partial(np.ndarray, layout.shape, layout.dtype, None, 0, layout.strides)
+    large = math.prod(layout.shape) * layout.dtype.itemsize >= POOLED_FROM
+    return partial(runtime().recycled, make) if large else make

@@ -1,0 +1,130 @@
+"""Loads the native runtime, and holds its settings: the thread count and the memory cache."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from nonlin.backends.cpu.jit import Compiled, host_isa
+from nonlin.backends.cpu.native import entries
+from nonlin.backends.cpu.native.abi import MAX_THREADS, python_function
+from nonlin.backends.cpu.native.allocator import AllocatorWriter, Cache, Handler
+from nonlin.backends.cpu.native.pool import Pool, PoolWriter
+from nonlin.codegen.llvm.builder import Module
+
+DEFAULT_MEMORY_LIMIT = 512 * 2**20
+_FAST_CALL = 0x80
+
+
+class Runtime(NamedTuple):
+    """`native.entries` describes the first three."""
+
+    launch: Callable[..., None]
+    flat: Callable[..., Any]
+    recycled: Callable[..., Any]
+    trim: Callable[[int, int], None]
+
+
+def _forever(value: Any) -> Any:
+    """Workers and arrays outlive the interpreter's clean-up, so what they use is never freed."""
+    python_function("Py_IncRef", None, ctypes.py_object)(value)
+    return value
+
+
+def _words(count: int) -> Any:
+    """Zeroed words that start on a cache line."""
+    block = _forever(ctypes.create_string_buffer(8 * count + 128))
+    return (ctypes.c_int64 * count).from_buffer(block, -ctypes.addressof(block) % 128)
+
+
+_pool, _cache = _words(Pool.SIZE), _words(Cache.SIZE)
+
+
+@cache
+def runtime() -> Runtime:
+    module, isa, cache = Module(), host_isa(), ctypes.addressof(_cache)
+    execute = PoolWriter(module, isa, ctypes.addressof(_pool)).execute
+    AllocatorWriter(module)
+    entries.write_launch(module, execute)
+    entries.write_flat(module, execute, cache)
+    entries.write_recycled(module, cache)
+    code = _forever(Compiled(str(module), isa))
+    _cache[Cache.HANDLER] = id(_forever(_memory_handler(code)))
+    return Runtime(
+        *(_builtin(name, code.address(name)) for name in ("launch", "flat", "recycled")),
+        trim=ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("cache_trim")),
+    )
+
+
+def _builtin(name: str, address: int) -> Any:
+    text = _forever(ctypes.create_string_buffer(name.encode()))
+    definition = _forever((ctypes.c_uint64 * 4)(ctypes.addressof(text), address, _FAST_CALL, 0))
+    make = python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    return make(definition, None, None)
+
+
+def _memory_handler(code: Compiled) -> object:
+    functions = [code.address(f"cache_{name}") for name in ("malloc", "calloc", "realloc", "free")]
+    handler = _forever(Handler(b"nonlin", 1, ctypes.addressof(_cache), *functions))
+    make = python_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
+    return make(ctypes.addressof(handler), _forever(b"mem_handler"), None)
+
+
+def set_num_threads(count: int) -> None:
+    """Set the most threads that one call may use, the caller's included."""
+    _pool[Pool.THREADS] = min(_whole_number("count", count, 1), MAX_THREADS)
+
+
+def get_num_threads() -> int:
+    """The most threads that one call may use."""
+    return int(_pool[Pool.THREADS])
+
+
+def set_memory_limit(nbytes: int) -> None:
+    """Cap the memory of freed results that is kept for reuse. The default is 512 MiB."""
+    _cache[Cache.LIMIT] = min(_whole_number("nbytes", nbytes, 0), 2**62)
+    _trim(_cache[Cache.LIMIT])
+
+
+def cached_memory() -> int:
+    """The bytes of freed results that are kept for reuse."""
+    return int(_cache[Cache.HELD])
+
+
+def release_memory() -> None:
+    """Give back all memory that is kept for reuse."""
+    _trim(0)
+
+
+def _trim(keep: int) -> None:
+    if cached_memory() > keep:
+        runtime().trim(ctypes.addressof(_cache), keep)
+
+
+def _whole_number(name: str, value: int, least: int) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return operator.index(value)
+
+
+def _default_threads() -> int:
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if requested.isdecimal() and int(requested):
+        return int(requested)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _forget_workers() -> None:
+    """A child of `fork` has none. It starts its own when it needs them."""
+    ctypes.memset(ctypes.addressof(_pool) + 8 * Pool.TAKEN, 0, 8 * (Pool.SIZE - Pool.TAKEN))
+
+
+set_num_threads(_default_threads())
+set_memory_limit(DEFAULT_MEMORY_LIMIT)
+os.register_at_fork(after_in_child=_forget_workers)

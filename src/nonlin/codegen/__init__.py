@@ -1,0 +1,1 @@
+"""Printers: an expression in, source text out."""

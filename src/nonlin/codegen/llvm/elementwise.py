@@ -1,0 +1,151 @@
+"""The loop schedule of an elementwise program."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from nonlin.codegen.llvm.builder import Value, Variable
+from nonlin.codegen.llvm.isa import Isa
+from nonlin.codegen.llvm.memory import Access, Line, Walk, encode
+from nonlin.codegen.llvm.random_words import RandomSource
+from nonlin.codegen.llvm.tile import Tile
+from nonlin.codegen.llvm.vectors import Scope, add
+from nonlin.expr.program import RANDOM, Program
+from nonlin.expr.walk import ordered
+
+_ROUNDING = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "scalef"})
+
+
+class ElementwiseTile(Tile):
+    """Operands: arguments, results, then for `random` the element's index and the seed.
+
+    A result in `summed` is added to float64 totals, in place of being stored.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        isa: Isa,
+        width: int,
+        accesses: Sequence[Access],
+        summed: Collection[int] = (),
+        random: Walk | None = None,
+    ) -> None:
+        super().__init__(program, isa, width, accesses, extra=2 if random else 0)
+        self._summed, self._random = summed, random
+        operations = [expr.op for expr in ordered(self.roots) if expr.args]
+        self.operations = len(operations) + {None: 0, "dense": 35}.get(random, 140)
+        self._selects_only = _ROUNDING.isdisjoint(operations)
+        self._source = RandomSource(self.vectors, self.words[-1])
+        self._write()
+
+    def _copies(self) -> int:
+        """How many vectors to interleave, so that a long chain does not wait on itself."""
+        import os
+
+        if "U" in os.environ:
+            return int(os.environ["U"])
+        simple = all(access.walk != "strided" for access in self.accesses)
+        if not simple or self._random == "strided" or self.operations > 150:
+            return 1
+        return 4 if self.vectors.isa.vector_bits == 512 and self.operations < 50 else 2
+
+    def _write(self) -> None:
+        function, lanes, copies = self.function, self.vectors.lanes, self._copies()
+        scalars = self.scalars()
+        drawn = function.variable(function.constant("null", "ptr"))
+        with function.loop(0, self.rows) as row:
+            self._start_row(row, scalars, drawn)
+            whole = self.columns & -(lanes * copies)
+            with function.loop(0, whole, lanes * copies) as column:
+                self._step([column + lanes * copy for copy in range(copies)])
+            with function.loop(whole, self.columns, lanes) as column:
+                self._step([column], self.vectors.first(self.columns - column))
+            self._finish_row()
+
+    def _start_row(self, row: Value, scalars: Scope, drawn: Variable) -> None:
+        vectors, arguments = self.vectors, self.program.arguments
+        self._scope, self._loads = dict(scalars), {}
+        for i, leaf in enumerate(arguments):
+            if self.accesses[i].walk == "repeated":
+                self._scope[leaf] = self.row(i, row).load(0)
+            elif self.accesses[i].walk != "scalar":
+                self._loads[leaf] = self.row(i, row)
+        vectors.hoist(self.roots, self._scope)
+        self._results = [self.row(len(arguments) + i, row) for i in range(len(self.roots))]
+        self._totals = {
+            i: self.function.variable(vectors.constant(0, vectors.float))
+            for i in self._summed
+            if self._results[i].access.walk == "repeated"
+        }
+        if self._random:
+            self._index = self.words[-2] + row * self.row_strides[-2]
+        if self._random == "dense":
+            self._draw_row(row, drawn)
+
+    def _draw_row(self, row: Value, drawn: Variable) -> None:
+        """Rows that follow each other in the stream are drawn together, at the first."""
+        joined = self.row_strides[-2].equals(self.columns)
+        with self.function.when(row.equals(0) | (joined ^ 1)):
+            count = self.function.select(joined, self.columns * self.rows, self.columns)
+            drawn.value = self._source.fill(self._source.buffer(), self._index, count)
+        self._drawn = drawn.value
+        drawn.value = self._drawn + self.columns * 4
+
+    def _step(self, columns: Sequence[Value], mask: Value | None = None) -> None:
+        scopes = [self._load(column, mask) for column in columns]
+        self.vectors.compute(self.roots, scopes)
+        for i, (root, line) in enumerate(zip(self.roots, self._results, strict=True)):
+            values = [scope[root] for scope in scopes]
+            if i in self._summed:
+                self._add(i, columns, values, mask)
+            else:
+                self._store(line, columns, values, mask)
+
+    def _load(self, column: Value, mask: Value | None) -> Scope:
+        scope = self._scope | {leaf: line.load(column, mask) for leaf, line in self._loads.items()}
+        if self._random == "dense":
+            scope[RANDOM] = (self._drawn + column * 4).load(self.vectors.type("i32"))
+        elif self._random:
+            stride = self.column_strides[-2]
+            scope[RANDOM] = self._source.scattered(self._index + column * stride, stride)
+        return scope
+
+    def _store(
+        self, line: Line, columns: Sequence[Value], values: Sequence[Value], mask: Value | None
+    ) -> None:
+        element = line.access.element
+        raws = [encode(self.vectors, v, element, exact=self._selects_only) for v in values]
+        streams = self.function.constant("false", "i1")
+        if mask is None and line.access.walk == "dense":
+            aligned = (line.start.address() & (line.vector_bytes - 1)).equals(0)
+            streams = self.streaming.differs(0) & aligned
+            with self.function.when(streams):
+                for column, raw in zip(columns, raws, strict=True):
+                    line.store_raw(column, raw, streaming=True)
+        with self.function.when(streams ^ 1):
+            for column, raw in zip(columns, raws, strict=True):
+                line.store_raw(column, raw, mask)
+
+    def _add(
+        self, result: int, columns: Sequence[Value], values: Sequence[Value], mask: Value | None
+    ) -> None:
+        vectors = self.vectors
+        if total := self._totals.get(result):
+            step = reduce(add, values)
+            if mask:
+                step = self.function.select(mask, step, vectors.constant(0, vectors.float))
+            total.value = add(total.value, step)
+            return
+        line = replace(self._results[result], vectors=replace(vectors, width=64))
+        for column, value in zip(columns, values, strict=True):
+            line.store(column, add(line.load(column, mask), vectors.resize(value, "double")), mask)
+
+    def _finish_row(self) -> None:
+        vectors = self.vectors
+        for result, total in self._totals.items():
+            place = self._results[result].start
+            row_total = vectors.lane(vectors.reduce(total.value, add)).cast("fpext", "double")
+            place.store(add(place.load("double"), row_total))

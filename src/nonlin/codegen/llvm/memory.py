@@ -1,0 +1,160 @@
+"""Loads and stores vectors of any element type, at any stride."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from nonlin.approx import half
+from nonlin.codegen.element import Element
+from nonlin.codegen.llvm.builder import Value, Word
+from nonlin.codegen.llvm.vectors import FLOATS, Vectors
+from nonlin.expr import ops
+from nonlin.expr.graph import Expr, Type
+
+# How an operand moves from lane to lane. A "scalar" is a float64 in place of an address.
+Walk = Literal["scalar", "repeated", "dense", "reversed", "strided"]
+
+
+class Access(NamedTuple):
+    element: Element
+    walk: Walk
+
+
+def walk_of(stride: int, element: Element) -> Walk:
+    walks: dict[int, Walk] = {0: "repeated", element.size: "dense", -element.size: "reversed"}
+    return walks.get(stride, "strided")
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of elements in memory: its first one, and the bytes from one to the next."""
+
+    vectors: Vectors
+    access: Access
+    start: Value
+    stride: Value
+
+    def shifted(self, offset: Word) -> Line:
+        return replace(self, start=self.start + offset)
+
+    def load(self, index: Word, mask: Value | None = None) -> Value:
+        """Working floats from element `index` on. Lanes outside `mask` touch no memory."""
+        return decode(self.vectors, self.load_raw(index, mask), self.access.element)
+
+    def load_raw(self, index: Word, mask: Value | None = None) -> Value:
+        vectors, function, raw = self.vectors, self.vectors.function, self.raw
+        if self.access.walk == "repeated":
+            return vectors.splat(self.start.load(raw))
+        if self.access.walk == "strided":
+            return vectors.gather(self._pointers(index), raw, mask)
+        place, zeros = self._place(index), vectors.constant(0, raw)
+        if mask is None:
+            return self._in_memory_order(place.load(zeros.type))
+        name, mask = f"masked.load.{vectors.suffix(raw)}.p0", self._in_memory_order(mask)
+        unaligned = function.constant(1, "i32")
+        return self._in_memory_order(function.call(zeros.type, name, place, unaligned, mask, zeros))
+
+    def store_raw(
+        self, index: Word, value: Value, mask: Value | None = None, *, streaming: bool = False
+    ) -> None:
+        """Store an encoded vector. `streaming` bypasses the cache, and needs an aligned place."""
+        vectors, function = self.vectors, self.vectors.function
+        suffix, unaligned = vectors.suffix(self.raw), function.constant(1, "i32")
+        if self.access.walk == "strided":
+            name = f"masked.scatter.{suffix}.{vectors.suffix('ptr')}"
+            mask = mask or vectors.constant(1, "i1")
+            function.call("void", name, value, self._pointers(index), unaligned, mask)
+            return
+        place, value = self._place(index), self._in_memory_order(value)
+        if mask is not None:
+            mask = self._in_memory_order(mask)
+            function.call("void", f"masked.store.{suffix}.p0", value, place, unaligned, mask)
+        elif streaming:
+            function.write(f"store {value}, {place}, align {self.vector_bytes}, !nontemporal !0")
+        else:
+            place.store(value)
+
+    def store(self, index: Word, value: Value, mask: Value | None = None) -> None:
+        self.store_raw(index, encode(self.vectors, value, self.access.element), mask)
+
+    @property
+    def raw(self) -> str:
+        return raw_type(self.access.element)
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.vectors.lanes * self.access.element.size
+
+    def _place(self, index: Word) -> Value:
+        size = self.access.element.size
+        if self.access.walk == "reversed":
+            return self.start + index * -size + (size - self.vector_bytes)
+        return self.start + index * size
+
+    def _in_memory_order(self, x: Value) -> Value:
+        if self.access.walk != "reversed":
+            return x
+        return self.vectors.shuffle(x, x, range(self.vectors.lanes)[::-1])
+
+    def _pointers(self, index: Word) -> Value:
+        vectors = self.vectors
+        offsets = vectors.splat(self.stride) * vectors.listed(range(vectors.lanes), "i64")
+        first = self.start + self.stride * index
+        return vectors.function.emit(vectors.type("ptr"), f"getelementptr i8, {first}, {offsets}")
+
+
+def scalar(vectors: Vectors, word: Value) -> Value:
+    """The float64 in `word`, as a vector of working floats."""
+    return vectors.splat(word.cast("bitcast", "double").cast("fptrunc", vectors.float))
+
+
+def raw_type(element: Element) -> str:
+    plain = element.kind == "float" and element.bits >= 32 and not element.swapped
+    return FLOATS[element.bits] if plain else f"i{element.bits}"
+
+
+def decode(vectors: Vectors, raw: Value, element: Element) -> Value:
+    raw, floats = _in_native_order(vectors, raw, element), vectors.type(vectors.float)
+    if element.kind == "bool":
+        return raw.differs(vectors.constant(0, "i8")).cast("uitofp", floats)
+    if not element.is_float:
+        return raw.cast("sitofp" if element.kind == "int" else "uitofp", floats)
+    if element.kind == "bfloat" or (element.bits == 16 and vectors.isa.is_plain_x86):
+        widen = half.from_bfloat16 if element.kind == "bfloat" else half.from_float16
+        value = _apply(vectors, widen, raw.cast("zext", vectors.type("i32")), "int")
+    else:
+        value = raw.cast("bitcast", vectors.type(FLOATS[element.bits]))
+    if element.bits == 16:
+        value = vectors.resize(value, "float")
+    return vectors.resize(value, vectors.float)
+
+
+def encode(vectors: Vectors, value: Value, element: Element, *, exact: bool = False) -> Value:
+    """Round to `element`. The bfloat16 instruction flushes subnormals, so `exact` avoids it."""
+    raw = vectors.type(raw_type(element))
+    value = vectors.resize(value, FLOATS[element.working_width])
+    native_bfloat = "avx512bf16" in vectors.isa.features and vectors.lanes == 16 and not exact
+    if element.kind == "bfloat" and native_bfloat:
+        name = "x86.avx512bf16.cvtneps2bf16.512"
+        value = vectors.function.call(vectors.type("bfloat"), name, value)
+    elif element.kind == "bfloat" or (element.bits == 16 and vectors.isa.is_plain_x86):
+        narrow = half.to_bfloat16 if element.kind == "bfloat" else half.to_float16
+        value = _apply(vectors, narrow, value, "float").cast("trunc", raw)
+    else:
+        value = vectors.resize(value, FLOATS[element.bits])
+    return _in_native_order(vectors, value.cast("bitcast", raw), element)
+
+
+def _in_native_order(vectors: Vectors, raw: Value, element: Element) -> Value:
+    if not element.swapped:
+        return raw
+    return vectors.function.call(raw.type, f"bswap.{vectors.suffix(raw_type(element))}", raw)
+
+
+def _apply(vectors: Vectors, convert: Callable[[Expr], Expr], value: Value, type: Type) -> Value:
+    leaf = ops.input("value", type)
+    root, scope = convert(leaf), {leaf: value}
+    replace(vectors, width=32).compute([root], [scope])
+    return scope[root]

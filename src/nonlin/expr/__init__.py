@@ -1,0 +1,1 @@
+"""The expression graph: operations, tracing and derivatives."""

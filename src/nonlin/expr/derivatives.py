@@ -1,0 +1,149 @@
+"""Symbolic derivatives, by rules that neither cancel nor overflow."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+from nonlin.expr import ops
+from nonlin.expr.graph import Expr, Operand, combine, lift
+from nonlin.expr.ops import where
+from nonlin.expr.walk import fold, ordered
+
+ZERO, ONE = lift(0), lift(1)
+
+
+def derivative(root: Expr, leaf: Expr) -> Expr:
+    return fold([root], _step, {leaf: ONE})[0]
+
+
+def chain(gradient: Expr, slope: Expr) -> Expr:
+    """`gradient * slope`, but 0 where a piecewise function is flat, even for an infinite one."""
+    if slope.op == "keep_nan":
+        return ops.keep_nan(chain(gradient, slope.args[0]), slope.args[1:])
+    gates, steep = _split_gates(slope)
+    if steep.op == "where" and steep.args[1].op == "const":
+        condition, chosen, otherwise = steep.args
+        product = where(condition, _times(gradient, chosen), _selected(gradient, otherwise))
+    else:
+        product = _selected(gradient, steep)
+    return _gated(gates, product)
+
+
+def _selected(gradient: Expr, slope: Expr) -> Expr:
+    piecewise = any(expr.op in ("where", "max", "min") for expr in ordered([slope]))
+    return where(slope == 0, 0, gradient * slope) if piecewise else _times(gradient, slope)
+
+
+def _split_gates(x: Expr) -> tuple[list[Expr], Expr]:
+    """The conditions outside which `x` is 0, and its value inside them."""
+    gates = []
+    while x.op == "where" and (x.args[1].equals(0) or x.args[2].equals(0)):
+        condition, chosen, otherwise = x.args
+        gates.append(condition if otherwise.equals(0) else ~condition)
+        x = chosen if otherwise.equals(0) else otherwise
+    return gates, x
+
+
+def _gated(gates: list[Expr], x: Expr) -> Expr:
+    return where(reduce(Expr.__and__, dict.fromkeys(gates)), x, 0) if gates else x
+
+
+def _linear(function: Callable[[Expr], Expr], d: Expr) -> Expr:
+    """Apply a linear map so that a selected 0 stays 0."""
+    gates, inside = _split_gates(d)
+    return ZERO if inside.equals(0) else _gated(gates, function(inside))
+
+
+def _times(a: Expr, b: Operand) -> Expr:
+    return _linear(lambda u: _linear(lambda v: u * v, lift(b)), a)
+
+
+def _plus(a: Expr, b: Expr) -> Expr:
+    return b if a.equals(0) else a if b.equals(0) else a + b
+
+
+def _minus(a: Expr, b: Expr) -> Expr:
+    return _plus(a, _linear(Expr.__neg__, b))
+
+
+def _power(y: Expr, x: Expr, n: Expr, dx: Expr, dn: Expr) -> Expr:
+    by_base = where(n == 0, 0, n * x ** (n - 1)) if n.op != "const" else _times(n, x ** (n - 1))
+    return _plus(_times(dx, by_base), _times(dn, where(y == 0, 0, y * ops.log(x))))
+
+
+def _mul_sigmoid(_: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
+    inner = _linear(lambda d: ops.mul_sigmoid(d, -x), _times(dx, a))
+    return _linear(lambda d: ops.mul_sigmoid(d, x), _plus(da, inner))
+
+
+def _mul_ndtr(_: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
+    density = _linear(lambda d: ops.mul_gauss(d * math.tau**-0.5, x, 0.5), _times(dx, a))
+    return _plus(_linear(lambda d: ops.mul_ndtr(d, x), da), density)
+
+
+def _mul_gauss(y: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
+    factor = _plus(da, _times(dx, a * (-2 * y.attr * x)))
+    return _linear(lambda d: ops.mul_gauss(d, x, y.attr), factor)
+
+
+def _arcsinh_slope(x: Expr) -> Expr:
+    return 1 / where(abs(x) > 2.0**30, abs(x), ops.sqrt(1 + x * x))
+
+
+# Functions of one argument: the slope, from the result y and the argument x.
+_SLOPES: dict[str, Callable[[Expr, Expr], Operand]] = {
+    "neg": lambda y, x: -1,
+    "abs": lambda y, x: where(x == 0, 0, where(x < 0, -1, 1)),
+    "floor": lambda y, x: 0,
+    "saturate": lambda y, x: 1,
+    "sqrt": lambda y, x: 0.5 / y,
+    "exp": lambda y, x: y,
+    "expm1": lambda y, x: ops.exp(x),
+    "log": lambda y, x: 1 / x,
+    "log1p": lambda y, x: 1 / (1 + x),
+    "softplus": lambda y, x: ops.sigmoid(x),
+    "sigmoid": lambda y, x: ops.bell(x),
+    "bell": lambda y, x: y * ops.tanh(-0.5 * x),
+    "tanh": lambda y, x: 4 * ops.bell(2 * x),
+    "tanhshrink": lambda y, x: ops.tanh(x) ** 2,
+    "sin": lambda y, x: combine("cos", x),
+    "cos": lambda y, x: -combine("sin", x),
+    "arctan": lambda y, x: 1 / (1 + x * x),
+    "arcsinh": lambda y, x: _arcsinh_slope(x),
+    "erf": lambda y, x: ops.mul_gauss(2 / math.sqrt(math.pi), x, 1),
+    "erfc": lambda y, x: ops.mul_gauss(-2 / math.sqrt(math.pi), x, 1),
+}
+
+# The rest: the derivative, from the result, the arguments and the arguments' derivatives.
+_RULES: dict[str, Callable[..., Expr]] = {
+    "add": lambda y, a, b, da, db: _plus(da, db),
+    "sub": lambda y, a, b, da, db: _minus(da, db),
+    "mul": lambda y, a, b, da, db: _plus(_times(da, b), _times(db, a)),
+    "times": lambda y, a, b, da, db: _plus(_times(da, b), _times(db, a)),
+    "div": lambda y, a, b, da, db: _linear(lambda d: d / b, _minus(da, _times(db, y))),
+    "max": lambda y, a, b, da, db: where(a > b, da, db),
+    "min": lambda y, a, b, da, db: where(a < b, da, db),
+    "where": lambda y, c, a, b, dc, da, db: where(c, da, db),
+    "keep_nan": lambda y, *rest: rest[len(y.args)],
+    "pow": _power,
+    "logaddexp": lambda y, a, b, da, db: _plus(
+        _times(da, ops.sigmoid(a - b)), _times(db, ops.sigmoid(b - a))
+    ),
+    "mul_exp": lambda y, a, x, da, dx: _linear(
+        lambda d: ops.mul_exp(d, x), _plus(da, _times(dx, a))
+    ),
+    "mul_sigmoid": _mul_sigmoid,
+    "mul_ndtr": _mul_ndtr,
+    "mul_gauss": _mul_gauss,
+}
+
+
+def _step(y: Expr, *ds: Expr) -> Expr:
+    if y.type != "float" or all(d.equals(0) for d in ds):
+        return ZERO
+    if y.op == "call":
+        moving = [(index, d) for index, d in enumerate(ds) if not d.equals(0)]
+        return reduce(_plus, (_times(d, y.attr.slope(index, y.args)) for index, d in moving))
+    if y.op in _SLOPES:
+        return _times(ds[0], _SLOPES[y.op](y, y.args[0]))
+    return _RULES[y.op](y, *y.args, *ds)

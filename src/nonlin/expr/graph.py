@@ -1,0 +1,146 @@
+"""Immutable expression nodes. Equal expressions are one object, so common work is shared."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import weakref
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn, TypeAlias
+
+import numpy as np
+
+# "float" takes its width from the kernel, and "int" is a signed integer of that same width.
+Type: TypeAlias = Literal["float", "bool", "int", "u32", "u64"]
+Operand: TypeAlias = "Expr | float"
+
+# NumPy's and SciPy's functions by name. `tracing` fills it.
+NUMPY_CALLS: dict[str, Callable[..., Operand]] = {}
+
+_NODES: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
+_FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg}
+
+
+class FormulaError(TypeError):
+    """A formula does something that cannot be traced."""
+
+
+def _operator(op: str, *, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
+    def method(self: Expr, other: Operand) -> Expr:
+        return combine(op, other, self) if swap else combine(op, self, other)
+
+    return method
+
+
+class Expr:
+    """One value for each element. `attr` is a leaf's name, a constant's value or a table."""
+
+    __slots__ = ("__weakref__", "args", "attr", "op", "type", "varies")
+
+    def __init__(self, op: str, args: tuple[Expr, ...], type: Type, attr: Any) -> None:
+        self.op, self.args, self.type, self.attr = op, args, type, attr
+        self.varies: bool = op == "input" or any(arg.varies for arg in args)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", swap=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", swap=True)
+    __le__, __ge__ = _operator("le"), _operator("le", swap=True)
+    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")  # `>>` shifts zeros in
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Expr:
+        return self.args[0] if self.op == "neg" else combine("neg", self)
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __abs__(self) -> Expr:
+        return abs(self.args[0]) if self.op in ("neg", "abs") else combine("abs", self)
+
+    def __invert__(self) -> Expr:
+        return self ^ True
+
+    def __bool__(self) -> NoReturn:
+        raise FormulaError(
+            "a formula cannot use `if`, `and`, `or`, `not`, `max`, `min` or a chained comparison "
+            "on its arguments: write np.where(condition, a, b), `&`, `|`, `~`, np.maximum or "
+            "np.minimum"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise FormulaError(
+            "a formula cannot pass its arguments to float() or the math module: "
+            "write NumPy's function, such as np.exp(x) for math.exp(x)"
+        )
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise FormulaError("a formula cannot put its arguments in an array: use them directly")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Expr:
+        if method != "__call__" or kwargs:
+            raise FormulaError(f"a formula can only call {ufunc.__name__} with plain arguments")
+        return _numpy_call(ufunc.__name__, *args)
+
+    def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Expr:
+        return _numpy_call(function.__name__, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<{self.op}{'' if self.attr is None else f' {self.attr}'}>"
+
+    def equals(self, value: float) -> bool:
+        """Whether this is the constant `value`."""
+        return self.op == "const" and self.attr == value
+
+
+def node(op: str, *args: Expr, type: Type = "float", attr: Any = None) -> Expr:
+    """The one node with these parts, exactly as given."""
+    key = (op, type, repr(attr) if op == "const" else attr, *map(id, args))
+    found = _NODES.get(key)
+    return _NODES.setdefault(key, Expr(op, args, type, attr)) if found is None else found
+
+
+def lift(value: Operand, type: Type = "float") -> Expr:
+    """`value` as an expression of `type`. A truth value counts as 0 or 1, as in NumPy."""
+    if isinstance(value, Expr):
+        if value.type == "bool" and type == "float":
+            return node("where", value, lift(1), lift(0))
+        return value
+    if not isinstance(value, numbers.Real | np.bool_ | np.ndarray) or np.ndim(value):
+        raise FormulaError(
+            f"a formula works on its arguments and on real numbers, not {value!r:.60}: "
+            "pass an array as a parameter"
+        )
+    return node("const", type=type, attr=float(value) if type == "float" else int(value))
+
+
+def combine(op: str, *operands: Operand) -> Expr:
+    """Apply `op` to operands of one type, dropping work that cannot change a bit."""
+    types = [x.type for x in operands if isinstance(x, Expr)] or ["float"]
+    logical = op in ("and", "or", "xor", "shl", "shr")
+    if logical and "float" in types:
+        raise FormulaError("`&`, `|`, `^` and `~` combine comparisons: write (x > 0) & (x < 1)")
+    type: Type = "float" if types[0] == "bool" and not logical else types[0]
+    args = [lift(x, type) for x in operands]
+    if op in _FOLDS and all(arg.op == "const" for arg in args):
+        return lift(_FOLDS[op](*(arg.attr for arg in args)), type)
+    if op in ("mul", "div", "pow") and args[1].equals(1):
+        return args[0]
+    if op == "mul" and args[0].equals(1):
+        return args[1]
+    return node(op, *args, type="bool" if op in ("lt", "le", "eq", "ne") else type)
+
+
+def _numpy_call(name: str, *args: Any, **kwargs: Any) -> Expr:
+    if name not in NUMPY_CALLS:
+        raise FormulaError(
+            f"a formula cannot call {name}: write it with arithmetic, other activations and "
+            + ", ".join(sorted(NUMPY_CALLS))
+        )
+    args = tuple(x if x is None or isinstance(x, Expr) else lift(x) for x in args)
+    result = NUMPY_CALLS[name](*args, **kwargs)
+    return result if isinstance(result, Expr) else lift(result)

@@ -1,0 +1,119 @@
+"""The operations of the graph that have no Python operator."""
+
+import math
+from collections.abc import Sequence
+
+from nonlin.expr.graph import Expr, Operand, Type, combine, lift, node
+
+
+def input(name: str, type: Type = "float") -> Expr:
+    return node("input", type=type, attr=name)
+
+
+def parameter(name: str, type: Type = "float") -> Expr:
+    return node("parameter", type=type, attr=name)
+
+
+def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    """Select, so that nothing in the branch not taken matters, not even a NaN."""
+    types = [x.type for x in (chosen, otherwise) if isinstance(x, Expr)]
+    type: Type = types[0] if types and types[0] != "bool" else "float"
+    a, b = lift(chosen, type), lift(otherwise, type)
+    if condition.op == "const":
+        return a if condition.attr else b
+    truth = condition if condition.type == "bool" else combine("ne", condition, 0)
+    return a if a is b else node("where", truth, a, b, type=type)
+
+
+def isnan(x: Expr) -> Expr:
+    return lift(math.isnan(x.attr), "bool") if x.op == "const" else node("isnan", x, type="bool")
+
+
+def at_least(x: Operand, bound: Operand) -> Expr:
+    """`bound if bound > x else x`, so a NaN in `x` stays. A tie takes the bound's slope."""
+    return combine("max", x, bound)
+
+
+def at_most(x: Operand, bound: Operand) -> Expr:
+    return combine("min", x, bound)
+
+
+def saturate(x: Expr, low: float, high: float) -> Expr:
+    """Clip `x` where the result no longer depends on it. The slope is taken to stay 1."""
+    return node("saturate", x, attr=(low, high))
+
+
+def keep_nan(value: Expr, sources: Sequence[Expr]) -> Expr:
+    """`value`, or NaN where any of `sources` is."""
+    return node("keep_nan", value, *sources)
+
+
+def times(factor: Operand, x: Expr) -> Expr:
+    """`factor * x` for a parameter `factor`: where that is 0, so is the limit at infinity."""
+    return combine("times", factor, x)
+
+
+def sqrt(x: Operand) -> Expr:
+    return combine("sqrt", x)
+
+
+def exp(x: Operand) -> Expr:
+    return combine("exp", x)
+
+
+def expm1(x: Operand) -> Expr:
+    return combine("expm1", x)
+
+
+def log(x: Operand) -> Expr:
+    return combine("log", x)
+
+
+def log1p(x: Operand) -> Expr:
+    return combine("log1p", x)
+
+
+def tanh(x: Operand) -> Expr:
+    return combine("tanh", x)
+
+
+def sigmoid(x: Operand) -> Expr:
+    return combine("sigmoid", x)
+
+
+def softplus(x: Operand) -> Expr:
+    return combine("softplus", x)
+
+
+def tanhshrink(x: Operand) -> Expr:
+    return combine("tanhshrink", x)
+
+
+def bell(x: Operand) -> Expr:
+    """sigmoid(x)·sigmoid(-x), the slope of sigmoid."""
+    return combine("bell", x)
+
+
+def ndtr(x: Operand) -> Expr:
+    return mul_ndtr(1, x)
+
+
+# These four multiply by `a` before they apply the exponent, so a large `a` rescues a factor that
+# would underflow. Once no finite `a` could, the result is 0, also for an infinite one.
+
+
+def mul_exp(a: Operand, x: Operand) -> Expr:
+    return combine("mul_exp", a, x)
+
+
+def mul_sigmoid(a: Operand, x: Operand) -> Expr:
+    return combine("mul_sigmoid", a, x)
+
+
+def mul_ndtr(a: Operand, x: Operand) -> Expr:
+    return combine("mul_ndtr", a, x)
+
+
+def mul_gauss(a: Operand, x: Operand, rate: float) -> Expr:
+    """a·exp(-rate·x²), where `rate` is a power of two."""
+    return node("mul_gauss", lift(a), lift(x), attr=rate)

@@ -1,0 +1,79 @@
+"""What NumPy's and SciPy's functions mean inside a formula."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+from nonlin.expr import ops
+from nonlin.expr.graph import NUMPY_CALLS, Expr, Operand, combine, lift
+
+
+def _extremum(pick: Callable[[Expr, Expr], Expr], x: Expr, bound: Expr) -> Expr:
+    if (bound.varies and not x.varies) or x.op == "const":
+        x, bound = bound, x
+    return ops.where(ops.isnan(lift(bound)), bound, pick(x, bound))
+
+
+maximum = partial(_extremum, ops.at_least)
+minimum = partial(_extremum, ops.at_most)
+
+
+def clip(
+    a: Expr,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+) -> Expr:
+    for pick, bound in ((maximum, a_min), (maximum, min), (minimum, a_max), (minimum, max)):
+        if bound is not None:
+            a = pick(a, lift(bound))
+    return a
+
+
+def sign(x: Expr) -> Expr:
+    return ops.keep_nan(ops.where(x > 0, 1, ops.where(x < 0, -1, 0)), [lift(x)])
+
+
+_SAME_NAME = "sqrt floor exp expm1 log log1p logaddexp tanh sin cos arctan arcsinh erf erfc"
+
+NUMPY_CALLS.update({name: partial(combine, name) for name in _SAME_NAME.split()})
+NUMPY_CALLS.update(
+    add=operator.add,
+    subtract=operator.sub,
+    multiply=operator.mul,
+    divide=operator.truediv,
+    power=operator.pow,
+    negative=operator.neg,
+    positive=operator.pos,
+    absolute=abs,
+    fabs=abs,
+    less=operator.lt,
+    less_equal=operator.le,
+    greater=operator.gt,
+    greater_equal=operator.ge,
+    equal=operator.eq,
+    not_equal=operator.ne,
+    logical_and=operator.and_,
+    logical_or=operator.or_,
+    logical_not=operator.invert,
+    where=ops.where,
+    isnan=ops.isnan,
+    maximum=maximum,
+    minimum=minimum,
+    clip=clip,
+    sign=sign,
+    expit=ops.sigmoid,
+    ndtr=ops.ndtr,
+    square=lambda x: x * x,
+    reciprocal=lambda x: 1 / x,
+    ceil=lambda x: -combine("floor", -x),
+    log2=lambda x: combine("log", x) * (1 / math.log(2)),
+    log10=lambda x: combine("log", x) * (1 / math.log(10)),
+    zeros_like=lambda _: 0,
+    ones_like=lambda _: 1,
+)

@@ -1,0 +1,46 @@
+"""Visiting and rewriting graphs, without recursion."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import TypeVar
+
+from nonlin.expr.graph import Expr, node
+
+T = TypeVar("T")
+
+
+def ordered(
+    roots: Iterable[Expr],
+    known: Container[Expr] = (),
+    needs: Callable[[Expr], Sequence[Expr]] = attrgetter("args"),
+) -> list[Expr]:
+    """Every node under `roots`, what it needs first, stopping short of those in `known`."""
+    done: dict[Expr, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        expr, expanded = stack.pop()
+        if expanded:
+            done[expr] = None
+        elif expr not in done and expr not in known:
+            stack.append((expr, True))
+            stack.extend((arg, False) for arg in reversed(needs(expr)))
+    return list(done)
+
+
+def fold(
+    roots: Sequence[Expr], step: Callable[..., T], known: Mapping[Expr, T] | None = None
+) -> list[T]:
+    """Compute `step(node, *its arguments' results)` once for each node, from the leaves up."""
+    results = dict(known or {})
+    for expr in ordered(roots, results):
+        results[expr] = step(expr, *(results[arg] for arg in expr.args))
+    return [results[root] for root in roots]
+
+
+def rebuilt(expr: Expr, *args: Expr) -> Expr:
+    """The same operation on other arguments."""
+    return node(expr.op, *args, type=expr.type, attr=expr.attr)
+
+
+def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    return fold([root], rebuilt, replacements)[0]

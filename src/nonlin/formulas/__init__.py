@@ -1,0 +1,1 @@
+"""The catalogue, one declaration each, and other libraries' names."""

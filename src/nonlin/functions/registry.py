@@ -1,0 +1,79 @@
+"""Functions by name: the catalogue's, other libraries' and users'."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+from nonlin.expr.formula import Formula
+from nonlin.formulas import aliases, foreign
+from nonlin.formulas.catalogue import FORMULAS
+from nonlin.functions.activation import Activation
+
+KINDS = ("elementwise", "axis", "gated")
+
+
+class Named(Protocol):
+    name: str
+    kind: str
+
+    def with_defaults(self, **parameters: Any) -> Any: ...
+
+
+F = TypeVar("F", bound=Named)
+
+_REGISTERED: dict[str, Named] = {}
+
+
+def register(function: F, name: str | None = None) -> F:
+    """Let `get` and network configs find an activation, under its own name or `name`."""
+    if getattr(function, "kind", None) not in KINDS:
+        raise TypeError(f"register takes an activation, not {function!r}: use @nl.activation first")
+    name = function.name if name is None else name
+    if not isinstance(name, str) or not name.replace(".", "_").isidentifier():
+        raise ValueError(f"name must be an identifier, not {name!r}")
+    if name in aliases.UNPREFIXED or name in _REGISTERED:
+        raise ValueError(f"the name {name!r} is taken")
+    _REGISTERED[name] = function
+    return function
+
+
+def names(kind: str | None = None) -> list[str]:
+    """Every registered name, or those of one kind: "elementwise", "axis" or "gated"."""
+    if kind is not None and kind not in KINDS:
+        raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
+    return sorted(name for name, f in list(_REGISTERED.items()) if kind in (None, f.kind))
+
+
+def get(name: str, /, **parameters: Any) -> Any:
+    """The function called `name`, or "library:name", with `parameters` as its defaults."""
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {name!r}")
+    library, prefixed, own_name = name.partition(":")
+    target: str | Formula = aliases.UNPREFIXED.get(name, name)
+    if prefixed:
+        target, parameters = aliases.resolve(library, own_name, parameters)
+    if isinstance(target, Formula):
+        return _foreign(target.name).with_defaults(**parameters)
+    if target not in _REGISTERED:
+        raise ValueError(f"unknown name {name!r}{_suggestions(name)}")
+    return _REGISTERED[target].with_defaults(**parameters)
+
+
+@cache
+def _foreign(name: str) -> Activation:
+    return Activation(getattr(foreign, name), (_foreign, (name,)))
+
+
+def _suggestions(name: str) -> str:
+    import difflib
+
+    known = {spelling.lower(): spelling for spelling in [*aliases.spellings(), *names()]}
+    nearest = difflib.get_close_matches(name.lower(), known, cutoff=0.5)
+    if not nearest:
+        return "; nonlin.names() lists them"
+    return f"; did you mean {' or '.join(repr(known[match]) for match in nearest)}?"
+
+
+for _name, _formula in FORMULAS.items():
+    register(Activation(_formula, (get, (_name,))))

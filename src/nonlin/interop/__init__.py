@@ -1,0 +1,1 @@
+"""Adapters for other libraries' arrays, each loaded when such an array first arrives."""

@@ -1,0 +1,196 @@
+"""Fit every polynomial and table, and write src/nonlin/approx/coefficients.py.
+
+    python tools/fit_coefficients.py
+
+Each fit is minimax in the relative error of the function that uses it (Lawson's reweighted least
+squares). Coefficients are rounded one at a time, and the rest refitted to absorb the rounding.
+"""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from mpmath import mp, mpf
+
+mp.dps = 80
+OUTPUT = Path(__file__).parents[1] / "src/nonlin/approx/coefficients.py"
+ROUND = {32: lambda c: float(np.float32(float(c))), 64: float}
+EXP_TABLES = {32: {1: 5, 8: 2, 16: 2}, 64: {1: 10, 16: 5}}  # width: {entries: degree}
+
+
+@dataclass
+class Problem:
+    """Approximate `function`. An error in it, times `weight`, is the user's relative error."""
+
+    comment: str
+    function: Callable
+    weight: Callable
+    interval: tuple
+    degrees: dict  # width: (numerator, denominator)
+    crowd_low: bool = False  # for a long interval whose start is the hard part
+
+
+def odd_correction(comment, f, end, degrees):
+    """f(x) = x + x³·R(x²)."""
+    return Problem(
+        comment,
+        lambda u: (f(mp.sqrt(u)) / mp.sqrt(u) - 1) / u,
+        lambda u: u * mp.sqrt(u) / f(mp.sqrt(u)),
+        (0, end**2),
+        degrees,
+    )
+
+
+def correction(comment, f, interval, degrees):
+    """f(x) = x + x²·R(x)."""
+    return Problem(
+        comment, lambda x: (f(x) - x) / x**2, lambda x: abs(x**2 / f(x)), interval, degrees
+    )
+
+
+def relative(comment, f, interval, degrees, **options):
+    return Problem(comment, f, lambda x: 1 / f(x), interval, degrees, **options)
+
+
+def exp_problem(entries, width, degree):
+    reach = mp.ln2 / (2 * entries) * mpf("1.01")
+    return Problem(
+        "",
+        lambda r: mp.expm1(r) / r,
+        lambda r: abs(r) / mp.exp(r),
+        (-reach, reach),
+        {width: (degree, 0)},
+    )
+
+
+PROBLEMS = {
+    "EXPM1": correction(
+        "expm1(r) = r + r²·R(r), for |r| <= ln(2)/2",
+        mp.expm1,
+        (-mpf("0.347"), mpf("0.347")),
+        {32: (4, 0), 64: (10, 0)},
+    ),
+    "LOG1P": correction(
+        "log1p(f) = f + f²·R(f), for √½ <= 1 + f <= √2",
+        mp.log1p,
+        (mp.sqrt(0.5) - 1, mp.sqrt(2) - 1),
+        {32: (7, 0), 64: (6, 6)},
+    ),
+    "LOG1P_UNIT": correction(
+        "log1p(f) = f + f²·R(f), for 0 <= f <= 1", mp.log1p, (0, 1), {32: (2, 2), 64: (5, 6)}
+    ),
+    "NORMAL_TAIL": relative(
+        "Φ(-t) = exp(-t²/2)·R(t), for t >= 0",
+        lambda t: mp.ncdf(-t) * mp.exp(t * t / 2),
+        {32: (0, 14.5), 64: (0, 39)},
+        {32: (4, 5), 64: (9, 10)},
+        crowd_low=True,
+    ),
+    "ERF": relative(
+        "erf(x) = x·R(x²), for |x| <= 1",
+        lambda u: mp.erf(mp.sqrt(u)) / mp.sqrt(u),
+        (0, 1),
+        {32: (6, 0), 64: (12, 0)},
+    ),
+    "SIN": odd_correction(
+        "sin(r) = r + r³·R(r²), for |r| <= π/2", mp.sin, mpf("1.58"), {32: (3, 0), 64: (7, 0)}
+    ),
+    "ARCTAN": odd_correction(
+        "arctan(x) = x + x³·R(x²), for |x| <= 1", mp.atan, 1, {32: (2, 3), 64: (5, 6)}
+    ),
+    "TANHSHRINK": relative(
+        "x - tanh(x) = x³·R(x²), for |x| <= 2",
+        lambda u: (1 - mp.tanh(mp.sqrt(u)) / mp.sqrt(u)) / u,
+        (0, 4),
+        {32: (2, 2), 64: (4, 5)},
+    ),
+}
+
+
+def sample(problem, width, count):
+    interval = problem.interval
+    low, high = interval[width] if isinstance(interval, dict) else interval
+    shares = [(1 - mp.cos(mp.pi * (i + 0.5) / count)) / 2 for i in range(count)]
+    if problem.crowd_low:
+        shares = [s / (1 + (high - low) / 4 * (1 - s)) for s in shares]
+    points = [low + (high - low) * s for s in shares]
+    return [(x, problem.function(x), problem.weight(x)) for x in points]
+
+
+def evaluate(coefficients, top, x):
+    numerator = mp.polyval(coefficients[top::-1], x)
+    denominator = mp.polyval([*coefficients[:top:-1], 1], x)
+    return numerator / denominator, denominator
+
+
+def least_squares(columns, target):
+    gram = mp.matrix([[mp.fdot(a, b) for b in columns] for a in columns])
+    return list(mp.lu_solve(gram, [mp.fdot(a, target) for a in columns]))
+
+
+def fit(problem, width):
+    top, bottom = problem.degrees[width]
+    size = top + 1 + bottom
+    points = sample(problem, width, 8 * size + 16)
+    basis = [[x**k for x, _, _ in points] for k in range(top + 1)]
+    basis += [[-y * x**k for x, y, _ in points] for k in range(1, bottom + 1)]
+    emphasis, denominators = [mpf(1)] * len(points), [mpf(1)] * len(points)
+    fixed = {}
+    # Low powers weigh most, so they are rounded while most freedom is left.
+    for index in sorted(range(size), key=lambda i: i if i <= top else i - top):
+        free = [i for i in range(size) if i not in fixed]
+        for step in range(4 if fixed else 25):
+            scales = [
+                mp.sqrt(e) * w / q
+                for e, (_, _, w), q in zip(emphasis, points, denominators, strict=True)
+            ]
+            target = [
+                s * (points[j][1] - sum(c * basis[i][j] for i, c in fixed.items()))
+                for j, s in enumerate(scales)
+            ]
+            columns = [[s * b for s, b in zip(scales, basis[i], strict=True)] for i in free]
+            found = {**fixed, **dict(zip(free, least_squares(columns, target), strict=True))}
+            coefficients = [found[i] for i in range(size)]
+            values, denominators = zip(
+                *(evaluate(coefficients, top, x) for x, _, _ in points), strict=True
+            )
+            if fixed or step > 3:
+                errors = [abs(v - y) * w for v, (_, y, w) in zip(values, points, strict=True)]
+                worst = max(errors)
+                emphasis = [e * (d / worst + 0.05) for e, d in zip(emphasis, errors, strict=True)]
+        fixed[index] = ROUND[width](coefficients[index])
+    rounded = [fixed[i] for i in range(size)]
+    error = max(
+        abs(evaluate(rounded, top, x)[0] - y) * w for x, y, w in sample(problem, width, 1000)
+    )
+    denominator = (1.0, *rounded[top + 1 :]) if bottom else ()
+    print(f"{problem.comment or 'exp':52} float{width} {float(error):.1e}", file=sys.stderr)
+    return f"Fit({tuple(rounded[: top + 1])}, {denominator}, error={float(error):.1e})"
+
+
+def source():
+    yield '"""Written by tools/fit_coefficients.py. Keys are float widths."""\n'
+    yield "from nonlin.approx.rational import Fit\n"
+    for name, problem in PROBLEMS.items():
+        fits = "".join(f"{width}: {fit(problem, width)}," for width in ROUND)
+        yield f"# {problem.comment}\n{name} = {{{fits}}}\n"
+    yield "# exp(r) = 1 + r·R(r), for |r| <= ln(2)/2n, by width and n\nEXP = {"
+    for width, tables in EXP_TABLES.items():
+        for entries, degree in tables.items():
+            yield f"({width}, {entries}): {fit(exp_problem(entries, width, degree), width)},"
+    yield "}\n\n# 2^(i/16)"
+    yield f"POWERS_OF_TWO = {tuple(float(mpf(2) ** (mpf(i) / 16)) for i in range(16))}\n"
+    with mp.workprec(1400):
+        yield "# These three times 2^FIXED_POINT\nFIXED_POINT = 1280"
+        for name, value in (("LN2", mp.ln2), ("PI", mp.pi), ("TURNS", 1 / (2 * mp.pi))):
+            digits = f"{int(mp.ldexp(value, 1280)):x}"
+            lines = "\n".join(repr(digits[i : i + 81]) for i in range(0, len(digits), 81))
+            yield f"{name} = int({lines}, 16)"
+
+
+if __name__ == "__main__":
+    OUTPUT.write_text("\n".join(source()) + "\n")
+    subprocess.run([sys.executable, "-m", "ruff", "format", OUTPUT], check=True)
