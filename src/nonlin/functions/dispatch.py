@@ -1,28 +1,81 @@
-"""Finds the adapter for an array of another library, which is imported only when one arrives."""
+"""Finds the adapter for an array of another library, which is imported only when one arrives.
+
+An adapter is a module with `apply(operation, arguments, outs)` and `stack(parts)`. It may also
+have `is_symbolic(value)`, and `new_seed()` if its library has a generator to follow.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import lru_cache
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache, wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # By the start of the module that defines the array's type, or one of its bases. The first that
 # matches any argument wins, so containers come before the arrays that they may hold.
 _ADAPTERS = {
+    "xarray": "xarray",
+    "dask.dataframe": "dask.frames",
+    "dask.array": "dask",
+    "pandas": "pandas",
+    "torch": "torch",
+    "jax": "jax",
+    "jaxlib": "jax",
+    "cupy": "cupy",
+    "nonlin.backends.webgpu": "webgpu",
+    "scipy.sparse": "sparse",
     "numpy.ma": "masked",
 }
 
 
 def adapter_for(values: Iterable[object]) -> Any:
-    """A module with `apply(operation, arguments, out)`, or None if NumPy can hold all `values`."""
+    """The adapter for a call with these arguments, or None if NumPy can hold them all."""
     best = None
     for value in values:
         if type(value) is not np.ndarray and (found := _lookup(type(value))):
             best = min(found, best or found)
-    return best and import_module(f"nonlin.interop.{best[1]}")
+    return best and _load(best[1])
+
+
+def is_symbolic(values: Iterable[object]) -> bool:
+    """Whether any of `values` is traced or lazy, so that it has no numbers to check yet."""
+    for value in values:
+        test = getattr(adapter_for([value]), "is_symbolic", None)
+        if test and test(value):
+            return True
+    return False
+
+
+def library_seed(arrays: Iterable[object]) -> Any:
+    """A seed from the generator of the arrays' library, or None if it has none to follow."""
+    draw = getattr(adapter_for(arrays), "new_seed", None)
+    return draw() if draw else None
+
+
+def compilable(method: F) -> F:
+    """Lets `torch.compile` take a public method whole, since it cannot trace our caches."""
+    name = method.__name__
+
+    @wraps(method)
+    def entry(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in sys.modules and _dynamo_is_tracing():
+            from nonlin.interop.torch.dynamo import call_in_graph
+
+            return call_in_graph(self, name, args, kwargs)
+        return method(self, *args, **kwargs)
+
+    return cast(F, entry)
+
+
+def _dynamo_is_tracing() -> bool:
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
 
 
 @lru_cache(maxsize=256)
@@ -30,4 +83,11 @@ def _lookup(kind: type) -> tuple[int, str] | None:
     for rank, (prefix, name) in enumerate(_ADAPTERS.items()):
         if any(f"{base.__module__}.".startswith(f"{prefix}.") for base in kind.__mro__):
             return rank, name
+    if hasattr(kind, "__array_namespace__") and not issubclass(kind, np.ndarray | np.generic):
+        return len(_ADAPTERS), "array_api"
     return None
+
+
+@cache
+def _load(name: str) -> Any:
+    return import_module(f"nonlin.interop.{name}")
