@@ -57,17 +57,16 @@ def library_seed(arrays: Iterable[object]) -> Any:
     return draw() if draw else None
 
 
-def compilable(method: F) -> F:
-    """Lets `torch.compile` take a public method whole, since it cannot trace our caches."""
-    name = method.__name__
+def compilable(function: F) -> F:
+    """Lets `torch.compile` take a public function whole, since it cannot trace our caches."""
 
-    @wraps(method)
-    def entry(self: object, /, *args: Any, **kwargs: Any) -> Any:
+    @wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" in sys.modules and _dynamo_is_tracing():
             from nonlin.interop.torch.dynamo import call_in_graph
 
-            return call_in_graph(self, name, args, kwargs)
-        return method(self, *args, **kwargs)
+            return call_in_graph(function, args, kwargs)
+        return function(*args, **kwargs)
 
     return cast(F, entry)
 

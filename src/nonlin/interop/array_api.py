@@ -1,0 +1,121 @@
+"""Evaluates a program with an array library's own operations, on any device that it has."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from nonlin.backends.layout import Shape
+from nonlin.expr.graph import Expr
+from nonlin.expr.program import Program, RandomWords
+from nonlin.expr.walk import ordered
+from nonlin.functions.dispatch import adapter_for
+from nonlin.functions.elementwise import argument_name
+from nonlin.interop.library import Library
+from nonlin.interop.primitives import INDEX, SEED, in_primitives
+from nonlin.interop.results import Result, check_outs, describe, stretched_axes
+
+
+def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
+    library = _library_of([*arguments, *outs])
+    return stored(library, evaluate(library, operation, arguments), outs)
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    library = _library_of(parts)
+    xp = library.xp
+    arrays = [library.adopt("wrt", p if library.owns(p) else np.asarray(p)) for p in parts]
+    return xp.stack(xp.broadcast_arrays(*arrays))
+
+
+def _library_of(values: Sequence[Any]) -> Library:
+    foreign = [x for x in values if adapter_for([x])]
+    return Library(array_namespace(*foreign), device(foreign[0]))
+
+
+def stored(library: Library, results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
+    """The results, each in its `out` if it has one."""
+    check_outs(outs, results)
+    delivered = list(results)
+    for i, out in enumerate(outs):
+        if out is not None:
+            library.store(out, results[i])
+            delivered[i] = out
+    return delivered
+
+
+def adopted(library: Library, operation: Any, arguments: Sequence[Any]) -> list[Any]:
+    """Each argument as one of the library's arrays or a float."""
+    names = map(argument_name, operation.program.arguments)
+    return [library.adopt(name, x) for name, x in zip(names, arguments, strict=True)]
+
+
+def evaluate(library: Library, operation: Any, arguments: Sequence[Any]) -> list[Any]:
+    program, xp = operation.program, library.xp
+    arguments = adopted(library, operation, arguments)
+    whole, results = describe(program, arguments)
+    width = max(8 * whole.dtype.itemsize, 32)
+    dtypes = {"float": library.dtype(np.dtype(f"f{width // 8}")), "bool": xp.bool}
+
+    def compute(expr: Expr, *args: Any) -> Any:
+        if expr.op == "const":
+            return library.cast(expr.attr, dtypes.get(expr.type, library.word))
+        return library.compute(expr, *args)
+
+    with np.errstate(all="ignore"):  # for libraries that are NumPy inside
+        pairs = zip(program.arguments, arguments, strict=True)
+        known = {leaf: library.cast(x, dtypes[leaf.type]) for leaf, x in pairs}
+        if operation.random:
+            known |= _counters(library, operation.random, whole.shape)
+        values = _run(_roots(program, width, frozenset(library.special)), compute, known)
+        return [
+            _shaped(library, value, whole.shape, result, any(value is x for x in arguments))
+            for value, result in zip(values, results, strict=True)
+        ]
+
+
+@lru_cache(maxsize=256)
+def _roots(program: Program, width: int, special: frozenset[str]) -> list[Expr]:
+    return in_primitives(program, width, special)
+
+
+def _run(roots: Sequence[Expr], compute: Callable[..., Any], known: dict[Expr, Any]) -> list[Any]:
+    """`fold`, but each temporary array is dropped after its last reader."""
+    steps = ordered(roots, known)
+    readers = Counter([*roots, *(arg for expr in steps for arg in expr.args)])
+    for expr in steps:
+        known[expr] = compute(expr, *(known[arg] for arg in expr.args))
+        readers.subtract(expr.args)
+        for arg in expr.args:
+            if not readers[arg]:
+                known.pop(arg, None)
+    return [known[root] for root in roots]
+
+
+def _counters(library: Library, random: RandomWords, shape: Shape) -> dict[Expr, Any]:
+    xp, index, packed = library.xp, library.cast(random.origin, library.word), 1
+    for axis in reversed(range(len(shape))):
+        along = xp.arange(shape[axis], dtype=library.word, device=library.device)
+        along = xp.reshape(along, (shape[axis], *[1] * (len(shape) - axis - 1)))
+        index = index + along * (random.strides[axis] if random.strides else packed)
+        packed = packed * shape[axis]
+    halves = [*library.halves(index), *library.halves(random.seed)]
+    return dict(zip([*INDEX, *SEED], halves, strict=True))
+
+
+def _shaped(library: Library, value: Any, whole: Shape, result: Result, given: bool) -> Any:
+    """A new array, even where a formula gives its argument or a constant."""
+    xp, dtype = library.xp, library.dtype(result.dtype)
+    stretched = tuple(value.shape) != whole
+    if stretched:
+        value = xp.broadcast_to(value, whole)
+    if axes := stretched_axes(result.shape, whole):
+        value = xp.sum(value, axis=axes)
+    if tuple(value.shape) != result.shape:
+        value = xp.reshape(value, result.shape)
+    return xp.astype(value, dtype, copy=True) if given or stretched else library.cast(value, dtype)

@@ -1,0 +1,90 @@
+"""What the evaluator needs of an array library. The array API gives it all, and some do better."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nonlin.codegen.element import BFLOAT16_BITS, element_of
+from nonlin.expr.graph import Expr
+from nonlin.functions import arrays
+from nonlin.functions.arrays import DType
+
+WORD = 2**32 - 1
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **{op: getattr(operator, op) for op in "add sub mul neg abs pow lt le eq ne xor".split()},
+    **{"div": operator.truediv, "and": operator.and_, "or": operator.or_},
+    **{"shl": operator.lshift, "shr": operator.rshift},
+}
+_RENAMED = {"arctan": "atan", "arcsinh": "asinh"}
+
+
+def numpy_dtype(name: str, dtype: Any) -> DType:
+    """NumPy's counterpart of any library's dtype, found by what it is called."""
+    called = str(dtype).rpartition(".")[2]
+    if called == "bfloat16":
+        return BFLOAT16_BITS
+    if called not in np.sctypeDict or element_of(np.dtype(called)) is None:
+        raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {dtype}")
+    return np.dtype(called)
+
+
+class Library:
+    """A namespace and a device. `special` holds functions that the array API lacks."""
+
+    special: Mapping[str, Callable[..., Any]] = {}
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp, self.device = xp, device
+
+    def dtype(self, dtype: DType) -> Any:
+        return getattr(self.xp, "bfloat16" if dtype == BFLOAT16_BITS else dtype.name)
+
+    @cached_property
+    def word(self) -> Any:
+        """The dtype that holds a 32-bit unsigned word."""
+        return self.xp.int64
+
+    def owns(self, value: Any) -> bool:
+        return hasattr(value, "device") and not isinstance(value, np.ndarray | np.generic)
+
+    def adopt(self, name: str, value: Any) -> Any:
+        """One of the library's arrays, or a float for a Python number."""
+        if self.owns(value):
+            return value
+        operand = arrays.as_operand(name, value)
+        return operand if isinstance(operand, float) else self.array(operand)
+
+    def array(self, values: np.ndarray[Any, Any]) -> Any:
+        return self.xp.asarray(values, device=self.device)
+
+    def cast(self, value: Any, dtype: Any) -> Any:
+        if isinstance(value, int | float):
+            return self.xp.full((), value, dtype=dtype, device=self.device)
+        return value if value.dtype == dtype else self.xp.astype(value, dtype)
+
+    def compute(self, expr: Expr, *args: Any) -> Any:
+        """One node that is neither a leaf nor a reduction."""
+        if expr.op == "mulhi":
+            return self.high_product(*args)
+        function = self.special.get(expr.op) or _OPERATORS.get(expr.op)
+        result = (function or getattr(self.xp, _RENAMED.get(expr.op, expr.op)))(*args)
+        overflows = expr.type == "u32" and expr.op in ("add", "mul", "shl")
+        return result & self.cast(WORD, self.word) if overflows else result
+
+    def high_product(self, a: Any, b: Any) -> Any:
+        return (a * b >> 32) & WORD
+
+    def halves(self, number: Any) -> Sequence[Any]:
+        """The low and high words of integers."""
+        if not isinstance(number, int):
+            number = self.cast(number, self.word)
+        return [self.cast(half & WORD, self.word) for half in (number, number >> 32)]
+
+    def store(self, out: Any, result: Any) -> None:
+        out[...] = result

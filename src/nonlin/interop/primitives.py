@@ -1,0 +1,85 @@
+"""Rewrites a program in the operations that every array library has."""
+
+import math
+from collections.abc import Callable, Collection
+
+from nonlin.approx import coefficients
+from nonlin.approx.floats import clamp
+from nonlin.approx.philox import element_word
+from nonlin.expr import ops
+from nonlin.expr.graph import Expr, combine, lift
+from nonlin.expr.ops import exp, where
+from nonlin.expr.program import RANDOM, Program
+from nonlin.expr.simplify import simplify
+from nonlin.expr.walk import fold, rebuilt
+
+# The low and high halves of the two numbers that a random word is made from.
+INDEX = (ops.input("(index low)", "u32"), ops.input("(index high)", "u32"))
+SEED = (ops.parameter("(seed low)", "u32"), ops.parameter("(seed high)", "u32"))
+
+_TAIL_ENDS = 30.0  # erfc is 0 from here, in float64 too
+_FRACTION_TERMS = {32: 5, 64: 9}
+
+
+def in_primitives(program: Program, width: int, special: Collection[str]) -> list[Expr]:
+    """The results, with no functions but the array API's and those named in `special`."""
+
+    def step(expr: Expr, *args: Expr) -> Expr:
+        if expr.op == "saturate":
+            rewritten = clamp(args[0], *expr.attr)
+        elif expr.op == "mul_gauss":
+            rewritten = _scaled(args[0], exp(-expr.attr * (args[1] * args[1])))
+        elif expr.op in _REWRITES and expr.op not in special:
+            rewritten = _REWRITES[expr.op](width, *args)
+        else:
+            return rebuilt(expr, *args)
+        return fold([rewritten], step, {x: x for x in args})[0]
+
+    known = {leaf: lift(value) for leaf, value in program.fixed.items()}
+    known[RANDOM] = element_word(INDEX, SEED)
+    return fold(simplify(fold(program.results, rebuilt, known)), step)
+
+
+def _scaled(a: Expr, factor: Expr) -> Expr:
+    """A factor that has underflowed wins over an infinite `a`."""
+    return a * factor if a.op == "const" else where(factor == 0, 0, a * factor)
+
+
+def _bell(_: int, x: Expr) -> Expr:
+    e = exp(-abs(x))
+    return e / ((1 + e) * (1 + e))
+
+
+def _tanhshrink(width: int, x: Expr) -> Expr:
+    """Near 0, from Lambert's continued fraction: tanh x = x/(1 + t)."""
+    t = lift(0)
+    for k in range(_FRACTION_TERMS[width], 0, -1):
+        t = x * x / (2 * k + 1 + t)
+    return where(abs(x) < 1, x * t / (1 + t), x - ops.tanh(x))
+
+
+def _erfc(width: int, x: Expr) -> Expr:
+    size = ops.at_most(abs(x), _TAIL_ENDS)
+    tail = 2 * coefficients.NORMAL_TAIL[width](math.sqrt(2) * size) * exp(-size * size)
+    return where(x < 0, 2 - tail, tail)
+
+
+def _erf(width: int, x: Expr) -> Expr:
+    size = 1 - combine("erfc", abs(x))
+    return where(abs(x) < 1, x * coefficients.ERF[width](x * x), where(x < 0, -size, size))
+
+
+_REWRITES: dict[str, Callable[..., Expr]] = {
+    "max": lambda _, x, bound: where(bound > x, bound, x),
+    "min": lambda _, x, bound: where(bound < x, bound, x),
+    "fma": lambda _, a, b, c: a * b + c,
+    "sigmoid": lambda _, x: 1 / (1 + exp(-x)),
+    "softplus": lambda _, x: ops.at_least(x, 0) + ops.log1p(exp(-abs(x))),
+    "bell": _bell,
+    "tanhshrink": _tanhshrink,
+    "erf": _erf,
+    "erfc": _erfc,
+    "mul_exp": lambda _, a, x: _scaled(a, exp(x)),
+    "mul_sigmoid": lambda _, a, x: _scaled(a, ops.sigmoid(x)),
+    "mul_ndtr": lambda _, a, x: _scaled(a, 0.5 * combine("erfc", x * -math.sqrt(0.5))),
+}
