@@ -61,6 +61,13 @@ class Measurement:
     share_at: float
     misses: int
 
+    @classmethod
+    def worst(cls, parts):
+        """Several measurements as one."""
+        parts = [cls(0, 0, 0, 0, 0), *parts]
+        a, b = max(parts, key=lambda m: m.ulps), max(parts, key=lambda m: m.share)
+        return cls(a.ulps, a.ulps_at, b.share, b.share_at, sum(m.misses for m in parts))
+
 
 class Expectation:
     """The true results of `factor * oracle(x)`, to measure any number of candidates against.
