@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test test-slow bench
 
 demo: .venv-demo/installed-demo
 	.venv-demo/bin/python examples/demo.py
@@ -11,7 +11,10 @@ test: .venv/installed-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -m slow
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks

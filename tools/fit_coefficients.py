@@ -51,8 +51,8 @@ def correction(comment, f, interval, degrees):
     )
 
 
-def relative(comment, f, interval, degrees, **options):
-    return Problem(comment, f, lambda x: 1 / f(x), interval, degrees, **options)
+def relative(comment, f, interval, degrees):
+    return Problem(comment, f, lambda x: 1 / f(x), interval, degrees)
 
 
 def exp_problem(entries, width, degree):
@@ -63,6 +63,21 @@ def exp_problem(entries, width, degree):
         lambda r: abs(r) / mp.exp(r),
         (-reach, reach),
         {width: (degree, 0)},
+    )
+
+
+def normal_tail_problem(width):
+    def ratio(t):
+        return mp.ncdf(-t) * mp.exp(t * t / 2)
+
+    root = ROUND[width](mp.sqrt(2 * mp.pi))  # the fit makes up for its rounding
+    return Problem(
+        "Φ(-t) = exp(-t²/2)/(√(2π)·t + R(t)), for t >= 0",
+        lambda t: 1 / ratio(t) - root * t,
+        ratio,
+        (0, 14.5 if width == 32 else 39),
+        {32: (4, 4), 64: (10, 10)},
+        crowd_low=True,
     )
 
 
@@ -81,13 +96,6 @@ PROBLEMS = {
     ),
     "LOG1P_UNIT": correction(
         "log1p(f) = f + f²·R(f), for 0 <= f <= 1", mp.log1p, (0, 1), {32: (2, 2), 64: (5, 6)}
-    ),
-    "NORMAL_TAIL": relative(
-        "Φ(-t) = exp(-t²/2)·R(t), for t >= 0",
-        lambda t: mp.ncdf(-t) * mp.exp(t * t / 2),
-        {32: (0, 14.5), 64: (0, 39)},
-        {32: (4, 5), 64: (9, 10)},
-        crowd_low=True,
     ),
     "ERF": relative(
         "erf(x) = x·R(x²), for |x| <= 1",
@@ -110,9 +118,8 @@ PROBLEMS = {
 }
 
 
-def sample(problem, width, count):
-    interval = problem.interval
-    low, high = interval[width] if isinstance(interval, dict) else interval
+def sample(problem, count):
+    low, high = problem.interval
     shares = [(1 - mp.cos(mp.pi * (i + 0.5) / count)) / 2 for i in range(count)]
     if problem.crowd_low:
         shares = [s / (1 + (high - low) / 4 * (1 - s)) for s in shares]
@@ -134,7 +141,7 @@ def least_squares(columns, target):
 def fit(problem, width):
     top, bottom = problem.degrees[width]
     size = top + 1 + bottom
-    points = sample(problem, width, 8 * size + 16)
+    points = sample(problem, 8 * size + 16)
     basis = [[x**k for x, _, _ in points] for k in range(top + 1)]
     basis += [[-y * x**k for x, y, _ in points] for k in range(1, bottom + 1)]
     emphasis, denominators = [mpf(1)] * len(points), [mpf(1)] * len(points)
@@ -163,9 +170,7 @@ def fit(problem, width):
                 emphasis = [e * (d / worst + 0.05) for e, d in zip(emphasis, errors, strict=True)]
         fixed[index] = ROUND[width](coefficients[index])
     rounded = [fixed[i] for i in range(size)]
-    error = max(
-        abs(evaluate(rounded, top, x)[0] - y) * w for x, y, w in sample(problem, width, 1000)
-    )
+    error = max(abs(evaluate(rounded, top, x)[0] - y) * w for x, y, w in sample(problem, 1000))
     denominator = (1.0, *rounded[top + 1 :]) if bottom else ()
     print(f"{problem.comment or 'exp':52} float{width} {float(error):.1e}", file=sys.stderr)
     return f"Fit({tuple(rounded[: top + 1])}, {denominator}, error={float(error):.1e})"
@@ -177,11 +182,14 @@ def source():
     for name, problem in PROBLEMS.items():
         fits = "".join(f"{width}: {fit(problem, width)}," for width in ROUND)
         yield f"# {problem.comment}\n{name} = {{{fits}}}\n"
+    yield f"# {normal_tail_problem(32).comment}\nNORMAL_TAIL = {{"
+    yield from (f"{width}: {fit(normal_tail_problem(width), width)}," for width in ROUND)
+    yield "}\n"
     yield "# exp(r) = 1 + r·R(r), for |r| <= ln(2)/2n, by width and n\nEXP = {"
     for width, tables in EXP_TABLES.items():
         for entries, degree in tables.items():
             yield f"({width}, {entries}): {fit(exp_problem(entries, width, degree), width)},"
-    yield "}\n\n# 2^(i/16)"
+    yield "}\n\n# Sixteenths of an octave"
     yield f"POWERS_OF_TWO = {tuple(float(mpf(2) ** (mpf(i) / 16)) for i in range(16))}\n"
     with mp.workprec(1400):
         yield "# These three times 2^FIXED_POINT\nFIXED_POINT = 1280"

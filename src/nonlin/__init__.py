@@ -10,6 +10,14 @@ from nonlin.backends.cpu.runtime import (
 from nonlin.expr.graph import FormulaError
 from nonlin.functions.activation import Activation
 from nonlin.functions.authoring import activation
+from nonlin.functions.dropout import dropout
+from nonlin.functions.fused import FusedBlock, fused
+from nonlin.functions.gates import GATES, gated
 from nonlin.functions.registry import get, names, register
+from nonlin.functions.softmax import SOFTMAXES
+from nonlin.functions.stats import Stats, stats
+
+for _function in (*SOFTMAXES, *GATES):
+    register(_function)
 
 globals().update({name: get(name) for name in names()})

@@ -77,11 +77,12 @@ class Exponential:
         return fma(n, -tail, r if c is None else r + c)
 
 
-def exp(target: Target, x: Expr) -> Expr:
-    """Within 1.3 ULP."""
+def exp(target: Target, x: Expr, at_most: float = math.inf) -> Expr:
+    """Within 1.3 ULP. `at_most` is what the caller knows of x."""
     low = -(target.bias + target.fraction_bits + 1) * LN2
-    high = min(ceiling(x), (target.bias + 1.2) * LN2)
-    return Exponential(target, clamp(x, low, high), low, high).times()
+    overflow = (target.bias + 1.2) * LN2
+    x = clamp(x, low, overflow if at_most > overflow else math.inf)
+    return Exponential(target, x, low, min(at_most, ceiling(x))).times()
 
 
 def mul_exp(target: Target, a: Expr, x: Expr) -> Expr:

@@ -5,8 +5,9 @@ import math
 from nonlin.approx import coefficients
 from nonlin.approx.exponential import Exponential, reach
 from nonlin.approx.floats import bits, flip_sign
+from nonlin.approx.rational import fma, horner
 from nonlin.approx.target import Target
-from nonlin.expr.graph import Expr
+from nonlin.expr.graph import Expr, lift
 from nonlin.expr.ops import where
 
 
@@ -17,14 +18,20 @@ def mul_gauss(target: Target, a: Expr, x: Expr, rate: float) -> Expr:
     return where(z < -limit, 0, Exponential(target, z, -limit, 0, (factor, x, None)).times(a))
 
 
+def _times_tail_ratio(target: Target, a: Expr, t: Expr) -> Expr:
+    """a·Φ(-t)·exp(t²/2). The fit only corrects the asymptote, so its rounding hardly shows."""
+    fit = coefficients.NORMAL_TAIL[target.width]
+    top, bottom = horner(fit.numerator, t), horner(fit.denominator, t)
+    return a * (bottom / fma(math.sqrt(math.tau) * t, bottom, top))
+
+
 def mul_ndtr(target: Target, a: Expr, x: Expr) -> Expr:
-    tail = mul_gauss(target, a * coefficients.NORMAL_TAIL[target.width](abs(x)), x, 0.5)
+    tail = mul_gauss(target, _times_tail_ratio(target, a, abs(x)), x, 0.5)
     return where(x > 0, a - tail, tail)
 
 
 def _erfc_of_size(target: Target, x: Expr) -> Expr:
-    ratio = coefficients.NORMAL_TAIL[target.width](math.sqrt(2) * abs(x))
-    return mul_gauss(target, 2 * ratio, x, 1)
+    return mul_gauss(target, _times_tail_ratio(target, lift(2), math.sqrt(2) * abs(x)), x, 1)
 
 
 def erfc(target: Target, x: Expr) -> Expr:

@@ -41,6 +41,14 @@ class Layout(NamedTuple):
         own = [s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True)]
         return (0,) * (len(shape) - len(own)) + tuple(own)
 
+    def expanded(self, axes: Sequence[int]) -> Layout:
+        """With new axes of length 1 at these places, which are in rising order."""
+        shape, strides = list(self.shape), list(self.strides)
+        for axis in axes:
+            shape.insert(axis, 1)
+            strides.insert(axis, 0)
+        return Layout(tuple(shape), tuple(strides), self.dtype)
+
     def order(self) -> list[int]:
         """The axes from outermost to innermost. Those that do not move keep their place."""
         moving = [axis for axis, stride in enumerate(self.broadcast(self.shape)) if stride]

@@ -16,10 +16,8 @@ def derivative(root: Expr, leaf: Expr) -> Expr:
     return fold([root], _step, {leaf: ONE})[0]
 
 
-def chain(gradient: Expr, slope: Expr) -> Expr:
-    """`gradient * slope`, but 0 where a piecewise function is flat, even for an infinite one."""
-    if slope.op == "keep_nan":
-        return ops.keep_nan(chain(gradient, slope.args[0]), slope.args[1:])
+def expand_chain(gradient: Expr, slope: Expr) -> Expr:
+    """`ops.chain` as products and selections."""
     gates, steep = _split_gates(slope)
     if steep.op == "where" and steep.args[1].op == "const":
         condition, chosen, otherwise = steep.args
@@ -120,6 +118,10 @@ _RULES: dict[str, Callable[..., Expr]] = {
     "sub": lambda y, a, b, da, db: _minus(da, db),
     "mul": lambda y, a, b, da, db: _plus(_times(da, b), _times(db, a)),
     "times": lambda y, a, b, da, db: _plus(_times(da, b), _times(db, a)),
+    "chain": lambda y, a, b, da, db: _plus(
+        _linear(lambda d: d * b if d.op == "const" else ops.chain(d, b), da),
+        _linear(lambda d: ops.chain(a, d), db),
+    ),
     "div": lambda y, a, b, da, db: _linear(lambda d: d / b, _minus(da, _times(db, y))),
     "max": lambda y, a, b, da, db: where(a > b, da, db),
     "min": lambda y, a, b, da, db: where(a < b, da, db),

@@ -43,6 +43,20 @@ def saturate(x: Expr, low: float, high: float) -> Expr:
     return node("saturate", x, attr=(low, high))
 
 
+def chain(gradient: Operand, slope: Operand) -> Expr:
+    """`gradient * slope`, but 0 where a piecewise slope is 0, even for an infinite gradient."""
+    return combine("chain", gradient, slope)
+
+
+def row_max(x: Operand) -> Expr:
+    """The largest `x` in the element's row, or -inf in an empty one. It may or may not keep a NaN."""
+    return combine("row_max", x)
+
+
+def row_sum(x: Operand) -> Expr:
+    return combine("row_sum", x)
+
+
 def keep_nan(value: Expr, sources: Sequence[Expr]) -> Expr:
     """`value`, or NaN where any of `sources` is."""
     return node("keep_nan", value, *sources)
@@ -59,6 +73,11 @@ def sqrt(x: Operand) -> Expr:
 
 def exp(x: Operand) -> Expr:
     return combine("exp", x)
+
+
+def decay(x: Expr) -> Expr:
+    """eˣ for an `x` that is known not to be positive."""
+    return node("exp", x, attr=0.0)
 
 
 def expm1(x: Operand) -> Expr:

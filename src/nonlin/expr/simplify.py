@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from nonlin.expr import ops
+from nonlin.expr.derivatives import expand_chain
 from nonlin.expr.graph import Expr, lift, node
 from nonlin.expr.walk import fold, ordered, rebuilt
 
@@ -14,7 +15,7 @@ _MAX_MULTIPLIED_POWER = 8
 
 
 def simplify(roots: Sequence[Expr]) -> list[Expr]:
-    """Expand calls, `keep_nan` and small whole powers, leaving only mathematics."""
+    """Expand calls, `chain`, `times`, `keep_nan` and small whole powers, leaving only mathematics."""
     return fold(roots, _expand)
 
 
@@ -49,6 +50,8 @@ def _expand(expr: Expr, *args: Expr) -> Expr:
         return value
     if expr.op == "pow" and args[1].op == "const":
         return _constant_power(args[0], args[1].attr)
+    if expr.op == "chain":
+        return expand_chain(*args)
     if expr.op == "times":
         return _times(*args)
     if expr.op == "abs":

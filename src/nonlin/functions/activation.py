@@ -14,8 +14,9 @@ from nonlin.expr.formula import Formula, Requirement
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program
 from nonlin.functions import arrays
-from nonlin.functions.dispatch import adapter_for
+from nonlin.functions.dispatch import adapter_for, compilable, is_symbolic
 from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.gradients import Gradients
 from nonlin.functions.variants import PlainCalls, Variants
 
 # A function and the arguments with which it makes an activation again, after pickling.
@@ -30,8 +31,9 @@ class Activation:
         self.name = self.__name__ = formula.name
         self.__doc__ = formula.doc
         self.kind = "elementwise" if len(formula.signature.inputs) == 1 else "gated"
-        self._overrides: dict[str, Any] = {}
-        self._origin = self  # the activation that has the formula's own defaults
+        self.overrides: dict[str, Any] = {}
+        self.origin = self  # the activation that has the formula's own defaults
+        self.derived: dict[str, Activation] = {}  # others made from this one, so they compile once
         self._variants: dict[Hashable, Variants] = {}
         self._forward, self._backward, self._from_output = PlainCalls(), PlainCalls(), PlainCalls()
 
@@ -42,16 +44,20 @@ class Activation:
             y = plain.run(plain.plans, out, x, *more) if more else plain.run(plain.plans, out, x)
             if y is not None:
                 return y
-        inputs, given = self.formula.signature.split((x, *more), parameters)
+        return self._value((x, *more), parameters, out)
+
+    @compilable
+    def _value(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
+        inputs, given = self.formula.signature.split(args, kwargs)
         if any(isinstance(value, Expr) for value in (*inputs, *given.values())):
-            return self.formula(*inputs, **{**self._overrides, **given})
+            return self.formula(*inputs, **{**self.overrides, **given})
         return self._run(self._forward, inputs, given, out, program.forward)[0]
 
     @cached_property
     def grad(self) -> Activation:
         """The derivative, which is an activation too."""
-        if self._origin is not self:
-            return self._origin.grad.with_defaults(**self._overrides)
+        if self.origin is not self:
+            return self.origin.grad.with_defaults(**self.overrides)
         return Activation(self.formula.differentiated(), (getattr, (self, "grad")))
 
     def backward(
@@ -73,15 +79,25 @@ class Activation:
             plain = self._backward
             if (dx := plain.run(plain.plans, out, x, *more)) is not None:
                 return dx
-        signature = self.formula.signature
-        if "dy" in parameters and "dy" not in signature.defaults:
+        if "dy" in parameters and "dy" not in self.formula.signature.defaults:
             more = (*more, parameters.pop("dy"))
-        inputs, given = signature.split((x, *more), parameters, ["dy"])
+        return self._gradients((x, *more), parameters, wrt, out)
+
+    @compilable
+    def _gradients(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        wrt: str | Sequence[str] | None,
+        out: Any,
+    ) -> Any:
+        signature = self.formula.signature
+        inputs, given = signature.split(args, kwargs, ["dy"])
         if wrt is None and len(signature.inputs) == 1:
             return self._run(self._backward, inputs, given, out, program.backward, (0,))[0]
-        names = (wrt,) if isinstance(wrt, str) else signature.inputs if wrt is None else tuple(wrt)
-        gradients = self._gradients(inputs, given, names, out)
-        return gradients[0] if isinstance(wrt, str) else gradients
+        wanted = Gradients(signature, signature.inputs if wrt is None else wrt)
+        operation, values = self.operation(given, program.backward, wanted.positions)
+        return wanted.run(operation, (*inputs, *values), out)
 
     def backward_from_output(
         self, y: Any, dy: Any, /, *more: Any, out: Any = None, **parameters: Any
@@ -91,32 +107,37 @@ class Activation:
             plain = self._from_output
             if (dx := plain.run(plain.plans, out, y, dy)) is not None:
                 return dx
+        return self._gradient_from_output((y, dy, *more), parameters, out)
+
+    @compilable
+    def _gradient_from_output(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any
+    ) -> Any:
         build = program.backward_from_output
-        self._variants_of(build)
-        inputs, given = self.formula.signature.split((y, dy, *more), parameters, ["dy"])
-        self._check(self.formula.output_requires, {**self._overrides, **given})
+        self._variants_of(build)  # says first if there is none
+        inputs, given = self.formula.signature.split(args, kwargs, ["dy"])
+        self._check(self.formula.output_requires, {**self.overrides, **given})
         return self._run(self._from_output, inputs, given, out, build)[0]
 
     @property
     def defaults(self) -> dict[str, Any]:
         """Each parameter's value when a call gives none."""
-        return {**self.formula.signature.defaults, **self._overrides}
+        return {**self.formula.signature.defaults, **self.overrides}
 
     def with_defaults(self, **parameters: Any) -> Activation:
         """The same function with other defaults. It shares this one's kernels."""
         if not parameters:
             return self
-        self.formula.signature.check_names(parameters)
         overrides = self._checked(parameters, always=True)
-        recipe = (partial(Activation.with_defaults, **overrides), (self._origin,))
+        recipe = (partial(Activation.with_defaults, **overrides), (self.origin,))
         other = Activation(self.formula, recipe)
-        other._origin, other._variants, other._overrides = self._origin, self._variants, overrides
+        other.origin, other._variants, other.overrides = self.origin, self._variants, overrides
         return other
 
     def operation(
         self, parameters: Mapping[str, Any], build: Callable[..., Program], *options: Hashable
     ) -> tuple[Elementwise, Sequence[Any]]:
-        """The operation for `build(formula, *options)`, and the parameters that end its arguments."""
+        """The operation for `build(formula, *options)`, and the parameters that it takes last."""
         return self._variants_of(build, *options).select(self._checked(parameters))
 
     def _variants_of(self, build: Callable[..., Program], *options: Hashable) -> Variants:
@@ -140,37 +161,11 @@ class Activation:
             plain.learn(operation, values, inputs)
         return results
 
-    def _gradients(
-        self, inputs: Sequence[Any], given: Mapping[str, Any], names: Sequence[str], out: Any
-    ) -> tuple[Any, ...]:
-        """A vector parameter has a leaf for each coefficient, so its gradients are stacked."""
-        signature = self.formula.signature
-        if not names:
-            raise ValueError("wrt must name at least one argument")
-        groups = [signature.positions(name) for name in names]
-        vectors = [isinstance(signature.defaults.get(name), tuple) for name in names]
-        outs = out if isinstance(out, tuple) else () if out is None else (out,)
-        if len(outs) > len(names):
-            raise ValueError(f"out holds {len(outs)} arrays, for {len(names)} gradients")
-        leaf_outs: list[Any] = []
-        for target, group, vector in zip(outs, groups, vectors, strict=False):
-            leaf_outs += arrays.unstack(target, len(group)) if vector else [target]
-        if len(set(names)) < len(names):
-            raise ValueError(f"wrt names an argument twice: {names}")
-        wrt = tuple(position for group in groups for position in group)
-        operation, values = self.operation(given, program.backward, wrt)
-        results = iter(operation(*inputs, *values, out=tuple(leaf_outs)))
-        gradients = []
-        for i, (group, vector) in enumerate(zip(groups, vectors, strict=True)):
-            parts = [next(results) for _ in group]
-            given_out = outs[i] if i < len(outs) else None
-            gradients.append(given_out if given_out is not None else _stack(parts, vector))
-        return tuple(gradients)
-
     def _checked(self, given: Mapping[str, Any], *, always: bool = False) -> dict[str, Any]:
         if not given:
-            return self._overrides
-        parameters = {**self._overrides, **given}
+            return self.overrides
+        self.formula.signature.check_names(given)
+        parameters = {**self.overrides, **given}
         if always or self.formula.requires:
             self.formula.signature.flatten(parameters)
             for name, value in given.items():
@@ -180,7 +175,7 @@ class Activation:
         return parameters
 
     def _check(self, requirement: Requirement | None, parameters: Mapping[str, Any]) -> None:
-        if requirement:
+        if requirement and not is_symbolic(parameters.values()):
             requirement.check(self.name, {**self.formula.signature.defaults, **parameters})
 
     def __reduce__(self) -> Recipe:
@@ -202,10 +197,3 @@ class Activation:
     def __repr__(self) -> str:
         parameters = ", ".join(f"{name}={value!r}" for name, value in self.defaults.items())
         return f"<activation {self.name}{f'({parameters})' if parameters else ''}>"
-
-
-def _stack(parts: Sequence[Any], vector: bool) -> Any:
-    if not vector:
-        return parts[0]
-    adapter = adapter_for(parts)
-    return adapter.stack(parts) if adapter else np.stack(np.broadcast_arrays(*parts))

@@ -40,6 +40,12 @@ def as_array(name: str, value: Any) -> Array:
     return array
 
 
+def as_real(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    return float(as_operand(name, value))
+
+
 def float_dtype(dtypes: Sequence[DType]) -> DType:
     """NumPy's promotion, with float64 where that gives no float."""
     distinct = {dtype if dtype.isnative else dtype.newbyteorder() for dtype in dtypes}
@@ -72,13 +78,6 @@ def check_out_layout(out: Array, shape: Shape, dtype: DType) -> None:
         raise TypeError(f"out must have the result's dtype {dtype}, not {out.dtype}")
     if out.size and not out.flags.forc and _overlaps_itself(np.asarray(out)):
         raise ValueError("out overlaps itself: two of its elements share memory")
-
-
-def unstack(out: Any, count: int) -> list[Any]:
-    """The `out` of each coefficient of a vector parameter."""
-    if out is not None and np.shape(out)[:1] != (count,):
-        raise ValueError(f"out must hold {count} coefficients, not shape {np.shape(out)}")
-    return [None if out is None else out[index, ...] for index in range(count)]
 
 
 def _overlaps_itself(array: Array) -> bool:

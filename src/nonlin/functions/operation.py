@@ -27,7 +27,7 @@ class Operation(ABC):
     def on_host(
         self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
     ) -> tuple[Any, ...]:
-        """Run on NumPy arrays and numbers. `host` is 0, or a `GOMP_parallel` to take threads from."""
+        """Run on NumPy arrays and numbers. `host` is 0, or a `GOMP_parallel` to borrow."""
 
 
 def remember(cache: dict[Hashable, T], key: Hashable, value: T) -> T:

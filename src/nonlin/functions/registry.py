@@ -60,6 +60,14 @@ def get(name: str, /, **parameters: Any) -> Any:
     return _REGISTERED[target].with_defaults(**parameters)
 
 
+def elementwise(act: str | Activation) -> Activation:
+    """An activation of one input, given itself or by name."""
+    found = get(act) if isinstance(act, str) else act
+    if not isinstance(found, Activation) or found.kind != "elementwise":
+        raise TypeError(f"act must be an elementwise activation or the name of one, not {act!r}")
+    return found
+
+
 @cache
 def _foreign(name: str) -> Activation:
     return Activation(getattr(foreign, name), (_foreign, (name,)))

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.backends.cpu.plan import MAX_TASKS, Plan, kernel_for
+from nonlin.backends.cpu.plan import MAX_TASKS, Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of, merged
-from nonlin.codegen.element import Element
 from nonlin.codegen.llvm.elementwise import ElementwiseTile
-from nonlin.codegen.llvm.memory import Access, Walk, walk_of
+from nonlin.codegen.llvm.memory import SCALAR, Access, Walk, walk_of
 from nonlin.codegen.llvm.random_words import MAX_TILE
 from nonlin.expr import ops
 from nonlin.expr.program import Program
@@ -24,7 +23,6 @@ _CROSSED_COLUMNS = 128  # with operands in different orders, the lines that they
 _MAX_SUM_TASKS = 64
 
 _FLOAT64 = np.dtype(np.float64)
-_SCALAR = Access(Element("float", 64), "scalar")
 
 _TOTAL = ops.input("total")
 _COPY = Program("copy", (_TOTAL,), (_TOTAL,))
@@ -55,10 +53,7 @@ def plan_elementwise(
     axes = _loops(axes_of(shape, strides), strides, layouts, stored)
 
     steps = axes[0].strides
-    accesses = tuple(
-        Access(layout.element, walk_of(step, layout.element)) if layout else _SCALAR
-        for layout, step in zip(layouts, steps, strict=False)
-    )
+    accesses = tuple(map(access_of, layouts, steps))
     random: Walk | None = None
     if index_strides is not None:
         random = "dense" if steps[-2] == 1 else "strided"
@@ -111,7 +106,7 @@ def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) 
     """For the runtime's `flat`: contiguous inputs of any size, then these scalars, one result."""
     element = Layout((), (), dtype).element
     dense, inputs = Access(element, "dense"), len(program.arguments) - len(scalars)
-    accesses = (dense,) * inputs + (_SCALAR,) * len(scalars) + (dense,)
+    accesses = (dense,) * inputs + (SCALAR,) * len(scalars) + (dense,)
     kernel = kernel_for(ElementwiseTile, program, element.working_width, accesses, (), None)
     steps = tuple(element.size if access is dense else 0 for access in accesses)
     words = struct.unpack(f"{len(scalars)}q", struct.pack(f"{len(scalars)}d", *scalars))

@@ -16,6 +16,7 @@ from nonlin.backends.cpu.jit import Compiled, host_isa
 from nonlin.backends.cpu.native.allocator import POOLED_FROM
 from nonlin.backends.cpu.runtime import runtime
 from nonlin.backends.layout import Axis, Layout
+from nonlin.codegen.llvm.memory import SCALAR, Access, walk_of
 from nonlin.codegen.llvm.tile import ENTRY, Tile
 from nonlin.expr.program import Program
 
@@ -69,12 +70,15 @@ class Plan:
         task_steps: Sequence[int] = (),
         streamed_size: int = 0,
         flat_inputs: int = 0,
-        cost: float = 1,
+        weight: int = 1,
     ) -> Plan:
-        """`streamed_size` is the item size of a result that may bypass the cache."""
+        """`streamed_size` is the item size of a result that may bypass the cache.
+
+        `weight` is how many elements one point of `axes` stands for.
+        """
         count = len(axes[0].strides)
-        stream_from = _STREAM_FROM // streamed_size if streamed_size else _NEVER
-        picoseconds = int(kernel.picoseconds * cost)
+        stream_from = _STREAM_FROM // (streamed_size * weight) if streamed_size else _NEVER
+        picoseconds = kernel.picoseconds * weight
         words = [kernel.address, count, len(axes), max_tasks, picoseconds, stream_from, flat_inputs]
         words += [axis.extent for axis in axes] + [*tile] + [1] * (len(axes) - 2)
         words += [*(offsets or [0] * count), *(task_steps or [0] * count)]
@@ -83,6 +87,11 @@ class Plan:
         run = partial(runtime().launch, packed)
         vars(run)["kernel"] = kernel  # the words hold only its address
         return cls(packed, run)
+
+
+def access_of(layout: Layout | None, stride: int) -> Access:
+    """An operand without a layout is a float."""
+    return Access(layout.element, walk_of(stride, layout.element)) if layout else SCALAR
 
 
 def allocator(layout: Layout) -> Callable[[], np.ndarray[Any, Any]]:

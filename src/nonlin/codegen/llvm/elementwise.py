@@ -8,14 +8,11 @@ from functools import reduce
 
 from nonlin.codegen.llvm.builder import Value, Variable
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access, Line, Walk, encode
+from nonlin.codegen.llvm.memory import Access, Walk
 from nonlin.codegen.llvm.random_words import RandomSource
 from nonlin.codegen.llvm.tile import Tile
 from nonlin.codegen.llvm.vectors import Scope, add
 from nonlin.expr.program import RANDOM, Program
-from nonlin.expr.walk import ordered
-
-_ROUNDING = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "scalef"})
 
 
 class ElementwiseTile(Tile):
@@ -35,9 +32,7 @@ class ElementwiseTile(Tile):
     ) -> None:
         super().__init__(program, isa, width, accesses, extra=2 if random else 0)
         self._summed, self._random = summed, random
-        operations = [expr.op for expr in ordered(self.roots) if expr.args]
-        self.operations = len(operations) + {None: 0, "dense": 35}.get(random, 140)
-        self._selects_only = _ROUNDING.isdisjoint(operations)
+        self.operations += {None: 0, "dense": 35}.get(random, 140)
         self._source = RandomSource(self.vectors, self.words[-1])
         self._write()
 
@@ -53,16 +48,11 @@ class ElementwiseTile(Tile):
         return 4 if self.vectors.isa.vector_bits == 512 and self.operations < 50 else 2
 
     def _write(self) -> None:
-        function, lanes, copies = self.function, self.vectors.lanes, self._copies()
-        scalars = self.scalars()
+        function, scalars = self.function, self.scalars()
         drawn = function.variable(function.constant("null", "ptr"))
         with function.loop(0, self.rows) as row:
             self._start_row(row, scalars, drawn)
-            whole = self.columns & -(lanes * copies)
-            with function.loop(0, whole, lanes * copies) as column:
-                self._step([column + lanes * copy for copy in range(copies)])
-            with function.loop(whole, self.columns, lanes) as column:
-                self._step([column], self.vectors.first(self.columns - column))
+            self.sweep(0, self.columns, self._copies(), self._step)
             self._finish_row()
 
     def _start_row(self, row: Value, scalars: Scope, drawn: Variable) -> None:
@@ -102,7 +92,7 @@ class ElementwiseTile(Tile):
             if i in self._summed:
                 self._add(i, columns, values, mask)
             else:
-                self._store(line, columns, values, mask)
+                self.store(line, columns, values, mask)
 
     def _load(self, column: Value, mask: Value | None) -> Scope:
         scope = self._scope | {leaf: line.load(column, mask) for leaf, line in self._loads.items()}
@@ -112,22 +102,6 @@ class ElementwiseTile(Tile):
             stride = self.column_strides[-2]
             scope[RANDOM] = self._source.scattered(self._index + column * stride, stride)
         return scope
-
-    def _store(
-        self, line: Line, columns: Sequence[Value], values: Sequence[Value], mask: Value | None
-    ) -> None:
-        element = line.access.element
-        raws = [encode(self.vectors, v, element, exact=self._selects_only) for v in values]
-        streams = self.function.constant("false", "i1")
-        if mask is None and line.access.walk == "dense":
-            aligned = (line.start.address() & (line.vector_bytes - 1)).equals(0)
-            streams = self.streaming.differs(0) & aligned
-            with self.function.when(streams):
-                for column, raw in zip(columns, raws, strict=True):
-                    line.store_raw(column, raw, streaming=True)
-        with self.function.when(streams ^ 1):
-            for column, raw in zip(columns, raws, strict=True):
-                line.store_raw(column, raw, mask)
 
     def _add(
         self, result: int, columns: Sequence[Value], values: Sequence[Value], mask: Value | None

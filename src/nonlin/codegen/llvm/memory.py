@@ -22,6 +22,9 @@ class Access(NamedTuple):
     walk: Walk
 
 
+SCALAR = Access(Element("float", 64), "scalar")
+
+
 def walk_of(stride: int, element: Element) -> Walk:
     walks: dict[int, Walk] = {0: "repeated", element.size: "dense", -element.size: "reversed"}
     return walks.get(stride, "strided")
@@ -78,6 +81,10 @@ class Line:
 
     def store(self, index: Word, value: Value, mask: Value | None = None) -> None:
         self.store_raw(index, encode(self.vectors, value, self.access.element), mask)
+
+    def prefetch(self, index: Word) -> None:
+        read, keep, data = (self.vectors.function.constant(flag, "i32") for flag in (0, 3, 1))
+        self.vectors.function.call("void", "prefetch.p0", self._place(index), read, keep, data)
 
     @property
     def raw(self) -> str:

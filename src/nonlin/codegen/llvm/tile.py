@@ -10,35 +10,41 @@ too large for the cache.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nonlin.approx.lowering import lower
-from nonlin.codegen.llvm.builder import Module, Value
+from nonlin.codegen.llvm.builder import Module, Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access, Line, scalar
+from nonlin.codegen.llvm.memory import Access, Line, encode, scalar
 from nonlin.codegen.llvm.vectors import Scope, Vectors
 from nonlin.expr.program import Program
+from nonlin.expr.walk import ordered
 
 ENTRY = "tile"
+
+_ROUNDING = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "scalef"})
 
 
 class Tile:
     """A kernel being written. Its operands are the program's arguments, then any others."""
-
-    operations: int  # about how many instructions one vector of elements takes
 
     def __init__(
         self, program: Program, isa: Isa, width: int, accesses: Sequence[Access], extra: int = 0
     ) -> None:
         self.program, self.accesses = program, accesses
         self.function = Module().function(ENTRY, "void", "ptr", "i64", "i64", "ptr", "i64")
-        words, self.columns, self.rows, strides, self.streaming = self.function.arguments
+        words, self.columns, self.rows, self._strides, self._streaming = self.function.arguments
         self.vectors = Vectors(self.function, isa, width, isa.lanes(width))
         self.roots = lower(program.results, isa.target(width))
         count = len(accesses) + extra
         self.words = [words[i] for i in range(count)]
-        self.column_strides = [strides[i] for i in range(count)]
-        self.row_strides = [strides[count + i] for i in range(count)]
+        self.column_strides, self.row_strides = self.strides(0), self.strides(1)
+        operations = [expr.op for expr in ordered(self.roots) if expr.args]
+        self.operations = len(operations)  # about how many instructions a vector of elements takes
+        self._selects_only = _ROUNDING.isdisjoint(operations)
+
+    def strides(self, axis: int) -> list[Value]:
+        return [self._strides[axis * len(self.words) + i] for i in range(len(self.words))]
 
     def scalars(self) -> Scope:
         """The values that are the same for the whole call."""
@@ -53,6 +59,39 @@ class Tile:
     def row(self, operand: int, row: Value) -> Line:
         start = self.words[operand].pointer() + row * self.row_strides[operand]
         return Line(self.vectors, self.accesses[operand], start, self.column_strides[operand])
+
+    def store(
+        self, line: Line, indices: Sequence[Value], values: Sequence[Value], mask: Value | None
+    ) -> None:
+        """Store results at multiples of the lane count, past the cache if the array is large."""
+        element = line.access.element
+        raws = [encode(self.vectors, v, element, exact=self._selects_only) for v in values]
+        streams = self.function.constant("false", "i1")
+        if mask is None and line.access.walk == "dense":
+            aligned = (line.start.address() & (line.vector_bytes - 1)).equals(0)
+            streams = self._streaming.differs(0) & aligned
+            with self.function.when(streams):
+                for index, raw in zip(indices, raws, strict=True):
+                    line.store_raw(index, raw, streaming=True)
+        with self.function.when(streams ^ 1):
+            for index, raw in zip(indices, raws, strict=True):
+                line.store_raw(index, raw, mask)
+
+    def sweep(
+        self,
+        start: Word,
+        stop: Value,
+        copies: int,
+        step: Callable[[list[Value], Value | None], None],
+    ) -> None:
+        """Write `step(indices, mask)` for `copies` whole vectors at a time, then for the rest."""
+        function, lanes = self.function, self.vectors.lanes
+        whole = stop - ((stop - start) & (lanes * copies - 1)) if copies else start
+        if copies:
+            with function.loop(start, whole, lanes * copies) as index:
+                step([index + lanes * copy for copy in range(copies)], None)
+        with function.loop(whole, stop, lanes) as index:
+            step([index], self.vectors.first(stop - index))
 
     def source(self) -> str:
         return str(self.function.module)

@@ -7,9 +7,10 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from nonlin.codegen.llvm.builder import Function, Value
+from nonlin.codegen.llvm.builder import Function, Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.expr.graph import Expr
+from nonlin.expr.stages import REDUCTIONS
 from nonlin.expr.walk import ordered
 
 Scope = dict[Expr, Value]  # the nodes already computed, for one vector of elements
@@ -80,8 +81,10 @@ class Vectors:
         opcode = "fpext" if widths[element] > widths[element_type(x)] else "fptrunc"
         return x.cast(opcode, f"<{length(x)} x {element}>")
 
-    def first(self, count: Value) -> Value:
+    def first(self, count: Word) -> Value:
         """A mask of the first `count` lanes, where `count` is not negative."""
+        if isinstance(count, int):
+            return self.listed((lane < count for lane in range(self.lanes)), "i1")
         count = self.function.smaller(count, self.lanes)
         if "avx512f" in self.isa.features:
             ones = (self.function.constant(1) << count) - 1
@@ -107,7 +110,7 @@ class Vectors:
         for expr in ordered(roots, scope, _eager_arguments):
             leaf = expr.op != "const" and not expr.args
             ready = all(arg in scope for arg in _eager_arguments(expr))
-            if ready and not leaf and not expr.op.startswith("row_"):
+            if ready and not leaf and expr.op not in REDUCTIONS:
                 self.compute([expr], [scope])
 
     def compute(self, roots: Sequence[Expr], scopes: Sequence[Scope]) -> None:

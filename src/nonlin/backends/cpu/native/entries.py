@@ -15,7 +15,8 @@ from nonlin.codegen.llvm.builder import Function, Module, Value
 def write_launch(module: Module, execute: Function) -> None:
     """launch(plan, host, *operands). An operand is an array, a float, or an integer word."""
     f, args, count = _entry(module, "launch")
-    plan, words = _contents(args[0]), f.allocate("i64", abi.MAX_OPERANDS)
+    plan = _contents(args[0])
+    words = _blank_words(plan)
     with f.loop(2, count) as i:
         operand, word = args[i], words.word(i - 2)
         is_float, is_int = (operand[ArrayField.TYPE].equals(id(type)) for type in (float, int))
@@ -49,7 +50,7 @@ def write_flat(module: Module, execute: Function, cache: int) -> None:
     found = plan_for(first)
     decline_if(found.equals(0))
     plan, ndim, shape = _contents(found), _small(first, ArrayField.NDIM), first[ArrayField.SHAPE]
-    view, words = PlanView(plan), f.allocate("i64", abi.MAX_OPERANDS)
+    view, words = PlanView(plan), _blank_words(plan)
     decline_if(plan[abi.PlanField.FLAT_INPUTS].differs(count - 2))
     order, size = f.variable(_small(first, ArrayField.FLAGS)), f.variable(1)
     with f.loop(0, ndim) as axis:
@@ -61,8 +62,6 @@ def write_flat(module: Module, execute: Function, cache: int) -> None:
             decline_if(args[i][ArrayField.SHAPE][axis].differs(shape[axis]))
         order.value &= _small(args[i], ArrayField.FLAGS)
     decline_if((order.value & abi.CONTIGUOUS).equals(0))
-    with f.loop(0, view.operands) as i:
-        words[i] = 0
     with f.loop(2, count) as i:
         words[i - 2] = args[i][ArrayField.DATA]
 
@@ -105,6 +104,14 @@ def _recycling(f: Function, cache: int, wanted: Value) -> Iterator[None]:
 def _entry(module: Module, name: str) -> tuple[Function, Value, Value]:
     f = module.function(name, "i64", "i64", "ptr", "i64")
     return f, f.arguments[1], f.arguments[2]
+
+
+def _blank_words(plan: Value) -> Value:
+    """An operand that the call does not give is just the plan's offset for it."""
+    words = plan.function.allocate("i64", abi.MAX_OPERANDS)
+    with plan.function.loop(0, plan[abi.PlanField.OPERANDS]) as i:
+        words[i] = 0
+    return words
 
 
 def _give(f: Function, borrowed: Value) -> None:

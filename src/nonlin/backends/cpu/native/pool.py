@@ -155,7 +155,7 @@ class PoolWriter:
             self._seat(thread)[Seat.NEXT_TASK] = thread * job[Job.TASKS] // threads
         with f.when(host.differs(0)):
             job[Job.ARRIVED] = 0
-            f.call("void", host, f.reference(self._guest), job, threads, 0)
+            f.call("void", host, f.reference(self._guest), job, 0, 0)  # 0: the team as it is
         with f.when(host.equals(0)):
             self._at(f, Pool.JOB).atomic("xchg", job.address())
             self._at(f, Pool.SERIAL).atomic("add", 1)

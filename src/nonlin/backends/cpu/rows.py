@@ -1,0 +1,173 @@
+"""Plans a row program: picks the schedule that suits the rows' length and direction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nonlin.backends.cpu.jit import host_isa
+from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
+from nonlin.backends.layout import Axis, Layout, Shape, axes_of, merged
+from nonlin.codegen.llvm.memory import Access
+from nonlin.codegen.llvm.rows_across import MAX_BAND, AcrossTile
+from nonlin.codegen.llvm.rows_along import KEPT_LENGTH, AlongTile
+from nonlin.codegen.llvm.rows_short import MAX_SHORT, ShortTile
+from nonlin.expr.program import Program
+
+_TILE = 8192  # elements
+_MIN_BAND = 64  # rows; narrower bands on different threads would share cache lines
+
+
+def plan_rows(
+    program: Program,
+    width: int,
+    shape: Shape,
+    row_axes: Sequence[int],
+    arguments: Sequence[Layout | None],
+    results: Sequence[Layout],
+    *,
+    general: bool = False,
+) -> Callable[..., None]:
+    """Gives `run(host, *arguments, *results)`. A result for each row has length 1 on `row_axes`.
+
+    `general` compiles no kernel for one length.
+    """
+    layouts = [*arguments, *results]
+    axes = _axes(shape, layouts)
+    inside = merged((axes[i] for i in row_axes), 0)
+    if len(inside) > 1 and all(axis.extent for axis in inside):
+        return _through_copies(program, width, shape, row_axes, arguments, results)
+    length = math.prod(axis.extent for axis in inside)
+    depth = inside[0].strides if inside else _item_sizes(layouts)
+    outside = merged((axis for i, axis in enumerate(axes) if i not in row_axes), 0)
+    outside += [Axis(1, (0,) * len(depth))] * (2 - len(outside))
+    if outside[0].extent * outside[1].extent * length < 256:
+        outside[1:] = sorted(outside[1:], key=lambda axis: -axis.extent)
+    across, rows = outside[0].strides, outside[0].extent
+    per_row = [
+        x is not None and i >= len(arguments) and x.shape != shape for i, x in enumerate(layouts)
+    ]
+
+    lanes = host_isa().lanes(width)
+    lengthwise = rows == 1 or 0 < abs(depth[0]) < (abs(across[0]) or math.inf)
+    band = max(_TILE // max(length, 1), 1)
+    if not general and 0 < length <= (lanes if lengthwise else MAX_SHORT):
+        kernel, band = _short_kernel(program, width, layouts, across, depth, length), band & -64
+    elif lengthwise:
+        steps = [a if row else d for a, d, row in zip(across, depth, per_row, strict=False)]
+        options = (_accesses(layouts, steps), False, length <= KEPT_LENGTH)
+        kernel = kernel_for(AlongTile, program, width, *options)
+    else:
+        kernel = kernel_for(AcrossTile, program, width, _accesses(layouts, across), False)
+        band = _band(rows, math.prod(axis.extent for axis in outside[1:]))
+    lines = max(_TILE // max(min(band, rows) * length, 1), 1)
+    return Plan.of(
+        kernel,
+        [*outside[:2], Axis(1, depth), *outside[2:]],
+        (band, lines),
+        offsets=[*[0] * len(layouts), length],
+        streamed_size=results[0].dtype.itemsize,
+        weight=max(length, 1),
+    ).run
+
+
+def plan_sequences(
+    program: Program,
+    width: int,
+    shape: Shape,
+    arguments: Sequence[Layout | None],
+    results: Sequence[Layout],
+) -> Callable[..., None]:
+    """Gives `run(host, *arguments, *results, offsets, count)`, for offsets known to be valid."""
+    layouts = [*arguments, *results]
+    depth, *rest = _axes(shape, layouts)
+    next_segment, still = (*[0] * len(layouts), 8), (0,) * (len(layouts) + 1)
+    columns = rest[0] if rest and rest[0].extent != 1 else None
+    if columns:
+        kernel = kernel_for(AcrossTile, program, width, _accesses(layouts, columns.strides), True)
+    else:
+        kernel = kernel_for(
+            AlongTile, program, width, _accesses(layouts, depth.strides), True, False
+        )
+
+    def run(host: int, *operands: Any) -> None:
+        segments = Axis(operands[-1], next_segment)
+        mean_length = shape[0] // max(segments.extent, 1) + 16  # a segment's overhead counts too
+        together = max(_TILE // (mean_length * (columns.extent or 1 if columns else 1)), 1)
+        outside = [columns, segments] if columns else [segments, Axis(1, still)]
+        tile = (MAX_BAND, together) if columns else (together, 1)
+        plan = Plan.of(kernel, [*outside, Axis(1, depth.strides)], tile, weight=mean_length)
+        plan.run(host, *operands[:-1])
+
+    return run
+
+
+def _axes(shape: Shape, layouts: Sequence[Layout | None]) -> list[Axis]:
+    """The last operand, the length, does not move."""
+    still = (0,) * len(shape)
+    return axes_of(shape, [*(x.broadcast(shape) if x else still for x in layouts), still])
+
+
+def _item_sizes(layouts: Sequence[Layout | None]) -> tuple[int, ...]:
+    return (*(layout.dtype.itemsize if layout else 0 for layout in layouts), 0)
+
+
+def _accesses(layouts: Sequence[Layout | None], steps: Sequence[int]) -> tuple[Access, ...]:
+    return tuple(map(access_of, layouts, steps))
+
+
+def _band(rows: int, lines: int) -> int:
+    """As wide as can be, while leaving work for several threads."""
+    bands = max(-(-rows // MAX_BAND), -(-4 // max(lines, 1)))
+    return max(-(-rows // (bands * _MIN_BAND)), 1) * _MIN_BAND
+
+
+def _short_kernel(
+    program: Program,
+    width: int,
+    layouts: Sequence[Layout | None],
+    across: Sequence[int],
+    depth: Sequence[int],
+    length: int,
+) -> Kernel:
+    lanes, groups, steps = host_isa().lanes(width), [], []
+    for size, step_across, step_along in zip(
+        _item_sizes(layouts)[:-1], across, depth, strict=False
+    ):
+        turned = 1 < length <= lanes and step_along == size != 0 and step_across not in (0, size)
+        packed = turned and step_across == length * size
+        groups.append(1 << (lanes // length).bit_length() - 1 if packed else int(turned))
+        steps.append(step_along if turned else step_across)
+    return kernel_for(ShortTile, program, width, _accesses(layouts, steps), length, tuple(groups))
+
+
+def _through_copies(
+    program: Program,
+    width: int,
+    shape: Shape,
+    row_axes: Sequence[int],
+    arguments: Sequence[Layout | None],
+    results: Sequence[Layout],
+) -> Callable[..., None]:
+    """For rows that no single stride walks: copy to a layout in which one does."""
+    order = [*(i for i in range(len(shape)) if i not in row_axes), *row_axes]
+    inputs = [x and Layout.packed(shape, x.dtype, order) for x in arguments]
+    outputs = [Layout.packed(x.shape, x.dtype, order) for x in results]
+    inner = plan_rows(program, width, shape, row_axes, inputs, outputs)
+
+    def run(host: int, *operands: Any) -> None:
+        copies = [
+            np.ndarray(x.shape, x.dtype, strides=x.strides) if x else operand
+            for x, operand in zip([*inputs, *outputs], operands, strict=True)
+        ]
+        for layout, copy, operand in zip(inputs, copies, operands, strict=False):
+            if layout:
+                copy[...] = operand
+        inner(host, *copies)
+        for copy, result in zip(copies[len(inputs) :], operands[len(inputs) :], strict=True):
+            result[...] = copy.reshape(result.shape)
+
+    return run

@@ -1,0 +1,64 @@
+"""Vector forms of `row_max` and `row_sum`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nonlin.codegen.llvm.builder import Value
+from nonlin.codegen.llvm.vectors import Vectors, add
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """A long reduction is a running state, which takes in one short block's result at a time.
+
+    A sum's state carries its rounding error (Kahan's method), so it is good at any length.
+    """
+
+    vectors: Vectors
+    op: str
+
+    @property
+    def identity(self) -> Value:
+        return self.vectors.constant(0 if self.op == "row_sum" else -math.inf, self.vectors.float)
+
+    @property
+    def empty_state(self) -> list[Value]:
+        return [self.identity] * (2 if self.op == "row_sum" else 1)
+
+    def combine(self, a: Value, b: Value) -> Value:
+        if self.op == "row_sum":
+            return add(a, b)
+        return self.vectors.function.select(b.binary("fcmp ogt", a), b, a)
+
+    def pairwise(self, values: Sequence[Value]) -> Value:
+        if len(values) == 1:
+            return values[0]
+        half = len(values) // 2
+        return self.combine(self.pairwise(values[:half]), self.pairwise(values[half:]))
+
+    def absorb(self, state: Sequence[Value], block: Value) -> list[Value]:
+        """The state after one more block. Its first part is the result so far."""
+        if self.op != "row_sum":
+            return [self.combine(state[0], block)]
+        total, surplus = state
+        corrected = block.binary("fsub", surplus)
+        new_total = add(total, corrected)
+        surplus = new_total.binary("fsub", total).binary("fsub", corrected)
+        # An infinite total must stay infinite, not turn NaN by way of its error.
+        finite = surplus.binary("fsub", surplus).binary("fcmp ord", surplus)
+        return [new_total, self.vectors.function.select(finite, surplus, self.identity)]
+
+    def each(self, rows: Sequence[Value]) -> Value:
+        """A vector whose lane i reduces all the lanes of `rows[i]`."""
+        lanes, shuffle = self.vectors.lanes, self.vectors.shuffle
+        while len(rows) > 1:
+            rows = [
+                self.combine(
+                    shuffle(a, b, range(0, 2 * lanes, 2)), shuffle(a, b, range(1, 2 * lanes, 2))
+                )
+                for a, b in zip(rows[::2], rows[1::2], strict=True)
+            ]
+        return rows[0]

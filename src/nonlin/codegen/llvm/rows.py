@@ -1,0 +1,102 @@
+"""What the schedules of a row program share.
+
+A row kernel's tile is `rows` lines of `columns` rows of the program. A third set of strides leads
+along a row. The last operand is the rows' length, or for `ragged` rows their int64 offsets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nonlin.codegen.llvm.builder import Value, Word
+from nonlin.codegen.llvm.isa import Isa
+from nonlin.codegen.llvm.memory import Access, Line
+from nonlin.codegen.llvm.reductions import Reducer
+from nonlin.codegen.llvm.tile import Tile
+from nonlin.codegen.llvm.vectors import Scope
+from nonlin.expr.graph import Expr
+from nonlin.expr.program import Program
+from nonlin.expr.stages import Stage, Stages
+from nonlin.expr.walk import ordered
+
+
+class RowTile(Tile):
+    def __init__(
+        self,
+        program: Program,
+        isa: Isa,
+        width: int,
+        accesses: Sequence[Access],
+        ragged: bool = False,
+    ) -> None:
+        super().__init__(program, isa, width, accesses, extra=1)
+        self.ragged, self.depth_strides = ragged, self.strides(2)
+        split = Stages.of(self.roots)
+        self.stages, self.reduces = split.stages, self.roots[0] in split.per_row
+        self.operations = len([e for e in ordered(self.roots) if e.args and e not in split.per_row])
+        self.arrays = {
+            leaf: i for i, leaf in enumerate(program.arguments) if accesses[i].walk != "scalar"
+        }
+        self.results = {len(program.arguments) + i: root for i, root in enumerate(self.roots)}
+
+    def reducer(self, reduction: Expr) -> Reducer:
+        return Reducer(self.vectors, reduction.op)
+
+    def extent(self, line: Value, column: Word) -> tuple[Word, Value]:
+        """Where a row starts along the third strides, and its length."""
+        if not self.ragged:
+            return 0, self.words[-1]
+        offsets = self._place(-1, line, column)
+        return offsets[0], offsets[1] - offsets[0]
+
+    def across(self, operand: int, line: Value, column: Word, depth: Word = 0) -> Line:
+        """An operand from one element on, with a row to each lane."""
+        start = self._place(operand, line, column) + self.depth_strides[operand] * depth
+        return Line(self.vectors, self.accesses[operand], start, self.column_strides[operand])
+
+    def along(self, operand: int, line: Value, column: Word, depth: Word = 0) -> Line:
+        """An operand from one element on, with the lanes along its row."""
+        start = self.across(operand, line, column, depth).start
+        return Line(self.vectors, self.accesses[operand], start, self.depth_strides[operand])
+
+    def _place(self, operand: int, line: Value, column: Word) -> Value:
+        offset = self.row_strides[operand] * line + self.column_strides[operand] * column
+        return self.words[operand].pointer() + offset
+
+
+class Carried:
+    """Stack memory for the values that the stages compute once a row."""
+
+    def __init__(self, tile: RowTile, rows: int) -> None:
+        self._vectors, self._tile = tile.vectors, tile
+        self._memory = {
+            expr: tile.function.allocate(tile.vectors.float, rows)
+            for stage in tile.stages
+            for expr in stage.carried
+        }
+
+    def finish(self, stage: Stage, scope: Scope, row: Word) -> None:
+        """Compute and keep a stage's values for a vector of rows. `scope` has its reductions."""
+        vectors = self._vectors
+        vectors.compute(stage.carried, [scope])
+        for expr in stage.carried:
+            value = scope[expr]
+            if expr.type == "bool":
+                value = value.cast("uitofp", vectors.type(vectors.float))
+            self._place(expr, row).store(value)
+
+    def load(self, before: Stage | None, row: Word, *, splat: bool = False) -> Scope:
+        """The values of the stages `before` one, for a vector of rows or with `splat` for one."""
+        vectors, scope, stages = self._vectors, {}, self._tile.stages
+        for stage in stages[: stages.index(before)] if before else stages:
+            for expr in stage.carried:
+                value = self._place(expr, row).load(
+                    vectors.float if splat else vectors.type(vectors.float)
+                )
+                value = vectors.splat(value) if splat else value
+                zero = vectors.constant(0, vectors.float)
+                scope[expr] = value.binary("fcmp une", zero) if expr.type == "bool" else value
+        return scope
+
+    def _place(self, expr: Expr, row: Word) -> Value:
+        return self._memory[expr] + row * (self._vectors.width // 8)

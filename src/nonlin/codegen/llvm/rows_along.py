@@ -1,0 +1,153 @@
+"""The schedule for long rows that lie along memory.
+
+Each pass goes over a batch of rows before the next begins. So rows hide each other's latency, and
+their horizontal reductions and their logarithms and divisions are done as one vector.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nonlin.codegen.llvm.builder import Value
+from nonlin.codegen.llvm.isa import Isa
+from nonlin.codegen.llvm.memory import Access
+from nonlin.codegen.llvm.rows import Carried, RowTile
+from nonlin.codegen.llvm.vectors import Scope
+from nonlin.expr.graph import Expr
+from nonlin.expr.program import Program
+from nonlin.expr.stages import Stage
+from nonlin.expr.walk import ordered
+
+KEPT_LENGTH = 4096  # the longest row whose costly values are kept for the last pass
+_BATCH = 2048  # elements, which stay in the first cache between passes
+_BLOCK_STEPS = 16
+_COSTLY = 8  # instructions
+
+
+class AlongTile(RowTile):
+    def __init__(
+        self,
+        program: Program,
+        isa: Isa,
+        width: int,
+        accesses: Sequence[Access],
+        ragged: bool,
+        keeps: bool,
+    ) -> None:
+        super().__init__(program, isa, width, accesses, ragged)
+        function, lanes = self.function, self.vectors.lanes
+        # A ragged row's end is a mispredicted branch, so where masks are free it gets one loop.
+        self._copies = 2 if "avx512f" not in isa.features else 0 if ragged else 4
+        if len(self.stages[0].reductions) > 2:
+            self._copies = 1  # more would not fit the registers
+        self._scalars, self._carried = self.scalars(), Carried(self, lanes)
+        kept = self._costly() if keeps and not self.reduces else []
+        self._kept = {e: function.allocate(self.vectors.float, KEPT_LENGTH + lanes) for e in kept}
+        self._padded = (self.words[-1] + (lanes - 1)) & -lanes
+        fitting = function.constant(_BATCH) // function.larger(self._padded, 1)
+        batch = lanes if ragged else function.smaller(function.larger(fitting, 1), lanes)
+        with function.loop(0, self.rows) as line, function.loop(0, self.columns, batch) as first:
+            self._line, self._first = line, first
+            self._count = function.smaller(batch, self.columns - first)
+            for stage in self.stages:
+                self._reduce_batch(stage)
+            self._write_batch()
+
+    def _costly(self) -> list[Expr]:
+        """The values of the last stage that the results read, and that are slow to make again."""
+        known = {*self._scalars, *(e for stage in self.stages for e in stage.carried)}
+        made = set(ordered([e.args[0] for e in self.stages[-1].reductions], known))
+        read = {*self.roots, *(a for e in ordered(self.roots, known | made) for a in e.args)}
+        shared = [e for e in ordered(self.roots, known) if e in made and e in read]
+        return [e for e in shared if e.type == "float" and len(ordered([e], known)) > _COSTLY]
+
+    def _reduce_batch(self, stage: Stage) -> None:
+        function, vectors, lanes = self.function, self.vectors, self.vectors.lanes
+        type, size = vectors.type(vectors.float), vectors.isa.vector_bits // 8
+        partials = {e: function.allocate(type, lanes) for e in stage.reductions}
+        with function.loop(self._count, lanes) as row:
+            for expr, memory in partials.items():
+                (memory + row * size).store(self.reducer(expr).identity)
+        with function.loop(0, self._count) as row:
+            for expr, value in self._reduce_row(stage, row).items():
+                (partials[expr] + row * size).store(value)
+        scope = self._scalars | self._carried.load(stage, 0)
+        for expr, memory in partials.items():
+            rows = [(memory + row * size).load(type) for row in range(lanes)]
+            scope[expr] = self.reducer(expr).each(rows)
+        self._carried.finish(stage, scope, 0)
+
+    def _reduce_row(self, stage: Stage, row: Value) -> Scope:
+        function, reducers = self.function, {e: self.reducer(e) for e in stage.reductions}
+        length = self._start_row(stage, row)
+        states = {e: list(map(function.variable, r.empty_state)) for e, r in reducers.items()}
+        block_size = _BLOCK_STEPS * self.vectors.lanes * max(self._copies, 1)
+        with function.loop(0, length, block_size) as start:
+            blocks = {e: function.variable(reducer.identity) for e, reducer in reducers.items()}
+
+            def step(indices: list[Value], mask: Value | None) -> None:
+                scopes = [self._load(index, mask) for index in indices]
+                self.vectors.compute([expr.args[0] for expr in reducers], scopes)
+                for expr, reducer in reducers.items():
+                    value = reducer.pairwise([scope[expr.args[0]] for scope in scopes])
+                    value = function.select(mask, value, reducer.identity) if mask else value
+                    blocks[expr].value = reducer.combine(blocks[expr].value, value)
+                if stage is self.stages[-1]:
+                    self._look_ahead(row, indices, scopes)
+
+            self.sweep(start, function.smaller(start + block_size, length), self._copies, step)
+            for expr, state in states.items():
+                updated = reducers[expr].absorb([part.value for part in state], blocks[expr].value)
+                for part, value in zip(state, updated, strict=True):
+                    part.value = value
+        return {expr: state[0].value for expr, state in states.items()}
+
+    def _look_ahead(self, row: Value, indices: Sequence[Value], scopes: Sequence[Scope]) -> None:
+        """Keep what the last pass needs, and fetch the next batch while this one computes."""
+        for index, scope in zip(indices, scopes, strict=True):
+            for expr in self._kept:
+                self._kept_place(expr, row, index).store(scope[expr])
+            for leaf, line in self._lines.items():
+                if line.access.walk == "dense" and len(self.stages) > 1 and not self.ragged:
+                    line.shifted(self._count * self.column_strides[self.arrays[leaf]]).prefetch(
+                        index
+                    )
+
+    def _write_batch(self) -> None:
+        if self.reduces:
+            scope, mask = self._carried.load(None, 0), self.vectors.first(self._count)
+            for operand, root in self.results.items():
+                self.across(operand, self._line, self._first).store(0, scope[root], mask)
+            return
+        with self.function.loop(0, self._count) as row:
+            length = self._start_row(None, row)
+            type = self.vectors.type(self.vectors.float)
+
+            def step(indices: list[Value], mask: Value | None) -> None:
+                scopes = [
+                    self._load(index, mask)
+                    | {e: self._kept_place(e, row, index).load(type) for e in self._kept}
+                    for index in indices
+                ]
+                self.vectors.compute(self.roots, scopes)
+                for operand, root in self.results.items():
+                    line = self.along(operand, self._line, self._first + row, self._start)
+                    self.store(line, indices, [scope[root] for scope in scopes], mask)
+
+            self.sweep(0, length, self._copies, step)
+
+    def _start_row(self, stage: Stage | None, row: Value) -> Value:
+        column = self._first + row
+        self._start, length = self.extent(self._line, column)
+        self._scope = self._scalars | self._carried.load(stage, row, splat=True)
+        self._lines = {
+            leaf: self.along(operand, self._line, column, self._start)
+            for leaf, operand in self.arrays.items()
+        }
+        return length
+
+    def _load(self, index: Value, mask: Value | None) -> Scope:
+        return self._scope | {leaf: line.load(index, mask) for leaf, line in self._lines.items()}
+
+    def _kept_place(self, expr: Expr, row: Value, index: Value) -> Value:
+        return self._kept[expr] + (row * self._padded + index) * (self.vectors.width // 8)

@@ -1,0 +1,134 @@
+"""The softmax family, as elementwise expressions around reductions. Devices own the loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Literal, NamedTuple
+
+from nonlin.expr import ops
+from nonlin.expr.graph import Expr, lift
+from nonlin.expr.ops import decay, row_max, row_sum, where
+from nonlin.expr.program import DY, OUTPUT, Program
+
+Direction = Literal["forward", "backward", "backward_from_output"]
+
+X, MASK, SCALE = ops.input("x"), ops.input("where"), ops.parameter("scale")
+
+
+class RowForm(NamedTuple):
+    """Names one program. It takes x or y, then dy, then the mask, then the scale, as they apply."""
+
+    name: str  # "softmax", "log_softmax" or "logsumexp"
+    direction: Direction = "forward"
+    masked: bool = False
+    scaled: bool = False
+
+    @property
+    def program(self) -> Program:
+        return _program(self)
+
+
+class _Row:
+    """A row, measured from its top entry so that nothing overflows."""
+
+    def __init__(self, form: RowForm) -> None:
+        self.counts = MASK != 0 if form.masked else lift(True, "bool")
+        self.scale = SCALE if form.scaled else lift(1)
+        # Scaling comes after the subtraction, which is exact for the entries that matter.
+        # Halving keeps that finite, and the sign decides which entry is on top.
+        x = X * where(SCALE < 0, -0.5, 0.5) if form.scaled else X
+        x = where(self.counts, x, -math.inf)
+        self.top = row_max(x)
+        # Entries at +inf tie for the top. Those at -inf never do, so such a row has no weight.
+        reference = where(self.top == -math.inf, 0, self.top)
+        self.on_top = x == reference
+        self.lag = where(self.on_top, 0, x - reference)
+        if form.scaled:
+            self.top, self.lag = _stretched(self.top), _stretched(self.lag)
+        self.weight = decay(self.lag)
+
+    @property
+    def share(self) -> Expr:
+        """What turns a weight into a probability."""
+        total = row_sum(self.weight)
+        return where(total == 0, 0, 1 / total)
+
+    @property
+    def excess(self) -> Expr:
+        """The total weight less 1, summed apart from the top so that a small rest survives."""
+        return row_sum(where(self.on_top, 0, self.weight)) + (row_sum(self.on_top) - 1)
+
+
+def _stretched(half: Expr) -> Expr:
+    return where(abs(half) == math.inf, half, half * abs(SCALE) * 2)
+
+
+def _weighed(weight: Expr, value: Expr) -> Expr:
+    return where(weight == 0, 0, weight * value)
+
+
+def _softmax(row: _Row) -> Expr:
+    return row.weight * row.share
+
+
+def _softmax_backward(row: _Row) -> Expr:
+    mean = row_sum(_weighed(row.weight, DY)) * row.share
+    return _weighed(row.weight * row.share, (DY - mean) * row.scale)
+
+
+def _softmax_from_output(row: _Row) -> Expr:
+    y = where(row.counts, OUTPUT, 0)
+    return _weighed(y, (DY - row_sum(_weighed(y, DY))) * row.scale)
+
+
+def _log_softmax(row: _Row) -> Expr:
+    return row.lag - ops.log1p(where(row.excess == -1, 0, row.excess))
+
+
+def _log_softmax_backward(row: _Row) -> Expr:
+    spread = row_sum(where(row.counts, DY, 0)) * row.share
+    return where(row.share == 0, 0, (DY - row.weight * spread) * row.scale)
+
+
+def _log_softmax_from_output(row: _Row) -> Expr:
+    alive = row_max(where(row.counts, -math.inf != OUTPUT, 0))
+    return where(
+        alive == 0, 0, (DY - ops.exp(OUTPUT) * row_sum(where(row.counts, DY, 0))) * row.scale
+    )
+
+
+def _logsumexp(row: _Row) -> Expr:
+    return row.top + ops.log1p(row.excess)
+
+
+def _logsumexp_backward(row: _Row) -> Expr:
+    return _weighed(row.weight * row.share, DY * row.scale)
+
+
+FORMS: dict[tuple[str, Direction], Callable[[_Row], Expr]] = {
+    ("softmax", "forward"): _softmax,
+    ("softmax", "backward"): _softmax_backward,
+    ("softmax", "backward_from_output"): _softmax_from_output,
+    ("log_softmax", "forward"): _log_softmax,
+    ("log_softmax", "backward"): _log_softmax_backward,
+    ("log_softmax", "backward_from_output"): _log_softmax_from_output,
+    ("logsumexp", "forward"): _logsumexp,
+    ("logsumexp", "backward"): _logsumexp_backward,
+}
+
+
+@cache
+def _program(form: RowForm) -> Program:
+    row, forward = _Row(form), form.direction == "forward"
+    result = FORMS[form.name, form.direction](row)
+    if not (forward and form.name == "logsumexp"):
+        nothing = -math.inf if forward and form.name == "log_softmax" else 0
+        result = where(row.counts, result, nothing)
+    first = OUTPUT if form.direction == "backward_from_output" else X
+    arguments = (first, *[DY] * (not forward), *[MASK] * form.masked, *[SCALE] * form.scaled)
+    if not forward:
+        return Program(f"{form.name}.{form.direction}", arguments, (result,), {0: 0})
+    back: Direction = "backward" if form.name == "logsumexp" else "backward_from_output"
+    return Program(form.name, arguments, (result,), adjoint=form._replace(direction=back).program)

@@ -1,0 +1,33 @@
+"""A registered function whose options, such as `axis`, can be given other defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, Self
+
+
+class Configurable:
+    name: str
+    kind: str
+    _defaults: Mapping[str, Any] = {}
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Each option's value when a call gives none."""
+        return dict(self._defaults)
+
+    def with_defaults(self, **options: Any) -> Self:
+        """The same function with other defaults."""
+        if unknown := options.keys() - self._defaults.keys():
+            known = ", ".join(self._defaults) or "none"
+            raise TypeError(f"{self.name} has no parameter {unknown.pop()!r}; it has {known}")
+        if not options:
+            return self
+        other = copy(self)
+        other._defaults = {**self._defaults, **options}
+        return other
+
+    def __repr__(self) -> str:
+        options = ", ".join(f"{name}={value!r}" for name, value in self._defaults.items())
+        return f"<activation {self.name}{f'({options})' if options else ''}>"

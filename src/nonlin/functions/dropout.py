@@ -1,0 +1,55 @@
+"""Dropout, whose mask is a function of the seed, the rate and the element's index."""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import Any, Literal
+
+from nonlin.expr.program import RandomWords
+from nonlin.formulas import block
+from nonlin.functions import arrays
+from nonlin.functions.dispatch import adapter_for, compilable, library_seed
+from nonlin.functions.elementwise import Elementwise
+
+Scaling = Literal["train", "test"]
+
+_DROPOUT = Elementwise(block.DROPOUT)
+
+
+@compilable
+def dropout(
+    x: Any, p: float = 0.5, *, seed: int | None = None, scaling: Scaling = "train", out: Any = None
+) -> Any:
+    """Zero each element with probability `p`, and divide the others by 1 - p.
+
+    The mask depends only on `seed`, `p` and the element's index in C order, so the same call on a
+    gradient is the backward pass. Without a seed each call draws a fresh one. `scaling="test"`
+    leaves the kept values as they are, for a test pass that multiplies by 1 - p.
+    """
+    cut, gain = rate_arguments("p", p, scaling)
+    return _DROPOUT.drawing(random_words(seed, x))(x, cut, gain, out=out)[0]
+
+
+def rate_arguments(name: str, p: float, scaling: Scaling) -> tuple[float, float]:
+    if not 0 <= (p if type(p) is float else arrays.as_real(name, p)) <= 1:
+        raise ValueError(f"{name} must lie in [0, 1], not {p}")
+    if scaling not in ("train", "test"):
+        raise ValueError(f"scaling must be 'train' or 'test', not {scaling!r}")
+    return block.dropout_arguments(float(p), scaling == "train")
+
+
+def random_words(seed: Any, x: Any) -> RandomWords:
+    """Without a seed, follow the generator of x's library if it has one."""
+    if seed is None:
+        seed = library_seed([x])
+        return RandomWords(int.from_bytes(os.urandom(8)) if seed is None else seed)
+    if type(seed) is not int:
+        if adapter_for([seed]):
+            return RandomWords(seed)
+        if not hasattr(seed, "__index__"):
+            raise TypeError(f"seed must be an integer, not {type(seed).__name__}")
+        seed = operator.index(seed)
+    if not 0 <= seed < 2**64:
+        raise ValueError(f"seed must lie in [0, 2**64), not {seed}")
+    return RandomWords(seed)

@@ -1,0 +1,120 @@
+"""Bias, activation and dropout in one pass, and their backward in another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from nonlin.formulas import block
+from nonlin.functions import arrays
+from nonlin.functions.activation import Activation
+from nonlin.functions.dispatch import compilable
+from nonlin.functions.dropout import Scaling, random_words, rate_arguments
+from nonlin.functions.gradients import Gradients
+from nonlin.functions.registry import elementwise
+
+
+class FusedBlock:
+    """dropout(act(x + bias)), with no mask and no intermediate array. Made by `nonlin.fused`."""
+
+    def __init__(
+        self, act: Activation, dropout: float, error_clip: float | None, scaling: Scaling
+    ) -> None:
+        self.activation, self.dropout = act, dropout
+        self.error_clip, self.scaling = error_clip, scaling
+        rate = rate_arguments("dropout", dropout, scaling)
+        self._rate = rate if dropout else ()
+        self._clip = () if error_clip is None else (arrays.as_real("error_clip", error_clip),)
+        if not all(limit > 0 for limit in self._clip):
+            raise ValueError(f"error_clip must be positive, or None, not {error_clip}")
+        signature = act.formula.signature
+        if taken := {"bias", "seed"} & signature.defaults.keys():
+            raise TypeError(f"{act.name} cannot be fused: rename its parameter {taken.pop()}")
+        self._with_bias = replace(signature, defaults={"bias": 0.0, **signature.defaults})
+        self._gradients: dict[Any, tuple[Gradients, tuple[int, ...]]] = {}
+
+    @compilable
+    def __call__(
+        self,
+        x: Any,
+        /,
+        bias: Any = None,
+        *,
+        seed: int | None = None,
+        out: Any = None,
+        **parameters: Any,
+    ) -> Any:
+        """The value. Without a seed the call draws a fresh one, which `backward` cannot know."""
+        biases = () if bias is None else (bias,)
+        parts = block.Parts(bool(biases), bool(self._rate), bool(self._clip))
+        operation, values = self.activation.operation(parameters, block.forward, parts)
+        if self._rate:
+            operation = operation.drawing(random_words(seed, x))
+        return operation(x, *biases, *self._rate, *self._clip, *values, out=out)[0]
+
+    @compilable
+    def backward(
+        self,
+        x: Any,
+        dy: Any,
+        /,
+        bias: Any = None,
+        *,
+        seed: int | None = None,
+        wrt: str | Sequence[str] | None = None,
+        out: Any = None,
+        **parameters: Any,
+    ) -> Any:
+        """Clip dy, mask it and apply the slope. Gives (dx, dbias), or dx alone without a bias.
+
+        `wrt` may name the activation's parameters too, as in `Activation.backward`.
+        """
+        if self._rate and seed is None:
+            raise ValueError("backward needs the seed of the forward call, to draw the same mask")
+        biases = () if bias is None else (bias,)
+        parts = block.Parts(bool(biases), bool(self._rate), bool(self._clip))
+        key = (parts, wrt if wrt is None or isinstance(wrt, str) else tuple(wrt))
+        if key not in self._gradients:
+            self._gradients[key] = self._locate(parts, wrt)
+        wanted, positions = self._gradients[key]
+        operation, values = self.activation.operation(parameters, block.backward, parts, positions)
+        if self._rate:
+            operation = operation.drawing(random_words(seed, x))
+        return wanted.run(operation, (x, dy, *biases, *self._rate, *self._clip, *values), out)
+
+    def _locate(
+        self, parts: block.Parts, wrt: str | Sequence[str] | None
+    ) -> tuple[Gradients, tuple[int, ...]]:
+        """The gradients that `wrt` names, and their leaves' places in the backward program."""
+        signature = self._with_bias if parts.bias else self.activation.formula.signature
+        if wrt is None:
+            wrt = (signature.inputs[0], "bias") if parts.bias else signature.inputs[0]
+        wanted, first_parameter = Gradients(signature, wrt), 2 + len(parts.leaves)
+        places = [
+            0,
+            *[2] * parts.bias,
+            *range(first_parameter, first_parameter + len(signature.leaves)),
+        ]
+        return wanted, tuple(places[position] for position in wanted.positions)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FusedBlock, (self.activation, self.dropout, self.error_clip, self.scaling)
+
+    def __repr__(self) -> str:
+        options = f"dropout={self.dropout}, error_clip={self.error_clip}"
+        return f"<fused {self.activation.name}, {options}>"
+
+
+def fused(
+    act: str | Activation,
+    dropout: float = 0.0,
+    error_clip: float | None = None,
+    *,
+    scaling: Scaling = "train",
+) -> FusedBlock:
+    """An elementwise activation with a bias before it and dropout after it.
+
+    In the backward pass each element of the incoming gradient is first clipped to ±`error_clip`.
+    """
+    return FusedBlock(elementwise(act), dropout, error_clip, scaling)

@@ -1,0 +1,77 @@
+"""Gated units."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from nonlin.backends.cpu.plan import allocator
+from nonlin.backends.layout import Layout
+from nonlin.formulas import gates
+from nonlin.functions import arrays
+from nonlin.functions.activation import Activation
+from nonlin.functions.configurable import Configurable
+from nonlin.functions.dispatch import adapter_for, compilable
+from nonlin.functions.gradients import stack
+from nonlin.functions.registry import elementwise
+
+_NAMES = {"silu": "swiglu", "gelu": "geglu", "relu": "reglu"}
+
+
+def gated(act: str | Activation) -> Activation:
+    """The unit act(gate)·up. It takes the activation's parameters too."""
+    activation = elementwise(act)
+    origin = activation.origin
+    if "gated" not in origin.derived:
+        name = _NAMES.get(origin.name, f"gated_{origin.name}")
+        origin.derived["gated"] = Activation(gates.gated(origin.formula, name), (gated, (origin,)))
+    return origin.derived["gated"].with_defaults(**activation.overrides)
+
+
+class Glu(Configurable):
+    """The gated linear unit: the first half of `axis`, times the sigmoid of the second half."""
+
+    name, kind = "glu", "gated"
+    _defaults = {"axis": -1}  # noqa: RUF012
+
+    @compilable
+    def __call__(self, x: Any, /, axis: int | None = None, *, out: Any = None) -> Any:
+        up, gate = _halves(*self._located(x, axis))
+        return gated("sigmoid")(gate, up, out=out)
+
+    @compilable
+    def backward(self, x: Any, dy: Any, /, axis: int | None = None, *, out: Any = None) -> Any:
+        """The gradient by x, for a `dy` of the result's shape."""
+        x, axis = self._located(x, axis)
+        up, gate = _halves(x, axis)
+        backward = gated("sigmoid").backward
+        if out is None and adapter_for([x, dy]):
+            joined = stack(backward(gate, up, dy)[::-1])
+            for i in range(axis):
+                joined = joined.swapaxes(i, i + 1)
+            return joined.reshape(x.shape)
+        if out is None:
+            dy = arrays.as_operand("dy", dy)
+            dtype = arrays.float_dtype([v.dtype for v in (x, dy) if isinstance(v, np.ndarray)])
+            out = allocator(Layout.packed(x.shape, dtype, Layout.of(x).order()))()
+        elif tuple(np.shape(out)) != tuple(x.shape):
+            raise ValueError(f"out must have the result's shape {x.shape}, not {np.shape(out)}")
+        backward(gate, up, dy, out=_halves(out, axis)[::-1])
+        return out
+
+    def _located(self, x: Any, axis: int | None) -> tuple[Any, int]:
+        x = x if adapter_for([x]) else arrays.as_array("x", x)
+        axis = normalize_axis_index(self._defaults["axis"] if axis is None else axis, x.ndim)
+        if x.shape[axis] % 2:
+            raise ValueError(f"x needs an even length along axis {axis}, not {x.shape[axis]}")
+        return x, axis
+
+
+def _halves(x: Any, axis: int) -> tuple[Any, Any]:
+    before, half = (slice(None),) * axis, x.shape[axis] // 2
+    return x[(*before, slice(None, half), ...)], x[(*before, slice(half, None), ...)]
+
+
+GATES = (Glu(), *map(gated, _NAMES))

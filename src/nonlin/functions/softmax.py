@@ -1,0 +1,270 @@
+"""softmax, log_softmax and logsumexp along axes, and softmax over segments."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Hashable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from nonlin.formulas.rows import Direction, RowForm
+from nonlin.functions import arrays
+from nonlin.functions.configurable import Configurable
+from nonlin.functions.dispatch import adapter_for, compilable
+from nonlin.functions.launching import Launch
+from nonlin.functions.operation import remember
+from nonlin.functions.rows import along_axes, segmented
+
+Axes = int | tuple[int, ...] | None
+
+_DEFAULT: Any = type("Default", (), {"__repr__": lambda _: "default"})()
+
+# Calls on NumPy arrays with no mask, scale or `out` go straight to their plan.
+_PLAIN: dict[Hashable, Launch] = {}
+
+
+class _AlongAxis(Configurable):
+    kind = "axis"
+    _defaults = {"axis": -1, "scale": 1.0}  # noqa: RUF012
+
+    def _run(
+        self,
+        direction: Direction,
+        inputs: tuple[Any, ...],
+        axis: Axes,
+        where: Any,
+        scale: float,
+        out: Any,
+        keepdims: bool = False,
+    ) -> Any:
+        axis = self._defaults["axis"] if axis is _DEFAULT else axis
+        scale = self._defaults["scale"] if scale is _DEFAULT else scale
+        x, last, key = inputs[0], inputs[-1], None
+        plain = where is None and out is None and type(scale) is float and scale == 1
+        if plain and type(x) is type(last) is np.ndarray and type(axis) is int:
+            key = (self.name, direction, axis, keepdims, x.shape, x.strides, x.dtype)
+            if last is not x:
+                key += (last.shape, last.strides, last.dtype)
+            if launch := _PLAIN.get(key):
+                result = launch.allocators[0]()
+                launch.run(0, *inputs, result)
+                return result
+        return _along(self.name, direction, inputs, axis, where, scale, out, keepdims, key)
+
+
+class Softmax(_AlongAxis):
+    """softmax or log_softmax of `scale * x`, over an axis, a tuple of axes, or None for all.
+
+    Entries where `where` is false count for nothing, and come out as 0, or -inf for log_softmax.
+    So does a row that is all masked or all -inf. Entries at +inf share their row evenly.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(
+        self,
+        x: Any,
+        /,
+        axis: Axes = _DEFAULT,
+        where: Any = None,
+        scale: float = _DEFAULT,
+        *,
+        out: Any = None,
+    ) -> Any:
+        return self._run("forward", (x,), axis, where, scale, out)
+
+    def backward(
+        self,
+        x: Any,
+        dy: Any,
+        /,
+        axis: Axes = _DEFAULT,
+        where: Any = None,
+        scale: float = _DEFAULT,
+        *,
+        out: Any = None,
+    ) -> Any:
+        """The gradient by x."""
+        return self._run("backward", (x, dy), axis, where, scale, out)
+
+    def backward_from_output(
+        self,
+        y: Any,
+        dy: Any,
+        /,
+        axis: Axes = _DEFAULT,
+        where: Any = None,
+        scale: float = _DEFAULT,
+        *,
+        out: Any = None,
+    ) -> Any:
+        """The gradient by x, from the result y. Give the forward call's other arguments."""
+        return self._run("backward_from_output", (y, dy), axis, where, scale, out)
+
+
+class LogSumExp(_AlongAxis):
+    """ln Σ exp(scale·x), over an axis, a tuple of axes, or None for all. An empty sum gives -inf."""
+
+    name = "logsumexp"
+
+    def __call__(
+        self,
+        x: Any,
+        /,
+        axis: Axes = _DEFAULT,
+        where: Any = None,
+        keepdims: bool = False,
+        *,
+        scale: float = _DEFAULT,
+        out: Any = None,
+    ) -> Any:
+        return self._run("forward", (x,), axis, where, scale, out, bool(keepdims))
+
+    @compilable
+    def backward(
+        self,
+        x: Any,
+        dy: Any,
+        /,
+        axis: Axes = _DEFAULT,
+        where: Any = None,
+        keepdims: bool = False,
+        *,
+        scale: float = _DEFAULT,
+        out: Any = None,
+    ) -> Any:
+        """The gradient by x, for a `dy` of the result's shape."""
+        axes = _axes(self._defaults["axis"] if axis is _DEFAULT else axis, x)
+        dy = dy if adapter_for([dy]) else arrays.as_operand("dy", dy)
+        shape = tuple(1 if i in axes else n for i, n in enumerate(np.shape(x)))
+        if np.ndim(dy):
+            wanted = shape if keepdims else tuple(n for i, n in enumerate(shape) if i not in axes)
+            if tuple(dy.shape) != wanted:
+                raise ValueError(f"dy must have the result's shape {wanted}, not {dy.shape}")
+            dy = dy.reshape(shape)
+        return self._run("backward", (x, dy), axis, where, scale, out)
+
+
+class SequenceSoftmax(Configurable):
+    """softmax over each run of rows `offsets[i]:offsets[i + 1]`, and each column apart.
+
+    `x` has shape (n,) or (n, k). The offsets run from 0 to n, and a segment may be empty.
+    """
+
+    name, kind = "sequence_softmax", "axis"
+
+    def __call__(self, x: Any, /, offsets: Any, *, out: Any = None) -> Any:
+        return _over("offsets", "forward", (x, offsets), None, out)
+
+    def backward(self, x: Any, dy: Any, /, offsets: Any, *, out: Any = None) -> Any:
+        """The gradient by x."""
+        return _over("offsets", "backward", (x, dy, offsets), None, out)
+
+    def backward_from_output(self, y: Any, dy: Any, /, offsets: Any, *, out: Any = None) -> Any:
+        """The gradient by x, from the result y."""
+        return _over("offsets", "backward_from_output", (y, dy, offsets), None, out)
+
+
+class SegmentSoftmax(Configurable):
+    """softmax over the rows that share an id in `index`, in any order, and each column apart.
+
+    `x` has shape (n,) or (n, k). Ids start at 0, and lie below `num_segments` if that is given.
+    """
+
+    name, kind = "segment_softmax", "axis"
+
+    def __call__(
+        self, x: Any, /, index: Any, num_segments: int | None = None, *, out: Any = None
+    ) -> Any:
+        return _over("index", "forward", (x, index), num_segments, out)
+
+    def backward(
+        self, x: Any, dy: Any, /, index: Any, num_segments: int | None = None, *, out: Any = None
+    ) -> Any:
+        """The gradient by x."""
+        return _over("index", "backward", (x, dy, index), num_segments, out)
+
+    def backward_from_output(
+        self, y: Any, dy: Any, /, index: Any, num_segments: int | None = None, *, out: Any = None
+    ) -> Any:
+        """The gradient by x, from the result y."""
+        return _over("index", "backward_from_output", (y, dy, index), num_segments, out)
+
+
+@compilable
+def _along(
+    name: str,
+    direction: Direction,
+    inputs: tuple[Any, ...],
+    axis: Axes,
+    where: Any,
+    scale: float,
+    out: Any,
+    keepdims: bool,
+    plain_key: Hashable,
+) -> Any:
+    masks, scales = _masks(where), _scales(scale)
+    form = RowForm(name, direction, bool(masks), bool(scales))
+    operation = along_axes(form, _axes(axis, inputs[0]), keepdims)
+    (result,) = operation(*inputs, *masks, *scales, out=out)
+    if plain_key and type(result) is np.ndarray:
+        remember(_PLAIN, plain_key, operation.launch_for(inputs))
+    return result
+
+
+@compilable
+def _over(
+    by: Literal["offsets", "index"],
+    direction: Direction,
+    arguments: tuple[Any, ...],
+    count: int | None,
+    out: Any,
+) -> Any:
+    if count is not None:
+        if not hasattr(count, "__index__"):
+            raise TypeError(f"num_segments must be an integer, not {type(count).__name__}")
+        if (count := operator.index(count)) < 0:
+            raise ValueError(f"num_segments must not be negative, but is {count}")
+    return segmented(RowForm("softmax", direction), by, count)(*arguments, out=out)[0]
+
+
+def _axes(axis: Axes, x: Any) -> tuple[int, ...]:
+    ndim = x.ndim if hasattr(x, "ndim") else arrays.as_array("x", x).ndim
+    if axis is None or (ndim == 0 and axis in (0, -1)):
+        return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    try:
+        return tuple(sorted(normalize_axis_tuple(axis, ndim, "axis")))
+    except TypeError:
+        raise TypeError(f"axis must be an integer, a tuple of them or None, not {axis!r}") from None
+
+
+def _masks(where: Any) -> tuple[Any, ...]:
+    if where is None:
+        return ()
+    if adapter_for([where]):
+        return (where,)
+    mask = arrays.as_array("where", where)
+    if mask.size and mask.dtype.kind not in "biu":  # an additive mask would be read upside down
+        raise TypeError(f"where must hold booleans, not {mask.dtype}")
+    return (mask.astype(bool, copy=False),)
+
+
+def _scales(scale: float) -> tuple[float, ...]:
+    if not math.isfinite(scale := arrays.as_real("scale", scale)):
+        raise ValueError(f"scale must be finite, not {scale}")
+    return () if scale == 1 else (scale,)
+
+
+SOFTMAXES = (
+    Softmax("softmax"),
+    Softmax("log_softmax"),
+    LogSumExp(),
+    SequenceSoftmax(),
+    SegmentSoftmax(),
+)

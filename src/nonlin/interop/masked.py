@@ -1,0 +1,83 @@
+"""NumPy's masked arrays. A masked element counts for nothing, and its result is masked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nonlin.expr.program import DY
+from nonlin.formulas.rows import MASK
+from nonlin.functions import arrays
+from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.operation import Operation
+from nonlin.functions.rows import AlongAxes, Segmented, along_axes
+from nonlin.functions.stats import Summarise
+
+
+def apply(operation: Operation, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
+    if isinstance(operation, Summarise):
+        return operation.on_host([arguments[0].compressed()])
+    assert isinstance(operation, Elementwise | AlongAxes | Segmented)
+    data = [np.ma.getdata(x) if np.ma.isMaskedArray(x) else x for x in arguments]
+    masks = [np.ma.getmaskarray(x) for x in arguments if np.ma.isMaskedArray(x)]
+    hidden = reduce(np.logical_or, masks, np.False_)
+    if hidden.any():
+        if any(out is not None and not np.ma.isMaskedArray(out) for out in outs):
+            raise TypeError("out must be a masked array, to hold the mask")
+        operation, data = _ignoring(hidden, operation, data)
+    plain_outs = [out.data if np.ma.isMaskedArray(out) else out for out in outs]
+    results = operation.on_host(data, plain_outs)
+    wrapped = []
+    for i, result in enumerate(results):
+        out = outs[i] if i < len(outs) else None
+        mask = _result_mask(hidden, operation, data, np.shape(result))
+        if out is None:
+            out = np.ma.MaskedArray(result, mask.copy())
+            if np.ma.isMaskedArray(arguments[0]) and arguments[0].dtype == out.dtype:
+                out.fill_value = arguments[0].fill_value
+        elif np.ma.isMaskedArray(out):
+            out.mask = mask
+        wrapped.append(out)
+    return wrapped
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    return np.ma.stack(parts)
+
+
+def _ignoring(hidden: Any, operation: Any, data: list[Any]) -> tuple[Any, list[Any]]:
+    """The same call, with what lies under the mask kept out of every sum."""
+    if isinstance(operation, AlongAxes):
+        assert operation.form is not None
+        form = operation.form._replace(masked=True)
+        place = form.program.arguments.index(MASK)
+        wanted = data.pop(place) if operation.form.masked else True
+        data.insert(place, np.logical_and(wanted, ~hidden))
+        return along_axes(form, operation.axes, operation.keepdims), data
+    if isinstance(operation, Segmented):
+        nothing = 0 if operation.form.direction == "backward_from_output" else -np.inf
+        return operation, [_filled(data[0], hidden, nothing), *data[1:]]
+    if operation.program.gradient_of:  # a finite input and no gradient add 0 to a parameter's
+        for i, leaf in enumerate(operation.program.arguments):
+            if leaf.op == "input" and np.shape(data[i]) == hidden.shape:
+                data[i] = _filled(data[i], hidden, 0 if leaf is DY else 1)
+    return operation, data
+
+
+def _filled(x: Any, hidden: Any, value: float) -> Any:
+    array = arrays.as_array("x", x)
+    return np.where(hidden, np.asarray(value, arrays.float_dtype([array.dtype])), array)
+
+
+def _result_mask(hidden: Any, operation: Any, data: Sequence[Any], shape: tuple[int, ...]) -> Any:
+    """A sum is masked where all of its terms are."""
+    if isinstance(operation, AlongAxes) and operation.reduces:
+        whole = np.broadcast_to(hidden, np.shape(data[0]))
+        return np.asarray(whole.all(operation.axes, keepdims=operation.keepdims))
+    whole = np.broadcast_to(hidden, np.broadcast_shapes(hidden.shape, shape))
+    padded = (1,) * (whole.ndim - len(shape)) + shape
+    summed = tuple(axis for axis, length in enumerate(padded) if length == 1)
+    return np.reshape(whole.all(summed, keepdims=True), shape)
