@@ -80,12 +80,25 @@ def measure(label):
     return x.nbytes, new, max(grown - new, 0)
 
 
+def kept_for_reuse(count=8):
+    """Bytes that stay cached once many results are dropped, and after they are released."""
+    x = filled(SHAPE)
+    results = [nl.relu(x) for _ in range(count)]
+    dropped = sum(y.nbytes for y in results)
+    del results
+    kept = nl.cached_memory()
+    nl.release_memory()
+    return dropped, kept, nl.cached_memory()
+
+
 def main(words):
     labels = [label for label in CASES if all(word in label for word in words)]
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         sizes = dict(zip(labels, pool.map(measure, labels), strict=True))
     rows = [(label, *(f"{size / MIB:.1f}" for size in row)) for label, row in sizes.items()]
     show("Peak memory, MiB", ["call", "input", "results", "beyond those"], rows)
+    dropped, kept, released = (size // MIB for size in kept_for_reuse())
+    print(f"Of {dropped} MiB of dropped results, {kept} stay for reuse; {released} after release.")
     worst = max(extra / given for given, _, extra in sizes.values())
     return verdict("most beyond", f"{worst:.1%} of the input, target {TARGET:.0%}", worst < TARGET)
 

@@ -21,7 +21,7 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)  # saves a hand-over o
 
 
 def numpy(function, *arrays, name="NumPy"):
-    return [Contender(name, partial(function, *arrays))]
+    return [Contender(name, partial(function, *arrays), threaded=False)]
 
 
 def tensor(array):
@@ -33,7 +33,8 @@ def tensor(array):
 def pytorch(function, *arrays, name="PyTorch", thread_counts=THREAD_COUNTS):
     call = partial(function, *map(tensor, arrays))
     return [
-        Contender(f"{name}/{n}", call, partial(torch.set_num_threads, n)) for n in thread_counts
+        Contender(f"{name}/{n}", call, partial(torch.set_num_threads, n), threaded=n > 1)
+        for n in thread_counts
     ]
 
 
@@ -69,7 +70,8 @@ def onnx_runtime(model, x, threads):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return Contender(f"ONNX Runtime/{threads}", partial(session.run, ["y"], {"x": x}))
+    call = partial(session.run, ["y"], {"x": x})
+    return Contender(f"ONNX Runtime/{threads}", call, threaded=threads > 1)
 
 
 def open_vino(model, x, threads):
@@ -83,7 +85,9 @@ def open_vino(model, x, threads):
     }
     request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
     request.set_input_tensor(openvino.Tensor(x, shared_memory=True))
-    return Contender(f"OpenVINO/{threads}", lambda: request.infer(share_outputs=True)[0])
+    return Contender(
+        f"OpenVINO/{threads}", lambda: request.infer(share_outputs=True)[0], threaded=threads > 1
+    )
 
 
 def runtimes(graph, x):

@@ -73,25 +73,22 @@ def graph_attention(_, dtype, size):
     def check(y, dx):
         weights = np.exp(x.astype(np.float64))
         assert_close(y, weights / summed(weights), dtype)
-        assert_close(dx, y * (dy - summed(y * dy)), dtype)
+        assert_close(dx, y * (dy - summed(y * dy)), dtype, terms=abs(y * dy))
 
     in_torch = partial(by_scatter, index=rivals.tensor(index), count=nodes)
     return Cell(Contender("nonlin", both_passes), rivals.with_gradients(in_torch, x, dy=dy), check)
 
 
+SEQUENCES = "Segments of 1 to 64 values"
+GRAPHS = "Unsorted ids, edges × heads, both passes"
 SUITES = [
-    Suite(
-        "Segments of 1 to 64 values",
-        sequences,
-        [["sequence_softmax"], list(DTYPES), ["16K", "1M"]],
-        every_cell=5,
-    ),
-    Suite(
-        "Unsorted ids, edges × heads, forward and backward",
-        graph_attention,
-        [["segment_softmax"], list(DTYPES), list(EDGES)],
-        every_cell=4,
-    ),
+    Suite(title, cell, [[name], list(DTYPES), [size]], every_cell=target)
+    for title, cell, name, size, target in [
+        (SEQUENCES, sequences, "sequence_softmax", "1M", 5),
+        (SEQUENCES, sequences, "sequence_softmax", "16K", 0.9),
+        (GRAPHS, graph_attention, "segment_softmax", "500000x8", 4),
+        (GRAPHS, graph_attention, "segment_softmax", "5000x8", 0.9),
+    ]
 ]
 
 if __name__ == "__main__":

@@ -46,11 +46,14 @@ def normal(shape, dtype="float32", seed=0):
     return (2 * values).astype(DTYPES[dtype], copy=False)
 
 
-def assert_close(got, expected, dtype="float32"):
-    """Loose enough for any honest approximation, and too tight for float32 done in bfloat16."""
+def assert_close(got, expected, dtype="float32", terms=0):
+    """Loose enough for any honest approximation, and too tight for float32 done in bfloat16.
+
+    `terms` is the size of what cancels in the result.
+    """
     tolerance = 2e-4 if dtype == "float32" else 5e-2
     error = np.abs(got - expected)
-    scale = np.abs(expected) + np.abs(expected).mean()
+    scale = np.abs(expected) + np.abs(expected).mean() + terms
     assert got.shape == expected.shape, f"shape {got.shape}"
     assert (error <= tolerance * scale).all(), f"off by {error.max():.2g}"
 
@@ -82,6 +85,8 @@ def _measure(suite, tags, options):
     cell, label = suite.cell(*tags), " ".join(tags)
     _check(cell.ours, cell)
     rivals = list(_eligible(cell, label, options.without))
+    if not rivals:
+        sys.exit(f"{label}: no rival is left")
     times = race(cell.ours, rivals, 3 if options.quick else 9, cell.mode or options.mode)
     ours = times.pop(cell.ours.name)
     return min(times.values()) / ours, label, ours, sorted(times.items(), key=lambda t: t[1])

@@ -1,15 +1,16 @@
 """Fair timing: contenders take turns, nobody's workers spin into another's turn, medians decide."""
 
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil, inf
 from statistics import median
 
 import numpy as np
 
 TURN = 0.005  # seconds of calls in one turn
-OUTCLASSED = 3  # a rival this many times slower than the best rival gets no more turns
+SETTLING = 0.02  # a worker may wake on the caller's core, and the scheduler takes this to move it
+OUTCLASSED = 3  # a rival this many times slower than the best one, twice, gets no more turns
 MATRIX = np.ones((256, 256), np.float32)  # large enough to wake the BLAS workers
 
 
@@ -18,6 +19,7 @@ class Contender:
     name: str
     call: Callable[[], object]
     prepare: Callable[[], object] = lambda: None  # before each turn, to choose a thread count
+    threaded: bool = True
 
 
 def wait_until_idle(window=0.005, patience=100):
@@ -36,10 +38,14 @@ def back_to_back(call, count):
     return (time.perf_counter() - start) / count
 
 
-def results_kept(call, count):
-    """Results stay alive through the turn, as activations do until the backward pass."""
-    kept = deque()
-    return back_to_back(lambda: kept.append(call()), max(count, 4))
+def results_kept(call, count, layers=8):
+    """Several results stay alive and are dropped together, as in a training step."""
+
+    def step():
+        return [call() for _ in range(layers)]
+
+    step()
+    return back_to_back(step, ceil(count / layers)) / layers
 
 
 def after_matmul(call, count):
@@ -57,19 +63,19 @@ MODES = {"back-to-back": back_to_back, "kept": results_kept, "after-matmul": aft
 def take_turn(contender, mode):
     contender.prepare()
     wait_until_idle()
-    warm_up, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < TURN / 2 or not warm_up:
-        contender.call()
-        warm_up += 1
-    return MODES[mode](contender.call, max(1, round(warm_up * TURN / elapsed)))
+    warm, fastest = time.perf_counter() + (SETTLING if contender.threaded else TURN / 2), inf
+    while time.perf_counter() < warm or fastest == inf:
+        fastest = min(fastest, back_to_back(contender.call, 1))
+    return MODES[mode](contender.call, ceil(TURN / fastest))
 
 
 def race(ours, rivals, rounds, mode):
     """Each contender's median time for one call, in seconds."""
     times = {contender: [] for contender in (ours, *rivals)}
-    for _ in range(rounds):
+    for done in range(1, rounds + 1):
         for contender in (ours, *rivals):
             times[contender].append(take_turn(contender, mode))
-        best = min(min(times[rival]) for rival in rivals)
-        rivals = [rival for rival in rivals if min(times[rival]) < OUTCLASSED * best]
+        if done >= 2:
+            best = min(min(times[rival]) for rival in rivals)
+            rivals = [rival for rival in rivals if min(times[rival]) < OUTCLASSED * best]
     return {contender.name: median(samples) for contender, samples in times.items()}
