@@ -8,6 +8,7 @@ from scipy import special
 import nonlin as nl
 from nonlin.formulas.aliases import LIBRARIES, REQUIRED, UNPREFIXED, resolve, spellings
 from tests.oracle import expectation
+from tests.oracle.bounds import SLOPE, Expectation
 
 X = np.array([-30, -3, -0.75, -0.25, 0, 0.25, 0.75, 3, 8, 30], np.float32)
 
@@ -112,7 +113,8 @@ def test_onnx_parameters_are_the_schemas(name):
 def test_functions_that_the_catalogue_lacks(spelling, value, slope):
     activation, x = nl.get(spelling), np.array([*X, -150], np.float32)
     for function, truth in [(activation, value), (activation.grad, slope)]:
-        np.testing.assert_allclose(function(x), truth(x.astype(float)), rtol=1e-5, atol=1e-37)
+        # The slopes' bound serves for values too: float32 rounds laplace's mu and sigma.
+        Expectation(truth, x, SLOPE).check(function(x))
         assert np.isnan(function(np.float32([np.nan])))
 
 
