@@ -1,0 +1,159 @@
+"""The schema of a config, and the reading of one from TOML, JSON or a dict."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from nonlin.net.errors import ConfigError, choices
+
+MAX_CONFIG_BYTES = 16 * 2**20
+MAX_LAYERS = 100_000
+
+_LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){64}""")
+
+
+def _plain(value: Any) -> Any:
+    """Python code passes NumPy's numbers and arrays, and tuples, where a file has plain ones."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | Mapping) else _plain(value)
+
+
+def _input(value: Any) -> Any:
+    return {"layer": value} if isinstance(value, str) else value
+
+
+Name: TypeAlias = Annotated[str, Field(min_length=1, max_length=1000)]
+Names: TypeAlias = Annotated[list[str], BeforeValidator(_listed)]
+Flag: TypeAlias = Annotated[bool, BeforeValidator(_plain)]
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_plain)]
+Size: TypeAlias = Annotated[Count, Field(gt=0)]
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Input(Schema):
+    layer: Name
+    output: Literal["output", "pre_activation"] = "output"
+    parameter: Name | None = None
+
+
+class NodeOptions(Schema):
+    """The keys of every `[[layer]]`. Each type adds its own."""
+
+    name: Name
+    type: str
+    inputs: Annotated[
+        list[Annotated[Input, BeforeValidator(_input)]], BeforeValidator(_listed)
+    ] = []
+    size: Size | None = None
+    device: str = "cpu"
+    show_layer_stat: Flag = False
+
+
+class ParameterOptions(Schema):
+    name: Name
+    value: Any = None  # a number, or an array of the parameter's shape
+    initial_mean: float | None = None
+    initial_std: Annotated[float, Field(ge=0)] | None = None
+    static: Flag = False
+    decay: Flag = True
+    device: str | None = None
+
+
+class TableOptions(Schema):
+    """How CSV files are written."""
+
+    delimiter: Annotated[str, Field(pattern=r'^[^\r\n"]$')] | None = None
+    decimal: Literal[".", ","] = "."
+    quoted: Flag = True
+    skip: Count = 0
+    header: Names | None = None
+    missing: Names = []
+
+
+class Config(Schema):
+    layer: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MAX_LAYERS)]
+    parameter: list[dict[str, Any]] = []
+    table: dict[str, Any] = {}
+    dropout_scaling: Literal["train", "test"] = "train"  # these three are defaults for the layers
+    show_layer_stat: Flag = False
+    log_error_clipping: Flag = False
+
+    def without_values(self) -> dict[str, Any]:
+        """A copy as a dict, less the initial values, which a checkpoint has no use for."""
+        tree = {key: getattr(self, key) for key in sorted(self.model_fields_set)}
+        tree["parameter"] = [{k: v for k, v in p.items() if k != "value"} for p in self.parameter]
+        return copy.deepcopy(tree)
+
+
+S = TypeVar("S", bound=Schema)
+
+
+def validated(schema: type[S], given: Any, where: str) -> S:
+    try:
+        return schema.model_validate(given)
+    except ValidationError as error:
+        problems = error.errors()
+    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    path, wrong = problem["loc"], problem["input"]
+    key = ".".join(map(str, path))
+    if problem["type"] == "extra_forbidden":
+        known = (schema if len(path) == 1 else Input).model_fields
+        raise ConfigError(f"{where}: unknown key {key!r}; {choices(path[-1], known)}")
+    if problem["type"] == "missing":
+        raise ConfigError(f"{where}: the key {key!r} is missing")
+    shown = f", not {wrong!r:.60}" if isinstance(wrong, str | int | float) else ""
+    raise ConfigError(f"{where}: {key}: {problem['msg']}{shown}")
+
+
+def read_config(source: str | os.PathLike[str] | Mapping[str, Any]) -> Config:
+    if isinstance(source, Mapping):
+        return validated(Config, dict(source), "the config")
+    path = Path(source)
+    with path.open("rb") as file:
+        content = file.read(MAX_CONFIG_BYTES + 1)
+    if len(content) > MAX_CONFIG_BYTES:
+        raise ConfigError(f"{path} is larger than a config may be, {MAX_CONFIG_BYTES >> 20} MiB")
+    is_json = path.suffix.lower() == ".json"
+    try:
+        text = content.decode("utf-8-sig")
+        tree = json.loads(text, object_pairs_hook=_without_repeats) if is_json else _toml(text)
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+    return validated(Config, tree, str(path))
+
+
+def _toml(text: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):  # the parser takes time quadratic in the parts of a dotted key
+        raise RecursionError
+    return tomllib.loads(text)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key {repeated!r} is given twice")
+    return table

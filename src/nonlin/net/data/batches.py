@@ -1,0 +1,63 @@
+"""Checked data, and its cutting into batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nonlin.net.devices import HostArray
+from nonlin.net.errors import DataError
+from nonlin.net.sequences import Segments
+
+
+class Fed(NamedTuple):
+    """One data layer's values on the host: a matrix in C order, a CSR matrix, or a list of ids."""
+
+    values: Any
+    segments: Segments | None = None
+    sparse: bool = False
+
+    @property
+    def samples(self) -> int:
+        return self.values.shape[0] if self.segments is None else len(self.segments)
+
+    def take(self, picked: HostArray | slice) -> Fed:
+        segments = self.segments
+        if segments is not None:
+            if isinstance(picked, slice):
+                picked = np.arange(*picked.indices(len(segments)))
+            picked, segments = segments.take(picked)
+        if self.sparse or isinstance(picked, slice):
+            return Fed(self.values[picked], segments, self.sparse)
+        return Fed(self.values.take(picked, 0), segments)
+
+
+Batch: TypeAlias = Mapping[str, Fed]
+
+
+class Dataset:
+    """A sample is a sequence where there are sequences, and else a row."""
+
+    def __init__(self, whole: Batch) -> None:
+        self.whole = whole
+        counts = {fed.samples: name for name, fed in whole.items()}
+        if len(counts) > 1:
+            listed = " and ".join(f"{name!r} has {count}" for count, name in counts.items())
+            raise DataError(f"the data layers differ in their number of samples: {listed}")
+        self.samples = next(iter(counts), 0)
+
+    def take(self, picked: HostArray | slice) -> Batch:
+        return {name: fed.take(picked) for name, fed in self.whole.items()}
+
+    def batches(self, size: int, order: HostArray | None = None) -> Iterator[tuple[Batch, int]]:
+        """Each batch with its number of samples. No samples make one empty batch."""
+        if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
+            raise ValueError(f"batch_size must be a positive integer, not {size!r}")
+        if order is None and self.samples <= size:
+            yield self.whole, self.samples
+            return
+        for start in range(0, self.samples, size):
+            span = slice(start, min(start + size, self.samples))
+            yield self.take(span if order is None else order[span]), int(span.stop - start)

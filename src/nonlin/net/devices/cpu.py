@@ -1,0 +1,129 @@
+"""NumPy's memory and BLAS, SciPy's sparse products, and nonlin's kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from nonlin.backends.cpu.elementwise import plan_elementwise
+from nonlin.backends.cpu.rows import plan_rows, plan_sequences
+from nonlin.backends.layout import Layout, Shape, packed_strides
+from nonlin.expr.program import Program
+from nonlin.net.devices.interface import Array, Device, HostArray
+
+Launch: TypeAlias = Callable[..., None]
+
+_LAUNCHES = 4096  # batches of sequences have a shape for each total length
+_CACHE_LINE = 64
+
+
+class Cpu(Device):
+    def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
+        super().__init__(name, dtype)
+        self._launches: dict[Hashable, Launch] = {}
+
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        """On a cache line, since a vector that straddles two costs twice as much."""
+        size = math.prod(shape) * self.dtype.itemsize
+        block = np.zeros(size + _CACHE_LINE, np.uint8)
+        return np.ndarray(shape, self.dtype, block.data, -block.ctypes.data % _CACHE_LINE)
+
+    def from_host(self, values: Any) -> Array:
+        return values.astype(self.dtype, copy=False)
+
+    def to_host(self, array: Array) -> Any:
+        return array
+
+    def copy(self, source: Array, out: Array) -> None:
+        out[...] = source
+
+    def matmul(self, a: Array, b: Array, out: Array) -> None:
+        if type(a) is np.ndarray:
+            np.dot(a, b, out)
+        else:
+            out[...] = a @ b
+
+    def gather(self, rows: Array, ids: HostArray, out: Array) -> None:
+        rows.take(ids, 0, out, "clip")  # the default mode works on a copy of `out`
+
+    def scatter(self, rows: Array, ids: HostArray, out: Array) -> None:
+        out[ids] = rows
+
+    def scatter_add(self, rows: Array, ids: HostArray, out: Array) -> None:
+        parts = (np.ones(len(ids), self.dtype), ids, np.arange(len(ids) + 1))
+        out[...] = sparse.csc_array(parts, (len(out), len(ids))) @ rows
+
+    def segment_reduce(
+        self, reduction: Literal["sum", "max"], rows: Array, offsets: HostArray, out: Array
+    ) -> None:
+        if reduction == "sum":
+            parts = (np.ones(len(rows), self.dtype), np.arange(len(rows)), offsets)
+            out[...] = sparse.csr_array(parts, (len(out), len(rows))) @ rows
+        else:
+            filled = np.flatnonzero(offsets[1:] > offsets[:-1])
+            out[...] = 0
+            out[filled] = np.maximum.reduceat(rows, offsets[filled])
+
+    def run(
+        self,
+        program: Program,
+        arguments: Sequence[Array | float],
+        results: Sequence[Array],
+        seed: int | None = None,
+    ) -> None:
+        operands = (*arguments, *results)
+        if seed is None:
+            self._launch(plan_elementwise, program, operands)(0, *operands)
+        else:
+            self._launch(_plan_random, program, operands)(0, *operands, 0, seed)
+
+    def run_rows(
+        self,
+        program: Program,
+        arguments: Sequence[Array | float],
+        results: Sequence[Array],
+        offsets: HostArray | None = None,
+    ) -> None:
+        operands = (*arguments, *results)
+        if offsets is None:
+            self._launch(_plan_rows, program, operands)(0, *operands)
+        else:
+            self._launch(plan_sequences, program, operands)(0, *operands, offsets, len(offsets) - 1)
+
+    def _launch(
+        self, plan: Callable[..., Launch], program: Program, operands: Sequence[Any]
+    ) -> Launch:
+        key = (plan, program, *[type(x) is float or (x.shape, x.strides) for x in operands])
+        launch = self._launches.get(key)
+        if launch is None:
+            if len(self._launches) >= _LAUNCHES:
+                self._launches.clear()
+            launch = self._launches[key] = self._planned(plan, program, operands)
+        return launch
+
+    def _planned(
+        self, plan: Callable[..., Launch], program: Program, operands: Sequence[Any]
+    ) -> Launch:
+        count = len(program.arguments)
+        layouts = [None if type(x) is float else Layout.of(x) for x in operands]
+        arrays = [layout for layout in layouts if layout]
+        fits = len(operands) == count + len(program.results) and all(layouts[count:])
+        if not fits or any(layout.dtype != self.dtype for layout in arrays):
+            raise TypeError(
+                f"{program.name} takes {count} floats or arrays, and {len(program.results)} arrays "
+                f"for its results, all of {self.dtype}"
+            )
+        shape = np.broadcast_shapes(*(layout.shape for layout in arrays))
+        return plan(program, 8 * self.dtype.itemsize, shape, layouts[:count], layouts[count:])
+
+
+def _plan_random(program: Program, width: int, shape: Shape, *layouts: Any) -> Launch:
+    return plan_elementwise(program, width, shape, layouts[0], layouts[1], packed_strides(shape, 1))
+
+
+def _plan_rows(program: Program, width: int, shape: Shape, *layouts: Any) -> Launch:
+    return plan_rows(program, width, shape, (1,), *layouts)

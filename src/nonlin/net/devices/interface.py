@@ -1,0 +1,83 @@
+"""All that a layer may ask of a device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from nonlin.expr.program import Program
+
+# A device's own matrix. It has `.shape`, `.T` and slices, which are views, and nothing more.
+Array: TypeAlias = Any
+HostArray: TypeAlias = np.ndarray[Any, Any]
+
+
+class Device(ABC):
+    """Memory and arithmetic in one dtype. Ids and offsets stay on the host, already checked."""
+
+    def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
+        self.name, self.dtype = name, dtype
+
+    @abstractmethod
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        """Allocate."""
+
+    @abstractmethod
+    def from_host(self, values: Any) -> Array:
+        """A dense or CSR matrix in this device's dtype. It may share memory with `values`."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> Any:
+        """The values of `array`. They may share memory with it."""
+
+    @abstractmethod
+    def copy(self, source: Array, out: Array) -> None:
+        """out = source"""
+
+    @abstractmethod
+    def matmul(self, a: Array, b: Array, out: Array) -> None:
+        """out = a @ b, where `a` may be sparse."""
+
+    @abstractmethod
+    def gather(self, rows: Array, ids: HostArray, out: Array) -> None:
+        """out[i] = rows[ids[i]]"""
+
+    @abstractmethod
+    def scatter(self, rows: Array, ids: HostArray, out: Array) -> None:
+        """out[ids[i]] = rows[i], for distinct ids."""
+
+    @abstractmethod
+    def scatter_add(self, rows: Array, ids: HostArray, out: Array) -> None:
+        """out[j] = the sum of every rows[i] with ids[i] == j."""
+
+    @abstractmethod
+    def segment_reduce(
+        self, reduction: Literal["sum", "max"], rows: Array, offsets: HostArray, out: Array
+    ) -> None:
+        """out[i] = the reduction of rows[offsets[i]:offsets[i + 1]], or 0 if that is empty."""
+
+    @abstractmethod
+    def run(
+        self,
+        program: Program,
+        arguments: Sequence[Array | float],
+        results: Sequence[Array],
+        seed: int | None = None,
+    ) -> None:
+        """Run an elementwise program. A result may be one of the arguments.
+
+        Everything broadcasts, and a result that is smaller than the whole is summed to.
+        """
+
+    @abstractmethod
+    def run_rows(
+        self,
+        program: Program,
+        arguments: Sequence[Array | float],
+        results: Sequence[Array],
+        offsets: HostArray | None = None,
+    ) -> None:
+        """Run a program that reduces along each row or, with `offsets`, down each segment."""

@@ -1,0 +1,33 @@
+"""What can be wrong with a config, with data, with a checkpoint or with a run."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NetworkError(ValueError):
+    """The base of every error that a user's config, data or file can cause."""
+
+
+class ConfigError(NetworkError):
+    """A network cannot be built as described."""
+
+
+class DataError(NetworkError):
+    """Data does not fit the network."""
+
+
+class CheckpointError(NetworkError):
+    """A file is not a whole checkpoint that this version can read."""
+
+
+class DivergedError(NetworkError, FloatingPointError):
+    """A cost is no longer a finite number."""
+
+
+def choices(wrong: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or the first few."""
+    names = list(known)
+    if nearest := difflib.get_close_matches(str(wrong)[:100], names, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    listed = ", ".join(f"{name!r:.40}" for name in names[:16]) or "none"
+    return f"known: {listed}{', ...' if len(names) > 16 else ''}"

@@ -1,0 +1,39 @@
+"""Layer types by the name that a config gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from nonlin.net.errors import ConfigError, choices
+from nonlin.net.layers.node import Node
+
+N = TypeVar("N", bound=type[Node])
+
+_TYPES: dict[str, type[Node]] = {}
+
+
+def register_layer(name: str) -> Callable[[N], N]:
+    """A class decorator that lets configs say `type = name`."""
+
+    def register(kind: N) -> N:
+        if not (isinstance(kind, type) and issubclass(kind, Node)):
+            raise TypeError(f"register_layer takes a subclass of net.Layer, not {kind!r}")
+        if name in _TYPES:
+            raise ValueError(f"the layer type {name!r} is taken")
+        _TYPES[name] = kind
+        return kind
+
+    return register
+
+
+def layer_types() -> list[str]:
+    return sorted(_TYPES)
+
+
+def layer_type(name: object) -> type[Node]:
+    if not isinstance(name, str):
+        raise ConfigError(f"the key 'type' must name a layer type; {choices('', _TYPES)}")
+    if name not in _TYPES:
+        raise ConfigError(f"unknown type {name!r}; {choices(name, _TYPES)}")
+    return _TYPES[name]

@@ -1,0 +1,267 @@
+"""A network: what users build, train, run and save."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, get_args
+
+import numpy as np
+
+from nonlin.net import checkpoint as checkpoints
+from nonlin.net.config import TableOptions, read_config, validated
+from nonlin.net.data.batches import Dataset
+from nonlin.net.data.preparation import Preparation
+from nonlin.net.devices import HostArray
+from nonlin.net.diagnosis import Report, UnitWatcher
+from nonlin.net.errors import ConfigError, DataError, choices
+from nonlin.net.files import check_writable
+from nonlin.net.initialization import ParameterStore
+from nonlin.net.layers.judge import Judge
+from nonlin.net.layers.node import Node
+from nonlin.net.layers.validation import Validation
+from nonlin.net.optimizers import Optimizer
+from nonlin.net.passes import Pass
+from nonlin.net.results import copied_output, joined
+from nonlin.net.signals import Mode
+from nonlin.net.training import Epoch, Trainer, progress_bar
+from nonlin.net.wiring import build_layers, needed_for
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+TEST_BATCH = 1024
+
+
+class Network:
+    """`config` is the path of a TOML or JSON file, the same as a dict, or a `Graph`.
+
+    A feed maps each data layer's name to an array, a sparse matrix or `Sequences`. It may also be
+    a DataFrame, or the path of a CSV, Parquet or .npz file.
+    """
+
+    def __init__(
+        self,
+        config: FilePath | Mapping[str, Any],
+        seed: int = 0,
+        dtype: Any = "float32",
+        *,
+        _saved: Mapping[str, HostArray] | None = None,
+    ) -> None:
+        self.seed, self.dtype = operator.index(seed), np.dtype(dtype)
+        if self.dtype not in (np.float32, np.float64):
+            raise ConfigError(f"dtype must be float32 or float64, not {self.dtype}")
+        described = read_config(config)
+        store = ParameterStore(described.parameter, self.seed, _saved)
+        self.layers = build_layers(described, self.dtype, store)
+        self.parameters, self.config = store.parameters, described.without_values()
+        table = validated(TableOptions, described.table, "[table]")
+        self.preparation = Preparation(self.layers.values(), table)
+        self.trainer = Trainer(self.layers, list(self.parameters.values()), self.seed)
+        self._judges = [layer for layer in self.layers.values() if isinstance(layer, Judge)]
+        self._idle: list[Pass] = []
+        self._samples = 0
+
+    @property
+    def history(self) -> list[Epoch]:
+        """Every epoch that this network has been trained for."""
+        return self.trainer.state.history
+
+    def prepare(self, feed: Any) -> Dataset:
+        """Learn vocabularies, means and fills, if that is still to do. Gives a checked feed."""
+        return self.preparation.dataset(feed, list(self.layers.values()), learning=True)
+
+    def read_tables(self, **options: Any) -> None:
+        """Read CSV files with other values of the keys in the config's `[table]`. Not saved."""
+        given = {**self.preparation.options.model_dump(), **options}
+        self.preparation.options = validated(TableOptions, given, "[table]")
+
+    def forward(self, feed: Any, mode: Mode = "train") -> dict[str, Any]:
+        """Every layer's output for one batch: a cost's for each row, a validation's as a number."""
+        if mode not in get_args(Mode):
+            raise ValueError(f"mode must be 'train', 'test' or 'check', not {mode!r}")
+        layers, run = list(self.layers.values()), self.trainer.run
+        data = self.preparation.dataset(feed, layers)
+        self._samples = data.samples
+        with np.errstate(all="ignore"):
+            run.forward(
+                layers, data.whole, mode, self.trainer.next_draw() if mode == "train" else 0
+            )
+            return {
+                layer.name: layer.result([layer.tally(run.frames[layer])], data.samples)
+                if isinstance(layer, Validation)
+                else joined([copied_output(layer, run.frames[layer])])
+                for layer in layers
+            }
+
+    def backward(self) -> None:
+        """Set each parameter's `grad` to the gradient of the last batch's cost per sample."""
+        if not self.trainer.run.awaits_backward:
+            raise RuntimeError("backward must follow a forward in the mode 'train' or 'check'")
+        if not self.trainer.costs:
+            raise ConfigError("the network has no cost layer to take the gradient of")
+        with np.errstate(all="ignore"):
+            self.trainer.run.backward(self.trainer.parameters, self._samples)
+
+    def step(self, optimizer: Optimizer | None = None) -> None:
+        """Update the parameters from their gradients, for a training loop of your own."""
+        self.trainer.state.optimizer.use(optimizer)
+        self.trainer.state.optimizer.step(self.trainer.parameters)
+
+    def fit(
+        self,
+        feed: Any,
+        epochs: int = 1,
+        batch_size: int = 32,
+        optimizer: Optimizer | None = None,
+        *,
+        shuffle: bool = True,
+        validation: Any = None,
+        patience: int | None = None,
+        monitor: str | None = None,
+        checkpoint: FilePath | None = None,
+        progress: bool = False,
+        on_epoch: Callable[[Epoch], object] | None = None,
+    ) -> list[Epoch]:
+        """Train for `epochs` more, and give their records. The optimiser defaults to the last used.
+
+        With `patience`, stop once the validation cost, or the layer `monitor`, has not improved for
+        so many epochs, and end on the best one's parameters. `checkpoint` is saved every epoch.
+        """
+        trainer, first = self.trainer, len(self.history)
+        trainer.check_trainable()
+        if operator.index(epochs) < 0:
+            raise ValueError(f"epochs must be at least 0, not {epochs}")
+        score = self._stopping_score(validation, patience, monitor)
+        if checkpoint is not None:
+            check_writable(checkpoint)
+            checkpoints.as_json(self.config)
+        trainer.state.optimizer.use(optimizer)
+        judged = needed_for(self.layers, self._judges)
+        data = self.preparation.dataset(feed, trainer.layers, learning=True)
+        if validation is not None:
+            validation = self.preparation.dataset(validation, judged, learning=True)
+        with progress_bar(epochs * data.samples, progress) as advance:
+            while len(self.history) < first + epochs and not trainer.out_of(patience):
+                epoch = trainer.epoch(data, batch_size, shuffle, advance)
+                if validation is not None:
+                    epoch.validation.update(self.evaluate(validation))
+                if score:
+                    trainer.note_score(score(epoch.validation))
+                self._keep(checkpoint)
+                if on_epoch:
+                    on_epoch(epoch)
+        trainer.run.release_data()
+        if score:
+            trainer.restore_best()
+            self._keep(checkpoint)
+        trainer.state.best = None
+        return self.history[first:]
+
+    def evaluate(self, feed: Any, batch_size: int = TEST_BATCH) -> dict[str, float]:
+        """Each cost per sample, and each validation layer's figure, over all of `feed`."""
+        layers = needed_for(self.layers, self._judges)
+        data = self.preparation.dataset(feed, layers)
+        if self._judges and not data.samples:
+            raise DataError("the data has no rows")
+        tallies = self._tested(
+            layers, data, batch_size, lambda run: [j.tally(run.frames[j]) for j in self._judges]
+        )
+        by_judge = zip(self._judges, zip(*tallies, strict=True), strict=True)
+        return {judge.name: judge.result(parts, data.samples) for judge, parts in by_judge}
+
+    def predict(self, feed: Any, layer: str | None = None, batch_size: int = TEST_BATCH) -> Any:
+        """The output of `layer`, by default the one that the first cost reads. Thread-safe."""
+        wanted = self.output_layer(layer)
+        layers = needed_for(self.layers, [wanted])
+        data = self.preparation.dataset(feed, layers)
+        parts = self._tested(
+            layers, data, batch_size, lambda run: copied_output(wanted, run.frames[wanted])
+        )
+        return joined(parts)
+
+    def report(self, feed: Any, batch_size: int = TEST_BATCH) -> Report:
+        """The share of dead and of saturated units in each layer with an elementwise activation."""
+        watcher = UnitWatcher(self.layers.values())
+        layers = needed_for(self.layers, watcher.layers)
+        self._tested(layers, self.preparation.dataset(feed, layers), batch_size, watcher.count)
+        return watcher.report()
+
+    def output_layer(self, name: str | None = None) -> Node:
+        if name is None:
+            unjudged = [layer for layer in self.layers.values() if not isinstance(layer, Judge)]
+            return self.trainer.costs[0].inputs[0].node if self.trainer.costs else unjudged[-1]
+        if name not in self.layers:
+            raise ConfigError(f"no layer is called {name!r}; {choices(name, self.layers)}")
+        if isinstance(self.layers[name], Validation):
+            raise ConfigError(f"{name!r} is a validation layer: evaluate gives its figure")
+        return self.layers[name]
+
+    def labels(self, layer: str | None = None) -> list[str] | None:
+        """The text of the classes that `layer` predicts, in the order of their ids, if any."""
+        output = self.output_layer(layer)
+        for judge in self._judges:
+            label = judge.inputs[judge.label].node
+            if judge.inputs[0].node is output and getattr(label.options, "encoding", None):
+                learned = self.preparation.learned.get(label.name)
+                return label.options.vocabulary or (learned.vocabulary if learned else None)
+        return None
+
+    def save(self, path: FilePath) -> None:
+        """Write one safetensors file. Whatever happens, an earlier one at `path` stays whole."""
+        checkpoints.write(path, checkpoints.snapshot(self))
+
+    def clear_state(self) -> None:
+        """Free the buffers and the gradients."""
+        self.trainer.run, self._idle = Pass(), []
+        for parameter in self.parameters.values():
+            parameter.clear_state()
+
+    def _tested(
+        self, layers: Sequence[Node], data: Dataset, batch_size: int, read: Callable[[Pass], Any]
+    ) -> list[Any]:
+        """What `read` takes from each batch's test pass, in buffers that no other thread has."""
+        try:
+            run = self._idle.pop()
+        except IndexError:
+            run = Pass()
+        results = []
+        with np.errstate(all="ignore"):
+            for batch, _ in data.batches(batch_size):
+                run.forward(layers, batch, "test")
+                results.append(read(run))
+        run.release_data()
+        self._idle.append(run)
+        return results
+
+    def _stopping_score(
+        self, validation: Any, patience: int | None, monitor: str | None
+    ) -> Callable[[Mapping[str, float]], float] | None:
+        if patience is None:
+            if monitor is not None:
+                raise ValueError("monitor decides early stopping, so it needs patience")
+            return None
+        if validation is None or operator.index(patience) < 1:
+            raise ValueError("early stopping needs a validation set, and a patience of at least 1")
+        judges = {judge.name: judge for judge in self._judges}
+        if monitor is not None and monitor not in judges:
+            raise ConfigError(f"cannot monitor {monitor!r}; {choices(monitor, judges)}")
+        watched: Sequence[Judge] = self.trainer.costs if monitor is None else [judges[monitor]]
+        return lambda figures: sum((-1) ** j.higher_is_better * figures[j.name] for j in watched)
+
+    def _keep(self, checkpoint: FilePath | None) -> None:
+        if checkpoint is not None:
+            self.trainer.check_finite()
+            self.save(checkpoint)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return checkpoints.restore, (type(self), checkpoints.snapshot(self))
+
+    def __repr__(self) -> str:
+        numbers = sum(int(np.prod(parameter.shape)) for parameter in self.parameters.values())
+        return f"<network of {len(self.layers)} layers and {numbers:,} {self.dtype} parameters>"
+
+
+def load(path: FilePath) -> Network:
+    """The network that `Network.save` wrote, ready to predict or to go on training."""
+    return checkpoints.read(path, Network)

@@ -1,0 +1,203 @@
+"""Optimisers. Each is only settings and a formula; the network keeps the state."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import ClassVar
+
+from nonlin.expr import ops
+from nonlin.expr.graph import Expr
+from nonlin.expr.program import Program
+from nonlin.net.devices import Array
+from nonlin.net.kernels import kernel
+from nonlin.net.parameter import Parameter
+
+
+class Optimizer(ABC):
+    """Its program takes the gradient, the value, the `slots`, 1/samples and then `scalars`.
+
+    It gives the new value and slots.
+    """
+
+    name: ClassVar[str]
+    learning_rate: float
+    weight_decay: float
+
+    @property
+    @abstractmethod
+    def slots(self) -> tuple[str, ...]: ...
+
+    @property
+    @abstractmethod
+    def program(self) -> Program: ...
+
+    @abstractmethod
+    def scalars(self, step: int, decay: float) -> tuple[float, ...]: ...
+
+    def _require(self, *names: str, below: float = math.inf) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if not 0 <= value < below:
+                raise ValueError(f"{name} must be in [0, {below}), not {value!r}")
+            object.__setattr__(self, name, float(value))
+
+
+def _flushed(average: Expr) -> Expr:
+    """An average that only decays would end among the subnormals, which many CPUs crawl through."""
+    return ops.where(abs(average) < 1e-36, 0, average)
+
+
+@kernel
+def _adam(
+    total: Expr,
+    value: Expr,
+    mean: Expr,
+    square: Expr,
+    per_sample: Expr,
+    penalty: Expr,
+    kept: Expr,
+    rate: Expr,
+    epsilon: Expr,
+    mean_rate: Expr,
+    square_rate: Expr,
+) -> tuple[Expr, ...]:
+    gradient = total * per_sample + penalty * value
+    mean = _flushed(mean + mean_rate * (gradient - mean))
+    square = _flushed(square + square_rate * (gradient * gradient - square))
+    return kept * value - rate * mean / (ops.sqrt(square) + epsilon), mean, square
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """`weight_decay` shrinks the weights, as in AdamW, or if not `decoupled` joins the gradient."""
+
+    learning_rate: float = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.0
+    decoupled: bool = True
+
+    name: ClassVar[str] = "adam"
+    slots: ClassVar[tuple[str, ...]] = ("mean", "square")
+    program: ClassVar[Program] = _adam
+
+    def __post_init__(self) -> None:
+        self._require("learning_rate", "epsilon", "weight_decay")
+        self._require("beta1", "beta2", below=1)
+        if not self.epsilon:
+            raise ValueError("epsilon must be above 0")
+
+    def scalars(self, step: int, decay: float) -> tuple[float, ...]:
+        root = math.sqrt(1 - self.beta2**step)
+        rate = self.learning_rate * root / (1 - self.beta1**step)
+        decays = (0.0, 1 - self.learning_rate * decay) if self.decoupled else (decay, 1.0)
+        return *decays, rate, self.epsilon * root, 1 - self.beta1, 1 - self.beta2
+
+
+@kernel
+def _plain_sgd(total: Expr, value: Expr, per_sample: Expr, penalty: Expr, rate: Expr) -> Expr:
+    return value - rate * (total * per_sample + penalty * value)
+
+
+@cache
+def _momentum_sgd(nesterov: bool) -> Program:
+    @kernel
+    def sgd(
+        total: Expr,
+        value: Expr,
+        velocity: Expr,
+        per_sample: Expr,
+        penalty: Expr,
+        rate: Expr,
+        momentum: Expr,
+    ) -> tuple[Expr, ...]:
+        gradient = total * per_sample + penalty * value
+        velocity = _flushed(momentum * velocity + gradient)
+        return value - rate * (gradient + momentum * velocity if nesterov else velocity), velocity
+
+    return sgd
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """`weight_decay` times the weight joins the gradient."""
+
+    learning_rate: float = 1e-2
+    momentum: float = 0.0
+    nesterov: bool = False
+    weight_decay: float = 0.0
+
+    name: ClassVar[str] = "sgd"
+
+    def __post_init__(self) -> None:
+        self._require("learning_rate", "weight_decay")
+        self._require("momentum", below=1)
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return ("velocity",) if self.momentum else ()
+
+    @property
+    def program(self) -> Program:
+        return _momentum_sgd(self.nesterov) if self.momentum else _plain_sgd
+
+    def scalars(self, step: int, decay: float) -> tuple[float, ...]:
+        return (decay, self.learning_rate, self.momentum)[: 2 + len(self.slots)]
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {kind.name: kind for kind in (Adam, SGD)}
+
+
+@dataclass
+class OptimizerState:
+    optimizer: Optimizer = field(default_factory=Adam)
+    steps: int = 0
+    slots: dict[str, Sequence[Array]] = field(default_factory=dict)
+
+    def use(self, optimizer: Optimizer | None) -> None:
+        """Other settings for the same method keep its state."""
+        if optimizer is None or optimizer is self.optimizer:
+            return
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"optimizer must be net.Adam(...) or net.SGD(...), not {optimizer!r}")
+        if optimizer.slots != self.optimizer.slots:
+            self.steps, self.slots = 0, {}
+        self.optimizer = optimizer
+
+    def step(self, parameters: Iterable[Parameter]) -> None:
+        self.steps += 1
+        optimizer = self.optimizer
+        program = optimizer.program
+        scalars = [optimizer.scalars(self.steps, d) for d in (0.0, optimizer.weight_decay)]
+        for parameter in parameters:
+            if parameter.has_gradient:
+                arrays = (parameter.writable(), *self._slots_of(parameter))
+                rest = (1 / parameter.samples, *scalars[parameter.decay])
+                if parameter.only_rows:
+                    _update_rows(parameter, program, arrays, rest)
+                else:
+                    gradient = parameter.dense_gradient()
+                    parameter.device.run(program, (gradient, *arrays, *rest), arrays)
+
+    def _slots_of(self, parameter: Parameter) -> Sequence[Array]:
+        if parameter.name not in self.slots:
+            zeros = [parameter.device.zeros(parameter.shape) for _ in self.optimizer.slots]
+            self.slots[parameter.name] = zeros
+        return self.slots[parameter.name]
+
+
+def _update_rows(
+    parameter: Parameter, program: Program, arrays: Sequence[Array], scalars: Sequence[float]
+) -> None:
+    device, (ids, gradient) = parameter.device, parameter.row_gradient()
+    parts = [device.zeros(gradient.shape) for _ in arrays]
+    for array, part in zip(arrays, parts, strict=True):
+        device.gather(array, ids, part)
+    device.run(program, (gradient, *parts, *scalars), parts)
+    for array, part in zip(arrays, parts, strict=True):
+        device.scatter(part, ids, array)

@@ -1,0 +1,82 @@
+"""From a config to layers, each after its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+
+from nonlin.net.config import Config, NodeOptions, validated
+from nonlin.net.devices import Device, open_device
+from nonlin.net.errors import ConfigError, choices
+from nonlin.net.initialization import ParameterStore
+from nonlin.net.layers.node import Node
+from nonlin.net.layers.registry import layer_type
+
+_INHERITED = ("dropout_scaling", "show_layer_stat", "log_error_clipping")
+
+
+def build_layers(config: Config, dtype: np.dtype[Any], store: ParameterStore) -> dict[str, Node]:
+    described: dict[str, NodeOptions] = {}
+    for position, table in enumerate(config.layer, 1):
+        options = _options(config, table, position)
+        if described.setdefault(options.name, options) is not options:
+            raise ConfigError(f"two layers are called {options.name!r}")
+    layers: dict[str, Node] = {}
+    devices: dict[str, Device] = {}
+    for name in _in_order(described):
+        options = described[name]
+        with _blaming(f"layer {name!r}"):
+            if options.device not in devices:
+                devices[options.device] = open_device(options.device, dtype)
+            inputs = [layers[given.layer].port(given.output) for given in options.inputs]
+            layers[name] = layer_type(options.type)(options, inputs, devices[options.device], store)
+    store.check_all_used()
+    return layers
+
+
+def needed_for(layers: Mapping[str, Node], wanted: Iterable[Node]) -> list[Node]:
+    """`wanted` and all that they read, in running order."""
+    needed = set(wanted)
+    for layer in reversed(list(layers.values())):
+        if layer in needed:
+            needed.update(port.node for port in layer.inputs)
+    return [layer for layer in layers.values() if layer in needed]
+
+
+@contextmanager
+def _blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+
+
+def _options(config: Config, table: Mapping[str, Any], position: int) -> NodeOptions:
+    name = table.get("name")
+    where = f"layer {name!r:.100}" if isinstance(name, str) else f"layer number {position}"
+    with _blaming(where):
+        schema = layer_type(table.get("type")).Options
+    inherited = {key: getattr(config, key) for key in _INHERITED if key in schema.model_fields}
+    return validated(schema, {**inherited, **table}, where)
+
+
+def _in_order(described: Mapping[str, NodeOptions]) -> list[str]:
+    """The config's own order, if that has every layer after its inputs."""
+    reads = {name: [given.layer for given in each.inputs] for name, each in described.items()}
+    positions = {name: position for position, name in enumerate(reads)}
+    for name, sources in reads.items():
+        for source in sources:
+            if source not in reads:
+                hint = choices(source, reads)
+                raise ConfigError(f"layer {name!r}: its input {source!r} is not a layer; {hint}")
+    if all(positions[source] < positions[name] for name in reads for source in reads[name]):
+        return list(reads)
+    try:
+        return list(TopologicalSorter(reads).static_order())
+    except CycleError as error:
+        cycle = " → ".join(map(repr, error.args[1][:20]))
+        raise ConfigError(f"layers read each other in a cycle: {cycle}") from None
