@@ -22,6 +22,8 @@ def _times_tail_ratio(target: Target, a: Expr, t: Expr) -> Expr:
     """a·Φ(-t)·exp(t²/2). The fit only corrects the asymptote, so its rounding hardly shows."""
     fit = coefficients.NORMAL_TAIL[target.width]
     top, bottom = horner(fit.numerator, t), horner(fit.denominator, t)
+    if not target.fma:  # a second division, for fewer roundings
+        return a / (math.sqrt(math.tau) * t + top / bottom)
     return a * (bottom / fma(math.sqrt(math.tau) * t, bottom, top))
 
 

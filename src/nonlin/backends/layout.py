@@ -64,6 +64,10 @@ def packed_strides(shape: Shape, unit: int, order: Sequence[int] | None = None) 
     return tuple(strides)
 
 
+def item_sizes(layouts: Iterable[Layout | None]) -> tuple[int, ...]:
+    return tuple(layout.dtype.itemsize if layout else 0 for layout in layouts)
+
+
 class Axis(NamedTuple):
     """One loop: its length, and each operand's stride along it."""
 

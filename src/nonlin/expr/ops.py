@@ -49,7 +49,7 @@ def chain(gradient: Operand, slope: Operand) -> Expr:
 
 
 def row_max(x: Operand) -> Expr:
-    """The largest `x` in the element's row, or -inf in an empty one. It may or may not keep a NaN."""
+    """The largest `x` in the element's row; -inf in an empty one. A NaN may be passed over."""
     return combine("row_max", x)
 
 

@@ -26,8 +26,6 @@ class Program:
     results: tuple[Expr, ...]
     gradient_of: Mapping[int, int] = field(default_factory=dict)
     fixed: Mapping[Expr, float] = field(default_factory=dict)
-    # The backward pass, where that is not the plain derivative. It reads these leaves, DY or OUTPUT.
-    adjoint: Program | None = None
 
     def fixing(self, values: Sequence[float]) -> Program:
         """This program with its last arguments compiled in."""
@@ -36,8 +34,8 @@ class Program:
         return replace(self, arguments=self.arguments[:kept], fixed={**self.fixed, **fixed})
 
 
-# No Python argument can have such names, so they meet none of a formula's own.
-DY, OUTPUT = ops.input("(dy)"), ops.input("(y)")
+# No Python argument can have this name, so it meets none of a formula's own.
+DY = ops.input("(dy)")
 
 # The element's random word. A program that reads it takes no argument for it: it is run with a
 # `RandomWords`, and each device draws the words in the way that suits it.

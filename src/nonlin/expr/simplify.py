@@ -15,7 +15,7 @@ _MAX_MULTIPLIED_POWER = 8
 
 
 def simplify(roots: Sequence[Expr]) -> list[Expr]:
-    """Expand calls, `chain`, `times`, `keep_nan` and small whole powers, leaving only mathematics."""
+    """Expand calls, `chain`, `times`, `keep_nan` and small whole powers."""
     return fold(roots, _expand)
 
 

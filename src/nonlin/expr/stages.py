@@ -24,7 +24,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Stages:
-    """After `stages`, a last pass writes the results that are not in `per_row`, if there are any."""
+    """After `stages`, a last pass writes the results, unless they are `per_row`."""
 
     stages: tuple[Stage, ...]
     per_row: frozenset[Expr]

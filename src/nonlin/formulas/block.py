@@ -44,15 +44,14 @@ DROPOUT = Program("dropout", (_X, CUT, GAIN), (dropped(_X * GAIN),))
 
 
 def forward(formula: Formula, parts: Parts) -> Program:
-    """Takes x, the leaves of `parts`, then the formula's parameters. Only its adjoint clips."""
+    """Takes x, the leaves of `parts`, then the formula's parameters.
+
+    It does not read CLIP, but takes it so that a framework's autograd knows of it.
+    """
     x, *parameters = formula.signature.leaves
     y = formula.apply([x + BIAS if parts.bias else x, *parameters])
     result = dropped(y * GAIN) if parts.dropout else y
-    first = 2 + len(parts.leaves)
-    wrt = (0, *[2] * parts.bias, *range(first, first + len(parameters)))
-    adjoint = backward(formula, parts, wrt) if parts.clip else None
-    arguments = (x, *parts.leaves, *parameters)
-    return Program(f"fused {formula.name}", arguments, (result,), adjoint=adjoint)
+    return Program(f"fused {formula.name}", (x, *parts.leaves, *parameters), (result,))
 
 
 def backward(formula: Formula, parts: Parts, wrt: Sequence[int]) -> Program:

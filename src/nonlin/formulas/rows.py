@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr, lift
 from nonlin.expr.ops import decay, row_max, row_sum, where
-from nonlin.expr.program import DY, OUTPUT, Program
+from nonlin.expr.program import DY, Program
 
 Direction = Literal["forward", "backward", "backward_from_output"]
 
-X, MASK, SCALE = ops.input("x"), ops.input("where"), ops.parameter("scale")
+X, Y, MASK, SCALE = ops.input("x"), ops.input("y"), ops.input("where"), ops.parameter("scale")
 
 
 class RowForm(NamedTuple):
@@ -79,7 +79,7 @@ def _softmax_backward(row: _Row) -> Expr:
 
 
 def _softmax_from_output(row: _Row) -> Expr:
-    y = where(row.counts, OUTPUT, 0)
+    y = where(row.counts, Y, 0)
     return _weighed(y, (DY - row_sum(_weighed(y, DY))) * row.scale)
 
 
@@ -93,10 +93,8 @@ def _log_softmax_backward(row: _Row) -> Expr:
 
 
 def _log_softmax_from_output(row: _Row) -> Expr:
-    alive = row_max(where(row.counts, -math.inf != OUTPUT, 0))
-    return where(
-        alive == 0, 0, (DY - ops.exp(OUTPUT) * row_sum(where(row.counts, DY, 0))) * row.scale
-    )
+    alive = row_max(where(row.counts, -math.inf != Y, 0))
+    return where(alive == 0, 0, (DY - ops.exp(Y) * row_sum(where(row.counts, DY, 0))) * row.scale)
 
 
 def _logsumexp(row: _Row) -> Expr:
@@ -126,9 +124,6 @@ def _program(form: RowForm) -> Program:
     if not (forward and form.name == "logsumexp"):
         nothing = -math.inf if forward and form.name == "log_softmax" else 0
         result = where(row.counts, result, nothing)
-    first = OUTPUT if form.direction == "backward_from_output" else X
+    first = Y if form.direction == "backward_from_output" else X
     arguments = (first, *[DY] * (not forward), *[MASK] * form.masked, *[SCALE] * form.scaled)
-    if not forward:
-        return Program(f"{form.name}.{form.direction}", arguments, (result,), {0: 0})
-    back: Direction = "backward" if form.name == "logsumexp" else "backward_from_output"
-    return Program(form.name, arguments, (result,), adjoint=form._replace(direction=back).program)
+    return Program(form.name if forward else f"{form.name}.{form.direction}", arguments, (result,))

@@ -21,7 +21,7 @@ def _summary() -> tuple[Expr, ...]:
     divisor = at_least(count, 1)
     rough_mean = row_sum(small) / divisor
     low, high = -row_max(where(finite, -_X, -math.inf)), row_max(where(finite, _X, -math.inf))
-    # In units of the range, squares neither overflow nor vanish. About the mean, they do not cancel.
+    # Squares about the mean do not cancel, and in units of the range they stay finite.
     span = high * (1 / MAX_ROW) - low * (1 / MAX_ROW)
     unit = where(span > 0, span, 1)
     deviation = where(finite, (small - rough_mean) / unit, 0)

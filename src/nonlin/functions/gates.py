@@ -13,8 +13,7 @@ from nonlin.formulas import gates
 from nonlin.functions import arrays
 from nonlin.functions.activation import Activation
 from nonlin.functions.configurable import Configurable
-from nonlin.functions.dispatch import adapter_for, compilable
-from nonlin.functions.gradients import stack
+from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.functions.registry import elementwise
 
 _NAMES = {"silu": "swiglu", "gelu": "geglu", "relu": "reglu"}
@@ -37,21 +36,20 @@ class Glu(Configurable):
     _defaults = {"axis": -1}  # noqa: RUF012
 
     @compilable
+    @by_position
     def __call__(self, x: Any, /, axis: int | None = None, *, out: Any = None) -> Any:
         up, gate = _halves(*self._located(x, axis))
         return gated("sigmoid")(gate, up, out=out)
 
     @compilable
+    @by_position
     def backward(self, x: Any, dy: Any, /, axis: int | None = None, *, out: Any = None) -> Any:
         """The gradient by x, for a `dy` of the result's shape."""
         x, axis = self._located(x, axis)
         up, gate = _halves(x, axis)
         backward = gated("sigmoid").backward
         if out is None and adapter_for([x, dy]):
-            joined = stack(backward(gate, up, dy)[::-1])
-            for i in range(axis):
-                joined = joined.swapaxes(i, i + 1)
-            return joined.reshape(x.shape)
+            return namespace_of(x).concat(backward(gate, up, dy)[::-1], axis=axis)
         if out is None:
             dy = arrays.as_operand("dy", dy)
             dtype = arrays.float_dtype([v.dtype for v in (x, dy) if isinstance(v, np.ndarray)])

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from nonlin.formulas.rows import Direction, RowForm
 from nonlin.functions import arrays
 from nonlin.functions.configurable import Configurable
-from nonlin.functions.dispatch import adapter_for, compilable
+from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.functions.launching import Launch
 from nonlin.functions.operation import remember
 from nonlin.functions.rows import along_axes, segmented
@@ -107,7 +107,7 @@ class Softmax(_AlongAxis):
 
 
 class LogSumExp(_AlongAxis):
-    """ln Σ exp(scale·x), over an axis, a tuple of axes, or None for all. An empty sum gives -inf."""
+    """ln Σ exp(scale·x), over an axis, a tuple of axes, or None for all. It is -inf if empty."""
 
     name = "logsumexp"
 
@@ -125,6 +125,7 @@ class LogSumExp(_AlongAxis):
         return self._run("forward", (x,), axis, where, scale, out, bool(keepdims))
 
     @compilable
+    @by_position
     def backward(
         self,
         x: Any,
@@ -138,14 +139,15 @@ class LogSumExp(_AlongAxis):
         out: Any = None,
     ) -> Any:
         """The gradient by x, for a `dy` of the result's shape."""
+        x = x if adapter_for([x]) or isinstance(x, np.ndarray) else arrays.as_array("x", x)
         axes = _axes(self._defaults["axis"] if axis is _DEFAULT else axis, x)
         dy = dy if adapter_for([dy]) else arrays.as_operand("dy", dy)
-        shape = tuple(1 if i in axes else n for i, n in enumerate(np.shape(x)))
-        if np.ndim(dy):
+        shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
+        if getattr(dy, "ndim", 0):
             wanted = shape if keepdims else tuple(n for i, n in enumerate(shape) if i not in axes)
             if tuple(dy.shape) != wanted:
                 raise ValueError(f"dy must have the result's shape {wanted}, not {dy.shape}")
-            dy = dy.reshape(shape)
+            dy = namespace_of(dy).reshape(dy, shape)
         return self._run("backward", (x, dy), axis, where, scale, out)
 
 

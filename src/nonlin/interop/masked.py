@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nonlin.expr.program import DY
-from nonlin.formulas.rows import MASK
 from nonlin.functions import arrays
 from nonlin.functions.elementwise import Elementwise
 from nonlin.functions.operation import Operation
@@ -53,7 +52,7 @@ def _ignoring(hidden: Any, operation: Any, data: list[Any]) -> tuple[Any, list[A
     if isinstance(operation, AlongAxes):
         assert operation.form is not None
         form = operation.form._replace(masked=True)
-        place = form.program.arguments.index(MASK)
+        place = 1 if form.direction == "forward" else 2
         wanted = data.pop(place) if operation.form.masked else True
         data.insert(place, np.logical_and(wanted, ~hidden))
         return along_axes(form, operation.axes, operation.keepdims), data

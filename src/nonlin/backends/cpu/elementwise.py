@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.backends.cpu.plan import MAX_TASKS, Plan, access_of, kernel_for
-from nonlin.backends.layout import Axis, Layout, Shape, axes_of, merged
+from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
 from nonlin.codegen.llvm.elementwise import ElementwiseTile
 from nonlin.codegen.llvm.memory import SCALAR, Access, Walk, walk_of
 from nonlin.codegen.llvm.random_words import MAX_TILE
@@ -72,7 +72,6 @@ def plan_elementwise(
         tile,
         max_tasks=tasks,
         task_steps=task_steps,
-        streamed_size=results[0].dtype.itemsize,
     )
     if not summed:
         return plan.run
@@ -112,9 +111,7 @@ def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) 
     words = struct.unpack(f"{len(scalars)}q", struct.pack(f"{len(scalars)}d", *scalars))
     axes = [Axis(0, steps), Axis(1, steps)]
     offsets = [*[0] * inputs, *words, 0]
-    return Plan.of(
-        kernel, axes, (_TILE, 1), offsets=offsets, streamed_size=element.size, flat_inputs=inputs
-    )
+    return Plan.of(kernel, axes, (_TILE, 1), offsets=offsets, flat_inputs=inputs)
 
 
 def _loops(
@@ -127,8 +124,7 @@ def _loops(
     leader = stored[0] if stored else 0
     loops = merged(axes, leader)
     if not loops:  # one element: any stride will do, and these need no kernel of their own
-        steps = [layout.dtype.itemsize if layout else 0 for layout in layouts]
-        loops = [Axis(1, (*steps, 1, 0)[: len(strides)])]
+        loops = [Axis(1, (*item_sizes(layouts), 1, 0)[: len(strides)])]
     if len(loops) == 1:
         return [*loops, Axis(1, (0,) * len(strides))]
     columns, *rest = loops

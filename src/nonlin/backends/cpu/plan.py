@@ -21,8 +21,7 @@ from nonlin.codegen.llvm.tile import ENTRY, Tile
 from nonlin.expr.program import Program
 
 MAX_TASKS = 1024
-_STREAM_FROM = 12 * 2**20  # bytes in one result; with its input it no longer fits a last cache
-_NEVER = 2**63 - 1
+_CACHE = 32 * 2**20  # bytes; a call that moves more streams its result past the cache
 
 # A rough cost, which only decides how many threads are worth using.
 _PICOSECONDS_PER_INSTRUCTION, _PICOSECONDS_PER_BYTE = 90, 6
@@ -33,6 +32,7 @@ class Kernel:
         self._code = Compiled(tile.source(), tile.vectors.isa)
         self.address = self._code.address(ENTRY)
         moved = sum(a.element.size for a in tile.accesses if a.walk not in ("scalar", "repeated"))
+        self.bytes_moved = moved
         gathers = sum(access.walk == "strided" for access in tile.accesses)
         instructions = tile.operations / tile.vectors.lanes + 4 * gathers
         self.picoseconds = int(
@@ -68,16 +68,12 @@ class Plan:
         max_tasks: int = MAX_TASKS,
         offsets: Sequence[int] = (),
         task_steps: Sequence[int] = (),
-        streamed_size: int = 0,
         flat_inputs: int = 0,
         weight: int = 1,
     ) -> Plan:
-        """`streamed_size` is the item size of a result that may bypass the cache.
-
-        `weight` is how many elements one point of `axes` stands for.
-        """
+        """`weight` is how many elements one point of `axes` stands for."""
         count = len(axes[0].strides)
-        stream_from = _STREAM_FROM // (streamed_size * weight) if streamed_size else _NEVER
+        stream_from = _CACHE // max(kernel.bytes_moved * weight, 1) + 1
         picoseconds = kernel.picoseconds * weight
         words = [kernel.address, count, len(axes), max_tasks, picoseconds, stream_from, flat_inputs]
         words += [axis.extent for axis in axes] + [*tile] + [1] * (len(axes) - 2)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.backends.cpu.folded import folds, plan_folded
 from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
-from nonlin.backends.layout import Axis, Layout, Shape, axes_of, merged
+from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
 from nonlin.codegen.llvm.memory import Access
 from nonlin.codegen.llvm.rows_across import MAX_BAND, AcrossTile
 from nonlin.codegen.llvm.rows_along import KEPT_LENGTH, AlongTile
@@ -41,7 +42,7 @@ def plan_rows(
     if len(inside) > 1 and all(axis.extent for axis in inside):
         return _through_copies(program, width, shape, row_axes, arguments, results)
     length = math.prod(axis.extent for axis in inside)
-    depth = inside[0].strides if inside else _item_sizes(layouts)
+    depth = inside[0].strides if inside else (*item_sizes(layouts), 0)
     outside = merged((axis for i, axis in enumerate(axes) if i not in row_axes), 0)
     outside += [Axis(1, (0,) * len(depth))] * (2 - len(outside))
     if outside[0].extent * outside[1].extent * length < 256:
@@ -52,6 +53,8 @@ def plan_rows(
     ]
 
     lanes = host_isa().lanes(width)
+    if not general and folds(layouts, per_row, outside, Axis(length, depth), lanes):
+        return plan_folded(program, width, layouts, outside, Axis(length, depth))
     lengthwise = rows == 1 or 0 < abs(depth[0]) < (abs(across[0]) or math.inf)
     band = max(_TILE // max(length, 1), 1)
     if not general and 0 < length <= (lanes if lengthwise else MAX_SHORT):
@@ -69,7 +72,6 @@ def plan_rows(
         [*outside[:2], Axis(1, depth), *outside[2:]],
         (band, lines),
         offsets=[*[0] * len(layouts), length],
-        streamed_size=results[0].dtype.itemsize,
         weight=max(length, 1),
     ).run
 
@@ -111,10 +113,6 @@ def _axes(shape: Shape, layouts: Sequence[Layout | None]) -> list[Axis]:
     return axes_of(shape, [*(x.broadcast(shape) if x else still for x in layouts), still])
 
 
-def _item_sizes(layouts: Sequence[Layout | None]) -> tuple[int, ...]:
-    return (*(layout.dtype.itemsize if layout else 0 for layout in layouts), 0)
-
-
 def _accesses(layouts: Sequence[Layout | None], steps: Sequence[int]) -> tuple[Access, ...]:
     return tuple(map(access_of, layouts, steps))
 
@@ -133,15 +131,15 @@ def _short_kernel(
     depth: Sequence[int],
     length: int,
 ) -> Kernel:
-    lanes, groups, steps = host_isa().lanes(width), [], []
-    for size, step_across, step_along in zip(
-        _item_sizes(layouts)[:-1], across, depth, strict=False
-    ):
+    lanes, arrangements, steps = host_isa().lanes(width), [], []
+    for size, step_across, step_along in zip(item_sizes(layouts), across, depth, strict=False):
         turned = 1 < length <= lanes and step_along == size != 0 and step_across not in (0, size)
-        packed = turned and step_across == length * size
-        groups.append(1 << (lanes // length).bit_length() - 1 if packed else int(turned))
+        packed = step_across == length * size
+        arrangements.append("across" if not turned else "packed" if packed else "apart")
         steps.append(step_along if turned else step_across)
-    return kernel_for(ShortTile, program, width, _accesses(layouts, steps), length, tuple(groups))
+    return kernel_for(
+        ShortTile, program, width, _accesses(layouts, steps), length, tuple(arrangements)
+    )
 
 
 def _through_copies(

@@ -62,7 +62,7 @@ def plan_scattered(
     arguments: Sequence[Layout | None],
     results: Sequence[Layout],
 ) -> Callable[..., None]:
-    """Gives `run(host, *arguments, *results, ids, count)`, for ids that are known to be in range."""
+    """Gives `run(host, *arguments, *results, ids, count)`, for ids known to be in range."""
     length, columns = (*shape, 1)[:2]
     band = min(1 << max(columns - 1, 0).bit_length(), host_isa().lanes(width))
     padded, dtype = columns + -columns % band, np.dtype(f"f{width // 8}")

@@ -38,14 +38,10 @@ class ElementwiseTile(Tile):
 
     def _copies(self) -> int:
         """How many vectors to interleave, so that a long chain does not wait on itself."""
-        import os
-
-        if "U" in os.environ:
-            return int(os.environ["U"])
         simple = all(access.walk != "strided" for access in self.accesses)
         if not simple or self._random == "strided" or self.operations > 150:
             return 1
-        return 4 if self.vectors.isa.vector_bits == 512 and self.operations < 50 else 2
+        return 4 if self.operations < 60 and len(self._summed) < 4 else 2
 
     def _write(self) -> None:
         function, scalars = self.function, self.scalars()

@@ -33,6 +33,12 @@ class Reducer:
             return add(a, b)
         return self.vectors.function.select(b.binary("fcmp ogt", a), b, a)
 
+    def masked(self, x: Value, mask: Value | None) -> Value:
+        return self.vectors.function.select(mask, x, self.identity) if mask else x
+
+    def running(self) -> Running:
+        return Running(self)
+
     def pairwise(self, values: Sequence[Value]) -> Value:
         if len(values) == 1:
             return values[0]
@@ -62,3 +68,20 @@ class Reducer:
                 for a, b in zip(rows[::2], rows[1::2], strict=True)
             ]
         return rows[0]
+
+
+class Running:
+    """A reducer's state, in registers."""
+
+    def __init__(self, reducer: Reducer) -> None:
+        self._reducer = reducer
+        self._parts = [reducer.vectors.function.variable(part) for part in reducer.empty_state]
+
+    def absorb(self, block: Value) -> None:
+        updated = self._reducer.absorb([part.value for part in self._parts], block)
+        for part, value in zip(self._parts, updated, strict=True):
+            part.value = value
+
+    @property
+    def result(self) -> Value:
+        return self._parts[0].value

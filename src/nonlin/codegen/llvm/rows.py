@@ -21,6 +21,8 @@ from nonlin.expr.walk import ordered
 
 
 class RowTile(Tile):
+    extra_operands = 1
+
     def __init__(
         self,
         program: Program,
@@ -29,7 +31,7 @@ class RowTile(Tile):
         accesses: Sequence[Access],
         ragged: bool = False,
     ) -> None:
-        super().__init__(program, isa, width, accesses, extra=1)
+        super().__init__(program, isa, width, accesses, self.extra_operands)
         self.ragged, self.depth_strides = ragged, self.strides(2)
         split = Stages.of(self.roots)
         self.stages, self.reduces = split.stages, self.roots[0] in split.per_row
@@ -97,6 +99,11 @@ class Carried:
                 zero = vectors.constant(0, vectors.float)
                 scope[expr] = value.binary("fcmp une", zero) if expr.type == "bool" else value
         return scope
+
+    def copy(self, stage: Stage, source: Word, target: Word) -> None:
+        """Give one row another's values."""
+        for expr in stage.carried:
+            self._place(expr, target).store(self._place(expr, source).load(self._vectors.float))
 
     def _place(self, expr: Expr, row: Word) -> Value:
         return self._memory[expr] + row * (self._vectors.width // 8)

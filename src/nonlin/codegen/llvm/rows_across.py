@@ -6,93 +6,110 @@ running state on the stack.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-from nonlin.codegen.llvm.builder import Value
+from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access
+from nonlin.codegen.llvm.memory import Access, Line
 from nonlin.codegen.llvm.rows import Carried, RowTile
+from nonlin.codegen.llvm.tile import Step
 from nonlin.codegen.llvm.vectors import Scope
+from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program
 from nonlin.expr.stages import Stage
 
 MAX_BAND = 1024  # rows
-_DEPTH = 8  # each element of depth is one more stream for the prefetcher to follow
+DEPTH = 8  # each element of depth is one more stream for the prefetcher to follow
 
 
 class AcrossTile(RowTile):
+    band_limit = MAX_BAND
+
     def __init__(
         self, program: Program, isa: Isa, width: int, accesses: Sequence[Access], ragged: bool
     ) -> None:
         super().__init__(program, isa, width, accesses, ragged)
-        self._scalars, self._carried = self.scalars(), Carried(self, MAX_BAND)
-        with self.function.loop(0, self.rows) as self._line:
-            self._start, length = self.extent(self._line, 0)
-            self._stop = length + self._start
-            for stage in self.stages:
-                self._reduce(stage)
-            if self.reduces:
-                self.sweep(0, self.columns, 0, self._write_rows)
-            else:
-                with self._slabs():
-                    self.sweep(0, self.columns, 1, self._write_elements)
+        self._scalars, self.carried = self.scalars(), Carried(self, self.band_limit)
+        self.band, self.size = self.columns, width // 8
+        with self.function.loop(0, self.rows) as self.line:
+            self.write_line()
 
-    @contextmanager
-    def _slabs(self) -> Iterator[None]:
-        with self.function.loop(self._start, self._stop, _DEPTH) as top:
-            self._slab = top, self.function.smaller(top + _DEPTH, self._stop)
-            yield
+    def write_line(self) -> None:
+        for stage in self.stages:
+            totals = self.accumulate(stage)
+            with self.function.loop(0, self.band, self.vectors.lanes) as column:
+                type = self.vectors.type(self.vectors.float)
+                found = {e: (place + column * self.size).load(type) for e, place in totals.items()}
+                self.finish(stage, found, column)
+        self.write_results()
 
-    def _reduce(self, stage: Stage) -> None:
-        function, vectors = self.function, self.vectors
-        type, size = vectors.type(vectors.float), vectors.width // 8
+    def over_band(self, step: Step) -> None:
+        """Sweep the band once for each `slab` of depth."""
+        start, length = self.extent(self.line, 0)
+        with self.function.loop(start, length + start, DEPTH) as top:
+            self.slab: tuple[Value, Value] = top, self.function.smaller(top + DEPTH, length + start)
+            self.sweep(0, self.band, 1, step)
+
+    def at_depth(self, operand: int, depth: Value) -> Line:
+        return self.across(operand, self.line, 0, depth)
+
+    def accumulate(self, stage: Stage) -> dict[Expr, Value]:
+        """Run a stage's pass. Gives the memory that holds each reduction for the band."""
+        function, vectors, size = self.function, self.vectors, self.size
+        type = vectors.type(vectors.float)
         reducers = {expr: self.reducer(expr) for expr in stage.reductions}
         states = {
-            expr: [function.allocate(vectors.float, MAX_BAND) for _ in reducer.empty_state]
+            expr: [function.allocate(vectors.float, self.band_limit) for _ in reducer.empty_state]
             for expr, reducer in reducers.items()
         }
-        with function.loop(0, self.columns, vectors.lanes) as column:
+        with function.loop(0, self.band, vectors.lanes) as column:
             for expr, state in states.items():
                 for part, value in zip(state, reducers[expr].empty_state, strict=True):
                     (part + column * size).store(value)
 
         def step(columns: list[Value], mask: Value | None) -> None:
-            known = self._scalars | self._carried.load(stage, columns[0])
+            known = self._scalars | self.carried.load(stage, columns[0])
             blocks = {e: function.variable(reducer.identity) for e, reducer in reducers.items()}
-            with function.loop(*self._slab) as depth:
+            with function.loop(*self.slab) as depth:
                 scope = known | self._load(columns[0], depth, mask)
                 vectors.compute([expr.args[0] for expr in reducers], [scope])
                 for expr, block in blocks.items():
                     block.value = reducers[expr].combine(block.value, scope[expr.args[0]])
             for expr, state in states.items():
                 places = [part + columns[0] * size for part in state]
-                updated = reducers[expr].absorb([p.load(type) for p in places], blocks[expr].value)
+                block_total = reducers[expr].masked(blocks[expr].value, mask)
+                updated = reducers[expr].absorb([p.load(type) for p in places], block_total)
                 for place, value in zip(places, updated, strict=True):
                     place.store(value)
 
-        with self._slabs():
-            self.sweep(0, self.columns, 1, step)
-        with function.loop(0, self.columns, vectors.lanes) as column:
-            totals = {expr: (state[0] + column * size).load(type) for expr, state in states.items()}
-            scope = self._scalars | self._carried.load(stage, column) | totals
-            self._carried.finish(stage, scope, column)
+        self.over_band(step)
+        return {expr: state[0] for expr, state in states.items()}
+
+    def finish(self, stage: Stage, reductions: Scope, column: Word) -> None:
+        scope = self._scalars | self.carried.load(stage, column) | reductions
+        self.carried.finish(stage, scope, column)
+
+    def write_results(self) -> None:
+        if self.reduces:
+            self.sweep(0, self.columns, 0, self._write_rows)
+        else:
+            self.over_band(self._write_elements)
 
     def _write_rows(self, columns: list[Value], mask: Value | None) -> None:
-        scope = self._carried.load(None, columns[0])
+        scope = self.carried.load(None, columns[0])
         for operand, root in self.results.items():
-            self.across(operand, self._line, 0).store(columns[0], scope[root], mask)
+            self.across(operand, self.line, 0).store(columns[0], scope[root], mask)
 
     def _write_elements(self, columns: list[Value], mask: Value | None) -> None:
-        known = self._scalars | self._carried.load(None, columns[0])
-        with self.function.loop(*self._slab) as depth:
+        known = self._scalars | self.carried.load(None, columns[0])
+        with self.function.loop(*self.slab) as depth:
             scope = known | self._load(columns[0], depth, mask)
             self.vectors.compute(self.roots, [scope])
             for operand, root in self.results.items():
-                self.store(self.across(operand, self._line, 0, depth), columns, [scope[root]], mask)
+                self.store(self.at_depth(operand, depth), columns, [scope[root]], mask)
 
     def _load(self, column: Value, depth: Value, mask: Value | None) -> Scope:
         return {
-            leaf: self.across(operand, self._line, 0, depth).load(column, mask)
+            leaf: self.at_depth(operand, depth).load(column, mask)
             for leaf, operand in self.arrays.items()
         }

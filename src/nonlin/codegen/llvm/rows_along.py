@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nonlin.codegen.element import Element
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access
+from nonlin.codegen.llvm.memory import Access, Line
 from nonlin.codegen.llvm.rows import Carried, RowTile
 from nonlin.codegen.llvm.vectors import Scope
 from nonlin.expr.graph import Expr
@@ -18,7 +19,7 @@ from nonlin.expr.program import Program
 from nonlin.expr.stages import Stage
 from nonlin.expr.walk import ordered
 
-KEPT_LENGTH = 4096  # the longest row whose costly values are kept for the last pass
+KEPT_LENGTH = 4096  # the longest row whose costly values wait on the stack for the last pass
 _BATCH = 2048  # elements, which stay in the first cache between passes
 _BLOCK_STEPS = 16
 _COSTLY = 8  # instructions
@@ -32,7 +33,7 @@ class AlongTile(RowTile):
         width: int,
         accesses: Sequence[Access],
         ragged: bool,
-        keeps: bool,
+        fits_stack: bool,
     ) -> None:
         super().__init__(program, isa, width, accesses, ragged)
         function, lanes = self.function, self.vectors.lanes
@@ -41,8 +42,14 @@ class AlongTile(RowTile):
         if len(self.stages[0].reductions) > 2:
             self._copies = 1  # more would not fit the registers
         self._scalars, self._carried = self.scalars(), Carried(self, lanes)
-        kept = self._costly() if keeps and not self.reduces else []
-        self._kept = {e: function.allocate(self.vectors.float, KEPT_LENGTH + lanes) for e in kept}
+        self._fits_stack = fits_stack
+        self._working = Access(Element("float", width), "dense")
+        costly = [] if ragged or self.reduces else self._costly()
+        self._in_result = not fits_stack and self._can_keep_in_result(costly)
+        self.may_stream = not self._in_result  # those lines are already in the cache
+        size = KEPT_LENGTH + lanes if fits_stack else 1
+        kept = costly if fits_stack or self._in_result else []
+        self._kept = {expr: function.allocate(self.vectors.float, size) for expr in kept}
         self._padded = (self.words[-1] + (lanes - 1)) & -lanes
         fitting = function.constant(_BATCH) // function.larger(self._padded, 1)
         batch = lanes if ragged else function.smaller(function.larger(fitting, 1), lanes)
@@ -60,6 +67,15 @@ class AlongTile(RowTile):
         read = {*self.roots, *(a for e in ordered(self.roots, known | made) for a in e.args)}
         shared = [e for e in ordered(self.roots, known) if e in made and e in read]
         return [e for e in shared if e.type == "float" and len(ordered([e], known)) > _COSTLY]
+
+    def _can_keep_in_result(self, costly: Sequence[Expr]) -> bool:
+        """The result may be an input too, so the last pass must need nothing else of its type."""
+        known = {*costly, *(expr for stage in self.stages for expr in stage.carried)}
+        read = [
+            self.accesses[self.arrays[e]] for e in ordered(self.roots, known) if e in self.arrays
+        ]
+        clashes = any(access.element.is_float for access in read)
+        return len(costly) == 1 and self.accesses[-1] == self._working and not clashes
 
     def _reduce_batch(self, stage: Stage) -> None:
         function, vectors, lanes = self.function, self.vectors, self.vectors.lanes
@@ -80,7 +96,7 @@ class AlongTile(RowTile):
     def _reduce_row(self, stage: Stage, row: Value) -> Scope:
         function, reducers = self.function, {e: self.reducer(e) for e in stage.reductions}
         length = self._start_row(stage, row)
-        states = {e: list(map(function.variable, r.empty_state)) for e, r in reducers.items()}
+        states = {expr: reducer.running() for expr, reducer in reducers.items()}
         block_size = _BLOCK_STEPS * self.vectors.lanes * max(self._copies, 1)
         with function.loop(0, length, block_size) as start:
             blocks = {e: function.variable(reducer.identity) for e, reducer in reducers.items()}
@@ -90,28 +106,37 @@ class AlongTile(RowTile):
                 self.vectors.compute([expr.args[0] for expr in reducers], scopes)
                 for expr, reducer in reducers.items():
                     value = reducer.pairwise([scope[expr.args[0]] for scope in scopes])
-                    value = function.select(mask, value, reducer.identity) if mask else value
-                    blocks[expr].value = reducer.combine(blocks[expr].value, value)
+                    block = blocks[expr]
+                    block.value = reducer.combine(block.value, reducer.masked(value, mask))
                 if stage is self.stages[-1]:
-                    self._look_ahead(row, indices, scopes)
+                    for index, scope in zip(indices, scopes, strict=True):
+                        self._keep(row, index, scope, mask)
+                if stage in self.stages[1:]:
+                    self._prefetch(indices)
 
             self.sweep(start, function.smaller(start + block_size, length), self._copies, step)
             for expr, state in states.items():
-                updated = reducers[expr].absorb([part.value for part in state], blocks[expr].value)
-                for part, value in zip(state, updated, strict=True):
-                    part.value = value
-        return {expr: state[0].value for expr, state in states.items()}
+                state.absorb(blocks[expr].value)
+        return {expr: state.result for expr, state in states.items()}
 
-    def _look_ahead(self, row: Value, indices: Sequence[Value], scopes: Sequence[Scope]) -> None:
-        """Keep what the last pass needs, and fetch the next batch while this one computes."""
-        for index, scope in zip(indices, scopes, strict=True):
-            for expr in self._kept:
-                self._kept_place(expr, row, index).store(scope[expr])
-            for leaf, line in self._lines.items():
-                if line.access.walk == "dense" and len(self.stages) > 1 and not self.ragged:
-                    line.shifted(self._count * self.column_strides[self.arrays[leaf]]).prefetch(
-                        index
-                    )
+    def _keep(self, row: Value, index: Value, scope: Scope, mask: Value | None) -> None:
+        for expr in self._kept:
+            self._store_of(expr, row).store(index, scope[expr], mask if self._in_result else None)
+
+    def _store_of(self, expr: Expr, row: Value) -> Line:
+        if self._in_result:
+            return self.along(len(self.program.arguments), self._line, self._first + row)
+        size = self.vectors.width // 8
+        start = self._kept[expr] + row * self._padded * size
+        return Line(self.vectors, self._working, start, self.function.constant(size))
+
+    def _prefetch(self, indices: Sequence[Value]) -> None:
+        """Ask for the next batch during the pass that waits least on memory."""
+        for leaf, line in self._lines.items():
+            if line.access.walk == "dense" and self._fits_stack:
+                ahead = line.shifted(self._count * self.column_strides[self.arrays[leaf]])
+                for index in indices[:: max(64 // line.vector_bytes, 1)]:
+                    ahead.prefetch(index)
 
     def _write_batch(self) -> None:
         if self.reduces:
@@ -121,18 +146,23 @@ class AlongTile(RowTile):
             return
         with self.function.loop(0, self._count) as row:
             length = self._start_row(None, row)
-            type = self.vectors.type(self.vectors.float)
+            kept = {expr: self._store_of(expr, row) for expr in self._kept}
 
             def step(indices: list[Value], mask: Value | None) -> None:
                 scopes = [
                     self._load(index, mask)
-                    | {e: self._kept_place(e, row, index).load(type) for e in self._kept}
+                    | {
+                        e: line.load(index, mask if self._in_result else None)
+                        for e, line in kept.items()
+                    }
                     for index in indices
                 ]
                 self.vectors.compute(self.roots, scopes)
                 for operand, root in self.results.items():
                     line = self.along(operand, self._line, self._first + row, self._start)
                     self.store(line, indices, [scope[root] for scope in scopes], mask)
+                if len(self.stages) == 1:
+                    self._prefetch(indices)
 
             self.sweep(0, length, self._copies, step)
 
@@ -148,6 +178,3 @@ class AlongTile(RowTile):
 
     def _load(self, index: Value, mask: Value | None) -> Scope:
         return self._scope | {leaf: line.load(index, mask) for leaf, line in self._lines.items()}
-
-    def _kept_place(self, expr: Expr, row: Value, index: Value) -> Value:
-        return self._kept[expr] + (row * self._padded + index) * (self.vectors.width // 8)

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access
+from nonlin.codegen.llvm.memory import Access, Line
 from nonlin.codegen.llvm.rows import RowTile
 from nonlin.codegen.llvm.transpose import from_columns, to_columns
 from nonlin.expr.program import Program
 
 MAX_SHORT = 16
 
+# Rows are read across as they are, or each lies along memory: apart, or one right after another.
+Arrangement = Literal["across", "apart", "packed"]
+
 
 class ShortTile(RowTile):
-    """`groups` says for each operand how many of its rows one load holds, to be transposed.
-
-    At 0 it is read across the rows as it is.
-    """
+    """`arrangements` says how each operand lies. All but "across" are transposed in registers."""
 
     def __init__(
         self,
@@ -27,10 +28,13 @@ class ShortTile(RowTile):
         width: int,
         accesses: Sequence[Access],
         length: int,
-        groups: Sequence[int],
+        arrangements: Sequence[Arrangement],
     ) -> None:
         super().__init__(program, isa, width, accesses)
-        self._length, self._groups, self._scalars = length, groups, self.scalars()
+        self._length, self._scalars = length, self.scalars()
+        fitting = 1 << max(self.vectors.lanes // length, 1).bit_length() - 1
+        self._packed = [arrangement == "packed" for arrangement in arrangements]
+        self._groups = [{"across": 0, "apart": 1, "packed": fitting}[a] for a in arrangements]
         with self.function.loop(0, self.rows) as self._line:
             self.sweep(0, self.columns, 2 if length <= 4 else 1, self._step)
 
@@ -59,13 +63,10 @@ class ShortTile(RowTile):
                 self._store(operand, column, values[:1] if self.reduces else values, mask)
 
     def _load(self, operand: int, column: Value, mask: Value | None) -> list[Value]:
-        if not (group := self._groups[operand]):
+        if not self._groups[operand]:
             lines = (self.across(operand, self._line, 0, depth) for depth in range(self._length))
             return [line.load(column, mask) for line in lines]
-        loaded = [
-            self.along(operand, self._line, row).load(0, self._part(row, group, mask))
-            for row in (column + i for i in range(0, self.vectors.lanes, group))
-        ]
+        loaded = [line.load(0, part) for line, part in self._groups_of(operand, column, mask)]
         return to_columns(self.vectors, loaded, self._length)
 
     def _store(self, operand: int, column: Value, values: list[Value], mask: Value | None) -> None:
@@ -73,15 +74,22 @@ class ShortTile(RowTile):
             for depth, value in enumerate(values):
                 self.store(self.across(operand, self._line, 0, depth), [column], [value], mask)
             return
-        for i, value in enumerate(from_columns(self.vectors, values, group)):
-            row = column + i * group
-            line = self.along(operand, self._line, row)
-            line.store(0, value, self._part(row, group, mask))
+        groups = from_columns(self.vectors, values, group)
+        for (line, part), value in zip(self._groups_of(operand, column, mask), groups, strict=True):
+            line.store(0, value, part)
 
-    def _part(self, row: Value, group: int, tail: Value | None) -> Value | None:
-        """The lanes that a group of rows fills."""
-        function, lanes = self.function, group * self._length
-        if tail:
-            present = function.larger(function.smaller(self.columns - row, group), 0)
-            return self.vectors.first(present * self._length)
-        return None if lanes == self.vectors.lanes else self.vectors.first(lanes)
+    def _groups_of(
+        self, operand: int, column: Value, tail: Value | None
+    ) -> Iterator[tuple[Line, Value | None]]:
+        """Where each group of rows lies, and the lanes that it fills."""
+        function, lanes, group = self.function, self.vectors.lanes, self._groups[operand]
+        for first in range(0, lanes, group):
+            line, part = self.along(operand, self._line, column + first), None
+            if tail:
+                present = function.larger(function.smaller(self.columns - column - first, group), 0)
+                part = self.vectors.first(present * self._length)
+            elif not self._packed[operand] or first + group == lanes:
+                # Elsewhere the spare lanes fall on the next group, which is stored after this one.
+                filled = group * self._length
+                part = self.vectors.first(filled) if filled < lanes else None
+            yield line, part

@@ -22,11 +22,15 @@ from nonlin.expr.walk import ordered
 
 ENTRY = "tile"
 
+Step = Callable[[list[Value], Value | None], None]  # takes vectors' first indices, and a mask
+
 _ROUNDING = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "scalef"})
 
 
 class Tile:
     """A kernel being written. Its operands are the program's arguments, then any others."""
+
+    may_stream = True
 
     def __init__(
         self, program: Program, isa: Isa, width: int, accesses: Sequence[Access], extra: int = 0
@@ -67,7 +71,7 @@ class Tile:
         element = line.access.element
         raws = [encode(self.vectors, v, element, exact=self._selects_only) for v in values]
         streams = self.function.constant("false", "i1")
-        if mask is None and line.access.walk == "dense":
+        if self.may_stream and mask is None and line.access.walk == "dense":
             aligned = (line.start.address() & (line.vector_bytes - 1)).equals(0)
             streams = self._streaming.differs(0) & aligned
             with self.function.when(streams):
@@ -82,7 +86,7 @@ class Tile:
         start: Word,
         stop: Value,
         copies: int,
-        step: Callable[[list[Value], Value | None], None],
+        step: Step,
     ) -> None:
         """Write `step(indices, mask)` for `copies` whole vectors at a time, then for the rest."""
         function, lanes = self.function, self.vectors.lanes

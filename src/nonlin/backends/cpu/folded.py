@@ -1,0 +1,82 @@
+"""Plans a row program for a few long rows that are interleaved in one run of memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nonlin.backends.cpu.jit import host_isa
+from nonlin.backends.cpu.plan import Plan, access_of, kernel_for
+from nonlin.backends.layout import Axis, Layout, item_sizes
+from nonlin.codegen.llvm.rows_folded import EVERY_PASS, MAX_FOLDED, Extra, FoldedTile
+from nonlin.expr.program import Program
+from nonlin.expr.stages import Stages
+
+_CHUNK, _MAX_CHUNKS = 16384, 32  # the least elements that a thread takes, and the most shares
+
+
+def _folded_band(rows: int, lanes: int) -> int:
+    period = math.lcm(rows, lanes)
+    return period * -(-MAX_FOLDED // period)
+
+
+def folds(
+    layouts: Sequence[Layout | None],
+    per_row: Sequence[bool],
+    outside: Sequence[Axis],
+    depth: Axis,
+    lanes: int,
+) -> bool:
+    """Whether a few rows fill one run of memory that is long enough to repay folding it."""
+    rows = outside[0].extent
+    if not 0 < rows <= MAX_FOLDED:
+        return False
+    shortest = 2 * _CHUNK if rows == 1 else 16 * _folded_band(rows, lanes)
+    operands = zip(item_sizes(layouts), outside[0].strides, depth.strides, per_row, strict=False)
+    return depth.extent * rows >= shortest and all(
+        own or ((rows == 1 or across == size) and along == rows * size)
+        for size, across, along, own in operands
+    )
+
+
+def plan_folded(
+    program: Program,
+    width: int,
+    layouts: Sequence[Layout | None],
+    outside: Sequence[Axis],
+    depth: Axis,
+) -> Callable[..., None]:
+    rows, length, still = outside[0].extent, depth.extent, (0,) * len(Extra)
+    across = outside[0].strides[:-1] if rows > 1 else item_sizes(layouts)
+    kernel = kernel_for(FoldedTile, program, width, tuple(map(access_of, layouts, across)), False)
+    band, lines = _folded_band(rows, host_isa().lanes(width)), outside[1:]
+    pieces = min(max(length * rows // _CHUNK, 1), _MAX_CHUNKS) if lines[0].extent == 1 else 1
+    chunk_length = -(-length * rows // (pieces * band)) * band // rows
+    chunks = -(-length // chunk_length)
+    # PASS and TABLE come with each launch.
+    extras = [0, 0, chunks, 0, chunk_length, band, length]
+    chunk_strides = (*(stride * chunk_length for stride in depth.strides[:-1]), 0, 0, 0, 1, 0, 0, 0)
+    line, *others = (Axis(axis.extent, axis.strides[:-1] + still) for axis in lines)
+    axes = [Axis(rows, across + still), line, Axis(chunks, chunk_strides), *others]
+    stages = Stages.of(program.results).stages
+    launch = Plan.of(
+        kernel,
+        axes,
+        (rows, 1),
+        offsets=[*[0] * len(layouts), *extras],
+        weight=chunk_length,
+    ).run
+    table_size = chunks * MAX_FOLDED * sum(len(stage.reductions) for stage in stages)
+
+    def run(host: int, *operands: Any) -> None:
+        if chunks == 1:
+            launch(host, *operands, EVERY_PASS)
+            return
+        table = np.empty(table_size)
+        for number in range(len(stages) + 1):
+            launch(host, *operands, number, table)
+
+    return run

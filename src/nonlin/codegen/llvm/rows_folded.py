@@ -1,0 +1,99 @@
+"""The schedule for a few long rows that are interleaved in one run of memory.
+
+The run is read as a wider band, whose width is a multiple of both the rows and the lanes, and the
+band's totals are folded back onto the rows. A long run is also cut into chunks for several threads:
+then each launch is one pass, and the chunks meet in a table between passes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import IntEnum
+
+from nonlin.codegen.llvm.builder import Value, Word
+from nonlin.codegen.llvm.memory import Line
+from nonlin.codegen.llvm.reductions import Reducer
+from nonlin.codegen.llvm.rows_across import DEPTH, AcrossTile
+from nonlin.codegen.llvm.tile import Step
+from nonlin.expr.graph import Expr
+from nonlin.expr.stages import Stage
+
+MAX_FOLDED = 128  # rows
+EVERY_PASS = -1
+
+
+class Extra(IntEnum):
+    """The operands after the results. The tile's columns are the rows."""
+
+    PASS = -7  # which one to run, or EVERY_PASS
+    TABLE = -6  # MAX_FOLDED floats for each reduction and chunk; unused for EVERY_PASS
+    CHUNKS = -5
+    CHUNK = -4  # this one's number
+    CHUNK_LENGTH = -3
+    BAND = -2
+    LENGTH = -1
+
+
+class FoldedTile(AcrossTile):
+    band_limit, extra_operands = 16 * MAX_FOLDED, len(Extra)
+
+    def write_line(self) -> None:
+        function, words = self.function, self.words
+        self.band, wanted = words[Extra.BAND], words[Extra.PASS]
+        reductions = [expr for stage in self.stages for expr in stage.reductions]
+        self._slots = {expr: slot for slot, expr in enumerate(reductions)}
+        alone = wanted.equals(EVERY_PASS)
+        own_table = function.allocate(self.vectors.float, MAX_FOLDED * len(reductions))
+        self._table = function.select(alone, own_table, words[Extra.TABLE].pointer())
+        for number, stage in enumerate(self.stages):
+            with function.when(alone | wanted.equals(number)):
+                self._fold(stage)
+            with function.when(alone | (wanted > number)):
+                self._join_chunks(stage)
+        writes = wanted.equals(len(self.stages))
+        if self.reduces:
+            writes &= words[Extra.CHUNK].equals(0)
+        with function.when(alone | writes):
+            self.write_results()
+
+    def over_band(self, step: Step) -> None:
+        function, words = self.function, self.words
+        left = words[Extra.LENGTH] - words[Extra.CHUNK] * words[Extra.CHUNK_LENGTH]
+        elements = function.smaller(words[Extra.CHUNK_LENGTH], left) * self.columns
+        whole = elements // self.band
+        with function.loop(0, whole + DEPTH, DEPTH) as top:
+            last = top >= whole  # the one short line that is left over
+            self.slab = (
+                function.smaller(top, whole),
+                function.select(last, whole + 1, function.smaller(top + DEPTH, whole)),
+            )
+            self.sweep(0, function.select(last, elements % self.band, self.band), 1, step)
+
+    def at_depth(self, operand: int, depth: Value) -> Line:
+        line = self.across(operand, self.line, 0)
+        return line.shifted(depth * self.band * line.stride)
+
+    def _entry(self, reduction: Expr, chunk: Value, row: Word) -> Value:
+        slot = chunk * len(self._slots) + self._slots[reduction]
+        return self._table + (slot * MAX_FOLDED + row) * self.size
+
+    def _fold(self, stage: Stage) -> None:
+        function, single = self.function, replace(self.vectors, lanes=1)
+        for expr, totals in self.accumulate(stage).items():
+            reducer, type = Reducer(single, expr.op), single.type(single.float)
+            with function.loop(0, self.columns) as row:
+                state = reducer.running()
+                with function.loop(row, self.band, self.columns) as column:
+                    state.absorb((totals + column * self.size).load(type))
+                self._entry(expr, self.words[Extra.CHUNK], row).store(state.result)
+
+    def _join_chunks(self, stage: Stage) -> None:
+        function, type = self.function, self.vectors.type(self.vectors.float)
+        with function.loop(0, self.columns, self.vectors.lanes) as row:
+            states = {expr: self.reducer(expr).running() for expr in stage.reductions}
+            with function.loop(0, self.words[Extra.CHUNKS]) as chunk:
+                for expr, state in states.items():
+                    state.absorb(self._entry(expr, chunk, row).load(type))
+            self.finish(stage, {expr: state.result for expr, state in states.items()}, row)
+        with function.loop(self.columns, self.band) as column:
+            self.carried.copy(stage, column - self.columns, column)

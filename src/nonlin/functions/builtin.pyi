@@ -1,0 +1,188 @@
+# Written by tools/write_stub.py.
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec
+
+from nonlin.functions.activation import Activation
+from nonlin.functions.gates import Glu
+from nonlin.functions.softmax import LogSumExp, SegmentSoftmax, SequenceSoftmax, Softmax
+
+_P = ParamSpec("_P")
+
+class _Typed(Activation, Generic[_P]):
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> Any: ...  # type: ignore[override]
+
+def _activation(signature: Callable[_P, Any]) -> _Typed[_P]: ...
+@_activation
+def abs(x: Any, /, *, out: Any = None) -> Any:
+    """|x|. The slope at 0 is 0."""
+
+@_activation
+def brelu(x: Any, /, max_val: Any = 24.0, *, out: Any = None) -> Any:
+    """The bounded rectifier: x clipped to [0, max_val]. The slope at both ends is 0."""
+
+@_activation
+def celu(x: Any, /, alpha: Any = 1.0, *, out: Any = None) -> Any:
+    """elu with a continuous slope: x if x > 0, else alpha·(exp(x/alpha) - 1)."""
+
+@_activation
+def elu(x: Any, /, alpha: Any = 1.0, *, out: Any = None) -> Any:
+    """The exponential linear unit: x if x > 0, else alpha·(eˣ - 1). The slope at 0 is alpha."""
+
+@_activation
+def exponential(x: Any, /, *, out: Any = None) -> Any:
+    """eˣ."""
+
+@_activation
+def geglu(gate: Any, up: Any, /, *, out: Any = None) -> Any:
+    """A gated unit: gelu(gate)·up."""
+
+@_activation
+def gelu(x: Any, /, *, out: Any = None) -> Any:
+    """The Gaussian error linear unit: x·Φ(x)."""
+
+@_activation
+def gelu_tanh(x: Any, /, *, out: Any = None) -> Any:
+    """gelu's tanh approximation: x·σ(2√(2/π)·(x + 0.044715x³))."""
+
+glu: Glu
+
+@_activation
+def hardshrink(x: Any, /, lambd: Any = 0.5, *, out: Any = None) -> Any:
+    """x if |x| > lambd, else 0. The slope at ±lambd is 0."""
+
+@_activation
+def hardsigmoid(
+    x: Any, /, alpha: Any = 0.16666666666666666, beta: Any = 0.5, *, out: Any = None
+) -> Any:
+    """alpha·x + beta clipped to [0, 1]. The slope at both ends is 0."""
+
+@_activation
+def hardswish(x: Any, /, *, out: Any = None) -> Any:
+    """x·hardsigmoid(x). The slope is 0 at -3 and 1 at 3."""
+
+@_activation
+def hardtanh(x: Any, /, min_val: Any = -1.0, max_val: Any = 1.0, *, out: Any = None) -> Any:
+    """x clipped to [min_val, max_val]. The slope at both ends is 0."""
+
+@_activation
+def leaky_relu(x: Any, /, negative_slope: Any = 0.01, *, out: Any = None) -> Any:
+    """x if x > 0, else negative_slope·x; PReLU with an array. The slope at 0 is negative_slope."""
+
+@_activation
+def linear(x: Any, /, a: Any = 1.0, b: Any = 0.0, *, out: Any = None) -> Any:
+    """A straight line: a·x + b."""
+
+@_activation
+def log(x: Any, /, *, out: Any = None) -> Any:
+    """The natural logarithm."""
+
+@_activation
+def log1mexp(x: Any, /, *, out: Any = None) -> Any:
+    """ln(1 - e⁻ˣ), for x >= 0."""
+
+@_activation
+def log_sigmoid(x: Any, /, *, out: Any = None) -> Any:
+    """ln σ(x)."""
+
+log_softmax: Softmax
+logsumexp: LogSumExp
+
+@_activation
+def mish(x: Any, /, *, out: Any = None) -> Any:
+    """x·tanh(softplus x)."""
+
+@_activation
+def quick_gelu(x: Any, /, *, out: Any = None) -> Any:
+    """gelu's sigmoid approximation: x·σ(1.702x)."""
+
+@_activation
+def reciprocal(x: Any, /, *, out: Any = None) -> Any:
+    """1/x."""
+
+@_activation
+def reglu(gate: Any, up: Any, /, *, out: Any = None) -> Any:
+    """A gated unit: relu(gate)·up."""
+
+@_activation
+def relu(x: Any, /, *, out: Any = None) -> Any:
+    """The rectifier: max(x, 0). The slope at 0 is 0."""
+
+@_activation
+def relu6(x: Any, /, *, out: Any = None) -> Any:
+    """x clipped to [0, 6]. The slope at both ends is 0."""
+
+segment_softmax: SegmentSoftmax
+
+@_activation
+def selu(
+    x: Any, /, alpha: Any = 1.6732632423543772, scale: Any = 1.0507009873554805, *, out: Any = None
+) -> Any:
+    """The self-normalising unit: scale·elu(x, alpha). The slope at 0 is scale·alpha."""
+
+sequence_softmax: SequenceSoftmax
+
+@_activation
+def sigmoid(x: Any, /, *, out: Any = None) -> Any:
+    """The logistic function: σ(x) = 1/(1 + e⁻ˣ)."""
+
+@_activation
+def silu(x: Any, /, beta: Any = 1.0, *, out: Any = None) -> Any:
+    """The sigmoid linear unit, or swish: x·σ(beta·x)."""
+
+softmax: Softmax
+
+@_activation
+def softplus(x: Any, /, beta: Any = 1.0, *, out: Any = None) -> Any:
+    """A smooth rectifier: ln(1 + exp(beta·x))/beta."""
+
+@_activation
+def softshrink(x: Any, /, lambd: Any = 0.5, *, out: Any = None) -> Any:
+    """sign(x)·max(|x| - lambd, 0). The slope at ±lambd is 0."""
+
+@_activation
+def softsign(x: Any, /, *, out: Any = None) -> Any:
+    """x/(1 + |x|)."""
+
+@_activation
+def sparse_plus(x: Any, /, *, out: Any = None) -> Any:
+    """0 below -1, x above 1, and (x + 1)²/4 between."""
+
+@_activation
+def sparse_sigmoid(x: Any, /, *, out: Any = None) -> Any:
+    """(x + 1)/2 clipped to [0, 1]: the slope of sparse_plus. Its own slope at both ends is 0."""
+
+@_activation
+def sqrt(x: Any, /, *, out: Any = None) -> Any:
+    """√x."""
+
+@_activation
+def square(x: Any, /, *, out: Any = None) -> Any:
+    """x²."""
+
+@_activation
+def squared_relu(x: Any, /, *, out: Any = None) -> Any:
+    """max(x, 0)²."""
+
+@_activation
+def squareplus(x: Any, /, b: Any = 4.0, *, out: Any = None) -> Any:
+    """An algebraic rectifier: (x + √(x² + b))/2."""
+
+@_activation
+def stanh(x: Any, /, a: Any = 1.7159, b: Any = 0.6666666666666666, *, out: Any = None) -> Any:
+    """The scaled hyperbolic tangent: a·tanh(b·x)."""
+
+@_activation
+def swiglu(gate: Any, up: Any, /, beta: Any = 1.0, *, out: Any = None) -> Any:
+    """A gated unit: silu(gate)·up."""
+
+@_activation
+def tanh(x: Any, /, *, out: Any = None) -> Any:
+    """The hyperbolic tangent."""
+
+@_activation
+def tanhshrink(x: Any, /, *, out: Any = None) -> Any:
+    """x - tanh x."""
+
+@_activation
+def threshold(x: Any, /, threshold: Any = 1.0, value: Any = 0.0, *, out: Any = None) -> Any:
+    """x if x > threshold, else value. The slope at the threshold is 0."""

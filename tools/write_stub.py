@@ -1,0 +1,48 @@
+"""Write the stub that gives editors and type checkers each built-in function's signature.
+
+python tools/write_stub.py
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from nonlin import Activation
+from nonlin.functions import builtin
+
+STUB = Path(__file__).parents[1] / "src/nonlin/functions/builtin.pyi"
+HEAD = """# Written by tools/write_stub.py.
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec
+
+from nonlin.functions.activation import Activation
+from nonlin.functions.gates import Glu
+from nonlin.functions.softmax import LogSumExp, SegmentSoftmax, SequenceSoftmax, Softmax
+
+_P = ParamSpec("_P")
+
+class _Typed(Activation, Generic[_P]):
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> Any: ...  # type: ignore[override]
+
+def _activation(signature: Callable[_P, Any]) -> _Typed[_P]: ...
+"""
+
+
+def declaration(name):
+    function = getattr(builtin, name)
+    if not isinstance(function, Activation):
+        return f"{name}: {type(function).__name__}"
+    inputs = [f"{x}: Any" for x in function.formula.signature.inputs]
+    parameters = [f"{p}: Any = {default!r}" for p, default in function.defaults.items()]
+    arguments = ", ".join([*inputs, "/", *parameters, "*", "out: Any = None"])
+    return f'@_activation\ndef {name}({arguments}) -> Any:\n    """{function.__doc__}"""\n'
+
+
+def source():
+    text = "\n".join([HEAD, *map(declaration, builtin.__all__)])
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", STUB]
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+
+
+if __name__ == "__main__":
+    STUB.write_text(source())
