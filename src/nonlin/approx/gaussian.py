@@ -36,11 +36,15 @@ def _erfc_of_size(target: Target, x: Expr) -> Expr:
     return mul_gauss(target, _times_tail_ratio(target, lift(2), math.sqrt(2) * abs(x)), x, 1)
 
 
+def _erf_near_zero(target: Target, x: Expr) -> Expr:
+    return x * coefficients.ERF[target.width](x * x)
+
+
 def erfc(target: Target, x: Expr) -> Expr:
     tail = _erfc_of_size(target, x)
-    return where(x < 0, 2 - tail, tail)
+    return where(abs(x) < 0.25, 1 - _erf_near_zero(target, x), where(x < 0, 2 - tail, tail))
 
 
 def erf(target: Target, x: Expr) -> Expr:
     outer = flip_sign(target, 1 - _erfc_of_size(target, x), bits(x))
-    return where(abs(x) < 1, x * coefficients.ERF[target.width](x * x), outer)
+    return where(abs(x) < 1, _erf_near_zero(target, x), outer)

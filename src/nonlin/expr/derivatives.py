@@ -70,8 +70,13 @@ def _power(y: Expr, x: Expr, n: Expr, dx: Expr, dn: Expr) -> Expr:
 
 
 def _mul_sigmoid(_: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
-    inner = _linear(lambda d: ops.mul_sigmoid(d, -x), _times(dx, a))
-    return _linear(lambda d: ops.mul_sigmoid(d, x), _plus(da, inner))
+    bell = _linear(lambda d: ops.mul_bell(d, x), _times(dx, a))
+    return _plus(_linear(lambda d: ops.mul_sigmoid(d, x), da), bell)
+
+
+def _mul_bell(_: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
+    factor = _plus(da, _times(dx, a * ops.tanh(-0.5 * x)))
+    return _linear(lambda d: ops.mul_bell(d, x), factor)
 
 
 def _mul_ndtr(_: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
@@ -135,6 +140,7 @@ _RULES: dict[str, Callable[..., Expr]] = {
         lambda d: ops.mul_exp(d, x), _plus(da, _times(dx, a))
     ),
     "mul_sigmoid": _mul_sigmoid,
+    "mul_bell": _mul_bell,
     "mul_ndtr": _mul_ndtr,
     "mul_gauss": _mul_gauss,
 }

@@ -137,7 +137,8 @@ def _record(function: Function, signature: Signature, count: int) -> tuple[Expr,
     symbols = signature.symbols
     accepted = inspect.signature(function).parameters
     inputs = iter(symbols[name] for name in signature.inputs)
-    args, kwargs = [], {}
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
     for name, argument in accepted.items():
         if argument.kind is argument.VAR_POSITIONAL:
             args.extend(inputs)

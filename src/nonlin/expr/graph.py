@@ -18,7 +18,12 @@ Operand: TypeAlias = "Expr | float"
 NUMPY_CALLS: dict[str, Callable[..., Operand]] = {}
 
 _NODES: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
-_FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg}
+_FOLDS: dict[str, Callable[..., float]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+}
 
 
 class FormulaError(TypeError):

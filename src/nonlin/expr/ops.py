@@ -117,7 +117,7 @@ def ndtr(x: Operand) -> Expr:
     return mul_ndtr(1, x)
 
 
-# These four multiply by `a` before they apply the exponent, so a large `a` rescues a factor that
+# These multiply by `a` before they apply the exponent, so a large `a` rescues a factor that
 # would underflow. Once no finite `a` could, the result is 0, also for an infinite one.
 
 
@@ -127,6 +127,10 @@ def mul_exp(a: Operand, x: Operand) -> Expr:
 
 def mul_sigmoid(a: Operand, x: Operand) -> Expr:
     return combine("mul_sigmoid", a, x)
+
+
+def mul_bell(a: Operand, x: Operand) -> Expr:
+    return combine("mul_bell", a, x)
 
 
 def mul_ndtr(a: Operand, x: Operand) -> Expr:

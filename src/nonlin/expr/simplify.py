@@ -15,7 +15,7 @@ _MAX_MULTIPLIED_POWER = 8
 
 
 def simplify(roots: Sequence[Expr]) -> list[Expr]:
-    """Expand calls, `chain`, `times`, `keep_nan` and small whole powers."""
+    """Expand calls, `chain`, `times`, `mul_bell`, `keep_nan` and small whole powers."""
     return fold(roots, _expand)
 
 
@@ -52,6 +52,9 @@ def _expand(expr: Expr, *args: Expr) -> Expr:
         return _constant_power(args[0], args[1].attr)
     if expr.op == "chain":
         return expand_chain(*args)
+    if expr.op == "mul_bell":
+        a, decay = args[0], -abs(args[1])
+        return ops.mul_exp(a / _constant_power(1 + ops.mul_exp(1, decay), 2.0), decay)
     if expr.op == "times":
         return _times(*args)
     if expr.op == "abs":
@@ -95,4 +98,5 @@ def _passes_nan(root: Expr, source: Expr) -> bool:
             else (expr.op != "pow" and any(args))
         )
 
-    return bool(fold([root], step, {source: True})[0])
+    known: dict[Expr, bool | None] = {source: True}
+    return bool(fold([root], step, known)[0])

@@ -7,5 +7,5 @@ from nonlin.functions.softmax import SOFTMAXES
 for _function in (*SOFTMAXES, *GATES):
     register(_function)
 
-__all__ = names()
+__all__ = list(names())
 globals().update({name: get(name) for name in __all__})

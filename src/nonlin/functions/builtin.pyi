@@ -9,7 +9,7 @@ from nonlin.functions.softmax import LogSumExp, SegmentSoftmax, SequenceSoftmax,
 _P = ParamSpec("_P")
 
 class _Typed(Activation, Generic[_P]):
-    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> Any: ...  # type: ignore[override]
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> Any: ...
 
 def _activation(signature: Callable[_P, Any]) -> _Typed[_P]: ...
 @_activation

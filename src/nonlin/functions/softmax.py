@@ -42,7 +42,8 @@ class _AlongAxis(Configurable):
     ) -> Any:
         axis = self._defaults["axis"] if axis is _DEFAULT else axis
         scale = self._defaults["scale"] if scale is _DEFAULT else scale
-        x, last, key = inputs[0], inputs[-1], None
+        x, last = inputs[0], inputs[-1]
+        key: tuple[Any, ...] = ()
         plain = where is None and out is None and type(scale) is float and scale == 1
         if plain and type(x) is type(last) is np.ndarray and type(axis) is int:
             key = (self.name, direction, axis, keepdims, x.shape, x.strides, x.dtype)

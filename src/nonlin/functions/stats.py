@@ -39,7 +39,7 @@ class Stats(NamedTuple):
         zeros, nans, infs = map(int, parts[:, -3:].sum(axis=0))
         count, mean, std, low, high, mean_abs = parts[parts[:, 0] > 0, :6].T
         if not count.size:
-            return cls(0, *[math.nan] * 5, zeros, nans, infs)
+            return cls(0, math.nan, math.nan, math.nan, math.nan, math.nan, zeros, nans, infs)
         share, least, most = count / count.sum(), float(low.min()), float(high.max())
         with np.errstate(all="ignore"):
             center = min(max(float((share * mean).sum()), least), most)

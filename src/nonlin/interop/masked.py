@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -22,7 +23,7 @@ def apply(operation: Operation, arguments: Sequence[Any], outs: Sequence[Any]) -
     assert isinstance(operation, Elementwise | AlongAxes | Segmented)
     data = [np.ma.getdata(x) if np.ma.isMaskedArray(x) else x for x in arguments]
     masks = [np.ma.getmaskarray(x) for x in arguments if np.ma.isMaskedArray(x)]
-    hidden = reduce(np.logical_or, masks, np.False_)
+    hidden = reduce(operator.or_, masks, np.zeros((), bool))
     if hidden.any():
         if any(out is not None and not np.ma.isMaskedArray(out) for out in outs):
             raise TypeError("out must be a masked array, to hold the mask")

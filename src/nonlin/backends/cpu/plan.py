@@ -92,6 +92,7 @@ def access_of(layout: Layout | None, stride: int) -> Access:
 
 def allocator(layout: Layout) -> Callable[[], np.ndarray[Any, Any]]:
     """Makes arrays of a packed `layout`, in recycled memory if they are large."""
-    make = partial(np.ndarray, layout.shape, layout.dtype, None, 0, layout.strides)
+    new: Callable[..., np.ndarray[Any, Any]] = np.ndarray
+    make = partial(new, layout.shape, layout.dtype, None, 0, layout.strides)
     large = math.prod(layout.shape) * layout.dtype.itemsize >= POOLED_FROM
     return partial(runtime().recycled, make) if large else make

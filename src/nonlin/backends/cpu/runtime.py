@@ -54,10 +54,9 @@ def runtime() -> Runtime:
     entries.write_recycled(module, cache)
     code = _forever(Compiled(str(module), isa))
     _cache[Cache.HANDLER] = id(_forever(_memory_handler(code)))
-    return Runtime(
-        *(_builtin(name, code.address(name)) for name in ("launch", "flat", "recycled")),
-        trim=ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("cache_trim")),
-    )
+    launch, flat, recycled = (_builtin(f, code.address(f)) for f in ("launch", "flat", "recycled"))
+    trim = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("cache_trim"))
+    return Runtime(launch, flat, recycled, trim)
 
 
 def _builtin(name: str, address: int) -> Any:
