@@ -114,9 +114,15 @@ def product_plus(target: Target, a: Expr, b: Expr, c: Expr) -> Expr:
     """a·b + c for a `c` that nearly cancels the product, which therefore must not be rounded."""
     if target.fma:
         return fma(a, b, c)
+    head, rest = product_parts(target, a, b)
+    return (head + c) + rest
+
+
+def product_parts(target: Target, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """a·b without FMA, as the exact product of their upper halves and a small rest."""
     upper_half = -1 << (target.fraction_bits // 2 + 1)
     a_high, b_high = (from_bits(bits(x) & upper_half) for x in (a, b))
-    return (a_high * b_high + c) + (a_high * (b - b_high) + (a - a_high) * b)
+    return a_high * b_high, a_high * (b - b_high) + (a - a_high) * b
 
 
 def split_constant(fixed_point: int, digits: Sequence[int]) -> list[float]:

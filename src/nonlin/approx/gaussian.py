@@ -4,7 +4,7 @@ import math
 
 from nonlin.approx import coefficients
 from nonlin.approx.exponential import Exponential, reach
-from nonlin.approx.floats import bits, flip_sign
+from nonlin.approx.floats import bits, flip_sign, product_parts
 from nonlin.approx.rational import fma, horner
 from nonlin.approx.target import Target
 from nonlin.expr.graph import Expr, lift
@@ -22,8 +22,9 @@ def _times_tail_ratio(target: Target, a: Expr, t: Expr) -> Expr:
     """a·Φ(-t)·exp(t²/2). The fit only corrects the asymptote, so its rounding hardly shows."""
     fit = coefficients.NORMAL_TAIL[target.width]
     top, bottom = horner(fit.numerator, t), horner(fit.denominator, t)
-    if not target.fma:  # a second division, for fewer roundings
-        return a / (math.sqrt(math.tau) * t + top / bottom)
+    if not target.fma:  # more work, for fewer roundings
+        head, rest = product_parts(target, lift(math.sqrt(math.tau)), t)
+        return a / (head + (rest + top / bottom))
     return a * (bottom / fma(math.sqrt(math.tau) * t, bottom, top))
 
 

@@ -9,6 +9,7 @@ job, or a run of jobs back to back, is long enough to repay it.
 import time
 from enum import IntEnum
 
+from nonlin.backends.cpu.native import placement
 from nonlin.backends.cpu.native.abi import MAX_THREADS, PlanField, symbol
 from nonlin.backends.cpu.native.tasks import Job, PlanView, default_float_state, write_run_task
 from nonlin.codegen.llvm.builder import Function, Module, Value, Word
@@ -22,6 +23,7 @@ _SPIN_ALONE = 4_000  # then a waiting thread yields its core to whoever else wan
 _SPIN = 100_000  # then a worker sleeps
 
 _LINE = 16  # words; threads that write to one cache line slow each other
+_SEAT = 3 * _LINE
 
 
 class Pool(IntEnum):
@@ -35,14 +37,15 @@ class Pool(IntEnum):
     JOB = 2 * _LINE  # null between jobs
     SERIAL = JOB + 1
     INSIDE = JOB + 2  # workers that may be reading the job
-    SEATS = 3 * _LINE  # a line for each thread, holding a `Seat`
-    SIZE = SEATS + MAX_THREADS * _LINE
+    SEATS = 3 * _LINE  # a `Seat` for each thread
+    SIZE = SEATS + MAX_THREADS * _SEAT
 
 
 class Seat(IntEnum):
     NEXT_TASK = 0
     ASLEEP = 8
     LOCK = 9  # a sleeping worker waits on this
+    PLACEMENT = _LINE
 
 
 class PoolWriter:
@@ -63,7 +66,7 @@ class PoolWriter:
         return f.constant(self._state).word(field)
 
     def _seat(self, thread: Value) -> Value:
-        return self._at(thread.function, thread * _LINE + Pool.SEATS)
+        return self._at(thread.function, thread * _SEAT + Pool.SEATS)
 
     def _pause(self, f: Function, since: Value) -> Value:
         """Wait a moment. Returns the time gone by."""
@@ -82,10 +85,13 @@ class PoolWriter:
             owner = (thread + turn) % threads
             counter, end = self._seat(owner), (owner + 1) * tasks // threads
             with f.repeat() as stop_if:
-                stop_if(counter.atomic_load() >= end)
-                task = counter.atomic("add", 1)
-                stop_if(task >= end)
-                f.call("void", self._run_task, job, task)
+                left = end - counter.atomic_load()
+                stop_if(left <= 0)
+                # An atomic update waits for every earlier store, so take several tasks with each.
+                count = (left + 3) >> 2
+                first = counter.atomic("add", count)
+                with f.loop(first, f.smaller(first + count, end)) as task:
+                    f.call("void", self._run_task, job, task)
         return f
 
     def _write_worker(self) -> Function:
@@ -105,6 +111,7 @@ class PoolWriter:
                 self._at(f, Pool.INSIDE).atomic("sub", 1)
             with f.when(self._pause(f, idle_since.value) > _SPIN):
                 asleep = seat.word(Seat.ASLEEP)
+                placement.note_before_sleep(seat.word(Seat.PLACEMENT))
                 asleep.atomic("xchg", 1)
                 # Whoever clears the flag first decides: we stay up, or a caller releases the lock.
                 must_wait = f.variable(1)
@@ -112,6 +119,7 @@ class PoolWriter:
                     must_wait.value = asleep.atomic("xchg", 0) ^ 1
                 with f.when(must_wait.value.differs(0)):
                     f.call("i32", symbol("PyThread_acquire_lock"), seat[Seat.LOCK], 1)
+                    placement.lift_bar(seat.word(Seat.PLACEMENT))
                     idle_since.value = _now(f)
         return f
 
@@ -184,6 +192,7 @@ class PoolWriter:
                 started[0] = thread
             asleep = seat.word(Seat.ASLEEP)
             with f.when(asleep.atomic_load().equals(1)), f.when(asleep.atomic("xchg", 0).equals(1)):
+                placement.bar_this_core(seat.word(Seat.PLACEMENT))
                 f.call("void", symbol("PyThread_release_lock"), seat[Seat.LOCK])
 
 
