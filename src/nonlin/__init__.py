@@ -1,5 +1,8 @@
 """Fast, accurate activation functions: one NumPy formula, fused forward and backward kernels."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from nonlin.backends.cpu.runtime import cached_memory as cached_memory
 from nonlin.backends.cpu.runtime import get_num_threads as get_num_threads
 from nonlin.backends.cpu.runtime import release_memory as release_memory
@@ -21,3 +24,29 @@ from nonlin.functions.stats import Stats as Stats
 from nonlin.functions.stats import stats as stats
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from nonlin.backends.webgpu.array import DeviceArray as DeviceArray
+    from nonlin.functions.exporting import export as export
+    from nonlin.functions.placement import devices as devices
+    from nonlin.functions.placement import to_device as to_device
+    from nonlin.functions.quantization import Quantized as Quantized
+    from nonlin.functions.quantization import quantize as quantize
+else:
+    # Most programs use none of these, so their modules load on first use.
+    _LAZY = {
+        "DeviceArray": "backends.webgpu.array",
+        "export": "functions.exporting",
+        "devices": "functions.placement",
+        "to_device": "functions.placement",
+        "Quantized": "functions.quantization",
+        "quantize": "functions.quantization",
+    }
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'nonlin' has no attribute {name!r}")
+        return getattr(import_module(f"nonlin.{_LAZY[name]}"), name)
+
+    def __dir__():
+        return [*globals(), *_LAZY]

@@ -43,7 +43,8 @@ def reach(target: Target) -> float:
 class Exponential:
     """eˣ as a factor near 1 and a power of two, for x from `low` to `high`.
 
-    `exact` gives x as a·b + c where rounding it would cost accuracy.
+    `exact` gives x as a·b + c where rounding it would cost accuracy. `rough` allows another
+    |x|/20 ULP of error, for an x that is already rounded.
     """
 
     target: Target
@@ -51,6 +52,7 @@ class Exponential:
     low: float
     high: float
     exact: tuple[Expr, Expr, Expr | None] | None = None
+    rough: bool = False
 
     def times(self, a: Expr | float = 1) -> Expr:
         target, entries = self.target, self.target.table
@@ -70,6 +72,8 @@ class Exponential:
 
     def _remainder(self, n: Expr) -> Expr:
         head, tail = ln2_parts(self.target)
+        if self.rough and self.target.fma and self.target.width == 32:
+            return fma(n, -LN2, self.x)
         if self.exact is None:
             return fma(n, -tail, fma(n, -head, self.x))
         a, b, c = self.exact
@@ -77,12 +81,19 @@ class Exponential:
         return fma(n, -tail, r if c is None else r + c)
 
 
-def exp(target: Target, x: Expr, at_most: float = math.inf) -> Expr:
-    """Within 1.3 ULP. `at_most` is what the caller knows of x."""
-    low = -(target.bias + target.fraction_bits + 1) * LN2
-    overflow = (target.bias + 1.2) * LN2
-    x = clamp(x, low, overflow if at_most > overflow else math.inf)
-    return Exponential(target, x, low, min(at_most, ceiling(x))).times()
+def _underflow(target: Target) -> float:
+    return -(target.bias + target.fraction_bits + 1) * LN2
+
+
+def exp(target: Target, x: Expr) -> Expr:
+    """Within 1.3 ULP."""
+    x = clamp(x, _underflow(target), (target.bias + 1.2) * LN2)
+    return Exponential(target, x, _underflow(target), ceiling(x)).times()
+
+
+def decay(target: Target, x: Expr) -> Expr:
+    low = _underflow(target)
+    return Exponential(target, clamp(x, low, math.inf), low, 0, rough=True).times()
 
 
 def mul_exp(target: Target, a: Expr, x: Expr) -> Expr:
@@ -138,10 +149,10 @@ def sigmoid(target: Target, x: Expr) -> Expr:
 
 def mul_sigmoid(target: Target, a: Expr, x: Expr) -> Expr:
     negative = x.args[0] > 0 if x.op == "neg" else x < 0
-    decay = -abs(x)
-    return where(negative, mul_exp(target, a, decay), a) / (1 + mul_exp(target, lift(1), decay))
+    below = -abs(x)
+    return where(negative, mul_exp(target, a, below), a) / (1 + mul_exp(target, lift(1), below))
 
 
 def bell(target: Target, x: Expr) -> Expr:
-    decay = exp(target, -abs(x))
-    return decay / fma(decay, decay + 2, 1)
+    e = exp(target, -abs(x))
+    return e / fma(e, e + 2, 1)

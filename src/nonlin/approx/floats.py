@@ -1,6 +1,7 @@
 """Taking floats apart and putting them together."""
 
 import math
+import struct
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -35,6 +36,8 @@ def high_product(a: Expr, b: Operand) -> Expr:
 
 def lookup(table: Sequence[float], index: Expr, type: Type = "float") -> Expr:
     """table[index mod length], where the length is a power of two."""
+    if index.op == "sub" and index.args[1].op == "const" and not index.args[1].attr % len(table):
+        index = index.args[0]
     return node("lookup", index, type=type, attr=tuple(table))
 
 
@@ -75,14 +78,18 @@ def nearest(
     # At this size floats are 1/steps apart, so the sum rounds, and its low bits hold the count.
     shift = 1.5 * 2.0**target.fraction_bits / steps
     shifted = fma(x, scale, offset) + shift if offset else fma(x, scale, shift)
-    return shifted - shift, bits(shifted) - bits(shift)
+    return shifted - shift, bits(shifted) - _bits_of(target, shift)
+
+
+def _bits_of(target: Target, x: float) -> int:
+    return int.from_bytes(struct.pack(">f" if target.width == 32 else ">d", x))
 
 
 def small_to_float(target: Target, i: Expr) -> Expr:
     if target.width == 32:
         return convert(i, "float")
     shift = 1.5 * 2.0**target.fraction_bits  # few processors convert vectors of 64-bit integers
-    return from_bits(i + bits(shift)) - shift
+    return from_bits(i + _bits_of(target, shift)) - shift
 
 
 def floor(target: Target, x: Expr) -> Expr:

@@ -42,8 +42,8 @@ def lower(roots: Sequence[Expr], target: Target) -> list[Expr]:
     def step(expr: Expr, *args: Expr) -> Expr:
         if expr.op == "saturate":
             return floats.clamp(args[0], *expr.attr)
-        if expr.op == "exp" and expr.attr is not None:
-            return exponential.exp(target, args[0], at_most=expr.attr)
+        if expr.op == "exp" and expr.attr == "decay":
+            return exponential.decay(target, args[0])
         if expr.op == "mul_gauss":
             return gaussian.mul_gauss(target, args[0], args[1], expr.attr)
         if expr.op in _APPROXIMATIONS:

@@ -76,8 +76,8 @@ def exp(x: Operand) -> Expr:
 
 
 def decay(x: Expr) -> Expr:
-    """eˣ for an `x` that is known not to be positive."""
-    return node("exp", x, attr=0.0)
+    """eˣ for an `x` that is a rounded difference, and not positive. That allows a quicker exp."""
+    return node("exp", x, attr="decay")
 
 
 def expm1(x: Operand) -> Expr:

@@ -39,9 +39,12 @@ class Activation:
 
     def __call__(self, x: Any, /, *more: Any, out: Any = None, **parameters: Any) -> Any:
         """The value at `x`. Further inputs, then parameters, may follow by position."""
-        if type(x) is np.ndarray and not parameters:
+        if type(x) is np.ndarray:
             plain = self._forward
-            y = plain.run(plain.plans, out, x, *more) if more else plain.run(plain.plans, out, x)
+            if more or parameters:
+                y = plain.run_with(parameters, out, x, *more)
+            else:
+                y = plain.run(plain.plans, out, x)
             if y is not None:
                 return y
         return self._value((x, *more), parameters, out)
@@ -75,9 +78,9 @@ class Activation:
         for a tuple. A gradient has its argument's shape. `out` is an array for the first gradient,
         or a tuple with an array or None for each.
         """
-        if type(x) is np.ndarray and wrt is None and not parameters:
-            plain = self._backward
-            if (dx := plain.run(plain.plans, out, x, *more)) is not None:
+        if type(x) is np.ndarray and wrt is None:
+            dx = self._backward.run_with(parameters, out, x, *more)
+            if dx is not None:
                 return dx
         if "dy" in parameters and "dy" not in self.formula.signature.defaults:
             more = (*more, parameters.pop("dy"))
@@ -103,9 +106,9 @@ class Activation:
         self, y: Any, dy: Any, /, *more: Any, out: Any = None, **parameters: Any
     ) -> Any:
         """dy·f'(x) from y = f(x), for when x was overwritten. Only as good as the rounded y."""
-        if type(y) is np.ndarray and not more and not parameters:
-            plain = self._from_output
-            if (dx := plain.run(plain.plans, out, y, dy)) is not None:
+        if type(y) is np.ndarray and not more:
+            dx = self._from_output.run_with(parameters, out, y, dy)
+            if dx is not None:
                 return dx
         return self._gradient_from_output((y, dy, *more), parameters, out)
 
@@ -157,8 +160,7 @@ class Activation:
     ) -> tuple[Any, ...]:
         operation, values = self.operation(given, build, *options)
         results = operation(*inputs, *values, out=out)
-        if not given:
-            plain.learn(operation, values, inputs)
+        plain.learn(operation, given, values, inputs)
         return results
 
     def _checked(self, given: Mapping[str, Any], *, always: bool = False) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,9 @@ class Stats(NamedTuple):
     def merged(cls, parts: Any) -> Stats:
         """The statistics of a whole, from its parts': an array with a row of fields for each."""
         parts = np.asarray(parts, np.float64).reshape(-1, len(FIELDS))
+        if len(parts) == 1 and parts[0, 0]:
+            total, *moments, zeros, nans, infs = parts[0].tolist()
+            return cls._make([int(total), *moments, int(zeros), int(nans), int(infs)])
         zeros, nans, infs = map(int, parts[:, -3:].sum(axis=0))
         count, mean, std, low, high, mean_abs = parts[parts[:, 0] > 0, :6].T
         if not count.size:
@@ -61,10 +65,8 @@ class Summarise(Operation):
         parts = [np.empty((0, len(FIELDS)))]
         for rows in _in_rows(arrays.as_array("x", arguments[0])):
             parts.append(np.empty((len(rows), len(FIELDS))))
-            fields = list(parts[-1].T[:, :, None])
-            layouts = [Layout.of(field) for field in fields]
-            run = plan_rows(SUMMARY, 64, rows.shape, (1,), [Layout.of(rows)], layouts, general=True)
-            run(host, rows, *fields)
+            first = parts[-1].ctypes.data
+            _plan(Layout.of(rows))(host, rows, *range(first, first + 8 * len(FIELDS), 8))
         return (Stats.merged(np.concatenate(parts)),)
 
 
@@ -76,6 +78,13 @@ def stats(x: Any) -> Stats:
     """
     summary: Stats = Summarise()(x)[0]
     return summary
+
+
+@lru_cache(maxsize=64)
+def _plan(rows: Layout) -> Callable[..., None]:
+    """Writes each row's fields side by side, in float64."""
+    field = Layout((rows.shape[0], 1), (8 * len(FIELDS), 0), arrays.FLOAT64)
+    return plan_rows(SUMMARY, 64, rows.shape, (1,), [rows], [field] * len(FIELDS), general=True)
 
 
 def _in_rows(x: Array) -> Iterator[Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,9 @@ from nonlin.codegen.element import element_of
 from nonlin.expr.formula import Formula
 from nonlin.expr.program import Program
 from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.operation import remember
+
+Plans = dict[np.dtype[Any], bytes]
 
 
 class Variants:
@@ -49,21 +52,46 @@ class PlainCalls:
     It gives None for any other call, and for a dtype that it has not yet been taught.
     """
 
-    __slots__ = ("plans", "run")
+    __slots__ = ("_by_parameters", "plans", "run")
 
     def __init__(self) -> None:
-        self.plans: dict[np.dtype[Any], bytes] = {}
+        self.plans: Plans = {}  # for a call that gives no parameters
         self.run: Callable[..., Any] = lambda *_: None
+        self._by_parameters: dict[Hashable, Plans] = {}
 
-    def learn(self, operation: Elementwise, values: Sequence[Any], inputs: Sequence[Any]) -> None:
+    def run_with(self, parameters: Mapping[str, Any], out: Any, *inputs: Any) -> Any:
+        if not parameters:
+            return self.run(self.plans, out, *inputs)
+        plans = self._by_parameters.get(_key(parameters))
+        return self.run(plans, out, *inputs) if plans else None
+
+    def learn(
+        self,
+        operation: Elementwise,
+        given: Mapping[str, Any],
+        values: Sequence[Any],
+        inputs: Sequence[Any],
+    ) -> None:
         """`operation` must outlive this, since a plan holds only its kernel's address."""
         x = inputs[0]
-        if type(x) is not np.ndarray or x.dtype in self.plans or not x.flags.forc:
+        if type(x) is not np.ndarray or not x.flags.forc or not _are_numbers(values):
             return
-        if any(type(y) is not np.ndarray or Layout.of(y) != Layout.of(x) for y in inputs):
+        plans = self._by_parameters.get(_key(given)) if given else self.plans
+        if plans is None:  # values that change with each call are not worth a plan
+            if key := _key(given):
+                remember(self._by_parameters, key, {})
             return
         element = element_of(x.dtype)
-        scalars = all(type(value) in (float, int) for value in values)
-        if scalars and element and element.is_float and not element.swapped:
-            self.plans.setdefault(x.dtype, plan_flat(operation.program, x.dtype, values).words)
+        if x.dtype in plans or not element or not element.is_float or element.swapped:
+            return
+        if all(type(y) is np.ndarray and Layout.of(y) == Layout.of(x) for y in inputs):
+            plans.setdefault(x.dtype, plan_flat(operation.program, x.dtype, values).words)
             self.run = runtime().flat
+
+
+def _are_numbers(values: Iterable[Any]) -> bool:
+    return {float, int}.issuperset(map(type, values))
+
+
+def _key(parameters: Mapping[str, Any]) -> Hashable:
+    return tuple(parameters.items()) if _are_numbers(parameters.values()) else None

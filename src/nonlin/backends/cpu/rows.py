@@ -14,7 +14,7 @@ from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
 from nonlin.codegen.llvm.memory import Access
 from nonlin.codegen.llvm.rows_across import MAX_BAND, AcrossTile
-from nonlin.codegen.llvm.rows_along import KEPT_LENGTH, AlongTile
+from nonlin.codegen.llvm.rows_along import AlongTile, length_class
 from nonlin.codegen.llvm.rows_short import MAX_SHORT, ShortTile
 from nonlin.expr.program import Program
 
@@ -61,7 +61,7 @@ def plan_rows(
         kernel, band = _short_kernel(program, width, layouts, across, depth, length), band & -64
     elif lengthwise:
         steps = [a if row else d for a, d, row in zip(across, depth, per_row, strict=False)]
-        options = (_accesses(layouts, steps), False, length <= KEPT_LENGTH)
+        options = (_accesses(layouts, steps), False, length_class(length))
         kernel = kernel_for(AlongTile, program, width, *options)
     else:
         kernel = kernel_for(AcrossTile, program, width, _accesses(layouts, across), False)
@@ -92,7 +92,7 @@ def plan_sequences(
         kernel = kernel_for(AcrossTile, program, width, _accesses(layouts, columns.strides), True)
     else:
         kernel = kernel_for(
-            AlongTile, program, width, _accesses(layouts, depth.strides), True, False
+            AlongTile, program, width, _accesses(layouts, depth.strides), True, math.inf
         )
 
     def run(host: int, *operands: Any) -> None:

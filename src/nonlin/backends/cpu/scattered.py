@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from nonlin.backends.cpu.elementwise import plan_elementwise
 from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import MAX_TASKS, Plan, access_of, allocator, kernel_for
-from nonlin.backends.layout import Axis, Layout, Shape
+from nonlin.backends.layout import Layout, Shape, axes_of
 from nonlin.codegen.llvm.rows_scattered import ScatteredTile
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr, lift
@@ -29,6 +29,13 @@ class _Pass(NamedTuple):
 
     over_lines: Program
     over_ids: Program | None
+
+
+class _Stage(NamedTuple):
+    states: list[tuple[Callable[[], Array], float]]  # how to make each, and what it starts from
+    reduce: Callable[..., None]
+    tables: list[Callable[[], Array]]
+    finish: Callable[..., None]
 
 
 @cache
@@ -66,46 +73,62 @@ def plan_scattered(
     length, columns = (*shape, 1)[:2]
     band = min(1 << max(columns - 1, 0).bit_length(), host_isa().lanes(width))
     padded, dtype = columns + -columns % band, np.dtype(f"f{width // 8}")
+    passes = _passes(program)
 
-    def table(count: int, parts: int = 1) -> Array:
-        return allocator(Layout.packed((count, parts * padded), dtype))()
+    def table(count: int, parts: int = 1) -> Layout:
+        return Layout.packed((count, parts * padded), dtype)
 
-    def run_pass(host: int, step: Program, operands: list[Any], ids: Array, serial: bool) -> None:
-        tables = range(len(arguments), len(operands) - (0 if serial else len(results)))
-        accesses, strides = [], []
-        for i, operand in enumerate(operands):
-            layout = None if type(operand) is float else Layout.of(operand)
-            if i in tables:
-                strides.append((dtype.itemsize, 0, operand.strides[0]))
-            else:
-                down, across = (*(layout.broadcast(shape) if layout else (0,)), 0)[:2]
-                strides.append((across if columns > 1 or not layout else operand.itemsize, down, 0))
-            accesses.append(access_of(layout, strides[-1][0]))
-        options = (width, tuple(accesses), len(arguments), band, padded == columns)
+    def plan_lines(step: Program, tables: Sequence[Layout], results: Sequence[Layout]) -> Plan:
+        def by_line(layout: Layout | None) -> tuple[int, int, int]:
+            down, across = (*(layout.broadcast(shape) if layout else (0,)), 0)[:2]
+            return across if columns > 1 or not layout else layout.dtype.itemsize, down, 0
+
+        by_id = [(dtype.itemsize, 0, layout.strides[0]) for layout in tables]
+        strides = [*map(by_line, arguments), *by_id, *map(by_line, results)]
+        accesses = tuple(map(access_of, [*arguments, *tables, *results], (s[0] for s in strides)))
+        options = (width, accesses, len(arguments), band, padded == columns)
         kernel = kernel_for(ScatteredTile, step, *options)
-        by_axis = zip(*strides, (0, 8, 0), strict=True)
-        axes = [Axis(*axis) for axis in zip((columns, length, 1), by_axis, strict=True)]
+        axes = axes_of((columns, length, 1), [*strides, (0, 8, 0)])
         tile = (columns, max(_TILE // columns, 1))
-        Plan.of(kernel, axes, tile, max_tasks=1 if serial else MAX_TASKS).run(host, *operands, ids)
+        return Plan.of(kernel, axes, tile, max_tasks=MAX_TASKS if results else 1)
+
+    @lru_cache(maxsize=4)
+    def plan_stages(count: int) -> tuple[list[_Stage], Plan]:
+        stages, tables = [], list[Layout]()
+        for over_lines, over_ids in passes[:-1]:
+            assert over_ids is not None
+            sums = [reduction.op == "row_sum" for reduction in over_lines.results]
+            states = [table(count, 2 if is_sum else 1) for is_sum in sums]
+            totals = [state._replace(shape=(count, padded)) for state in states]
+            made = [table(count)] * len(over_ids.results)
+            stages.append(
+                _Stage(
+                    [
+                        (allocator(s), 0 if b else -np.inf)
+                        for s, b in zip(states, sums, strict=True)
+                    ],
+                    plan_lines(over_lines, tables + states, []).run,
+                    [allocator(layout) for layout in made],
+                    plan_elementwise(over_ids, width, (count, padded), totals + tables, made),
+                )
+            )
+            tables += made
+        return stages, plan_lines(passes[-1].over_lines, tables, results)
 
     def run(host: int, *operands: Any) -> None:
         if not length * columns:
             return
         *given, ids, count = operands
         inputs, tables = given[: len(arguments)], list[Array]()
-        for over_lines, over_ids in _passes(program):
-            if over_ids is None:
-                run_pass(host, over_lines, [*inputs, *tables, *given[len(inputs) :]], ids, False)
-                continue
-            states = []
-            for reduction in over_lines.results:
-                states.append(table(count, 2 if reduction.op == "row_sum" else 1))
-                states[-1].fill(0 if reduction.op == "row_sum" else -np.inf)
-            run_pass(host, over_lines, [*inputs, *tables, *states], ids, True)
-            read = [*(state[:, :padded] for state in states), *tables]
-            made = [table(count) for _ in over_ids.results]
-            layouts = [*map(Layout.of, read)], [*map(Layout.of, made)]
-            plan_elementwise(over_ids, width, (count, padded), *layouts)(host, *read, *made)
+        stages, last = plan_stages(count)
+        for stage in stages:
+            states = [new() for new, _ in stage.states]
+            for state, (_, identity) in zip(states, stage.states, strict=True):
+                state.fill(identity)
+            stage.reduce(host, *inputs, *tables, *states, ids)
+            made = [new() for new in stage.tables]
+            stage.finish(host, *states, *tables, *made)
             tables += made
+        last.run(host, *inputs, *tables, *given[len(inputs) :], ids)
 
     return run

@@ -6,10 +6,11 @@ their horizontal reductions and their logarithms and divisions are done as one v
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from nonlin.codegen.element import Element
-from nonlin.codegen.llvm.builder import Value
+from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line
 from nonlin.codegen.llvm.rows import Carried, RowTile
@@ -19,10 +20,15 @@ from nonlin.expr.program import Program
 from nonlin.expr.stages import Stage
 from nonlin.expr.walk import ordered
 
-KEPT_LENGTH = 4096  # the longest row whose costly values wait on the stack for the last pass
+_KEPT_LENGTH = 4096  # the longest row whose costly values wait on the stack for the last pass
 _BATCH = 2048  # elements, which stay in the first cache between passes
 _BLOCK_STEPS = 16
 _COSTLY = 8  # instructions
+
+
+def length_class(length: int) -> float:
+    """The `longest` of the kernel that serves rows of this length."""
+    return next(limit for limit in (256, 1024, _KEPT_LENGTH, math.inf) if length <= limit)
 
 
 class AlongTile(RowTile):
@@ -33,7 +39,7 @@ class AlongTile(RowTile):
         width: int,
         accesses: Sequence[Access],
         ragged: bool,
-        fits_stack: bool,
+        longest: float,
     ) -> None:
         super().__init__(program, isa, width, accesses, ragged)
         function, lanes = self.function, self.vectors.lanes
@@ -42,12 +48,14 @@ class AlongTile(RowTile):
         if len(self.stages[0].reductions) > 2:
             self._copies = 1  # more would not fit the registers
         self._scalars, self._carried = self.scalars(), Carried(self, lanes)
-        self._fits_stack = fits_stack
+        self._fits_stack = fits_stack = longest <= _KEPT_LENGTH
+        self._block_size = _BLOCK_STEPS * lanes * max(self._copies, 1)
+        self._one_block = longest <= self._block_size
         self._working = Access(Element("float", width), "dense")
         costly = [] if ragged or self.reduces else self._costly()
         self._in_result = not fits_stack and self._can_keep_in_result(costly)
         self.may_stream = not self._in_result  # those lines are already in the cache
-        size = KEPT_LENGTH + lanes if fits_stack else 1
+        size = _KEPT_LENGTH + lanes if fits_stack else 1
         kept = costly if fits_stack or self._in_result else []
         self._kept = {expr: function.allocate(self.vectors.float, size) for expr in kept}
         self._padded = (self.words[-1] + (lanes - 1)) & -lanes
@@ -94,30 +102,35 @@ class AlongTile(RowTile):
         self._carried.finish(stage, scope, 0)
 
     def _reduce_row(self, stage: Stage, row: Value) -> Scope:
-        function, reducers = self.function, {e: self.reducer(e) for e in stage.reductions}
         length = self._start_row(stage, row)
-        states = {expr: reducer.running() for expr, reducer in reducers.items()}
-        block_size = _BLOCK_STEPS * self.vectors.lanes * max(self._copies, 1)
-        with function.loop(0, length, block_size) as start:
-            blocks = {e: function.variable(reducer.identity) for e, reducer in reducers.items()}
-
-            def step(indices: list[Value], mask: Value | None) -> None:
-                scopes = [self._load(index, mask) for index in indices]
-                self.vectors.compute([expr.args[0] for expr in reducers], scopes)
-                for expr, reducer in reducers.items():
-                    value = reducer.pairwise([scope[expr.args[0]] for scope in scopes])
-                    block = blocks[expr]
-                    block.value = reducer.combine(block.value, reducer.masked(value, mask))
-                if stage is self.stages[-1]:
-                    for index, scope in zip(indices, scopes, strict=True):
-                        self._keep(row, index, scope, mask)
-                if stage in self.stages[1:]:
-                    self._prefetch(indices)
-
-            self.sweep(start, function.smaller(start + block_size, length), self._copies, step)
-            for expr, state in states.items():
-                state.absorb(blocks[expr].value)
+        if self._one_block:
+            return self._reduce_block(stage, row, 0, length)
+        states = {expr: self.reducer(expr).running() for expr in stage.reductions}
+        with self.function.loop(0, length, self._block_size) as start:
+            stop = self.function.smaller(start + self._block_size, length)
+            for expr, value in self._reduce_block(stage, row, start, stop).items():
+                states[expr].absorb(value)
         return {expr: state.result for expr, state in states.items()}
+
+    def _reduce_block(self, stage: Stage, row: Value, start: Word, stop: Value) -> Scope:
+        reducers = {expr: self.reducer(expr) for expr in stage.reductions}
+        totals = {e: self.function.variable(reducer.identity) for e, reducer in reducers.items()}
+
+        def step(indices: list[Value], mask: Value | None) -> None:
+            scopes = [self._load(index, mask) for index in indices]
+            self.vectors.compute([expr.args[0] for expr in reducers], scopes)
+            for expr, reducer in reducers.items():
+                value = reducer.pairwise([scope[expr.args[0]] for scope in scopes])
+                total = totals[expr]
+                total.value = reducer.combine(total.value, reducer.masked(value, mask))
+            if stage is self.stages[-1]:
+                for index, scope in zip(indices, scopes, strict=True):
+                    self._keep(row, index, scope, mask)
+            if stage in self.stages[1:]:
+                self._prefetch(indices)
+
+        self.sweep(start, stop, self._copies, step)
+        return {expr: total.value for expr, total in totals.items()}
 
     def _keep(self, row: Value, index: Value, scope: Scope, mask: Value | None) -> None:
         for expr in self._kept:
@@ -147,6 +160,10 @@ class AlongTile(RowTile):
         with self.function.loop(0, self._count) as row:
             length = self._start_row(None, row)
             kept = {expr: self._store_of(expr, row) for expr in self._kept}
+            lines = {
+                root: self.along(operand, self._line, self._first + row, self._start)
+                for operand, root in self.results.items()
+            }
 
             def step(indices: list[Value], mask: Value | None) -> None:
                 scopes = [
@@ -158,8 +175,7 @@ class AlongTile(RowTile):
                     for index in indices
                 ]
                 self.vectors.compute(self.roots, scopes)
-                for operand, root in self.results.items():
-                    line = self.along(operand, self._line, self._first + row, self._start)
+                for root, line in lines.items():
                     self.store(line, indices, [scope[root] for scope in scopes], mask)
                 if len(self.stages) == 1:
                     self._prefetch(indices)

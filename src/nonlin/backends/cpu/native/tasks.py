@@ -57,6 +57,8 @@ def write_run_task(module: Module) -> Function:
                 words[i] += start * plan.strides[axis * plan.operands + i]
         kernel = job[Job.PLAN][PlanField.KERNEL]
         f.call("void", kernel, words, sizes[0], sizes[1], plan.strides, job[Job.STREAMING])
+    with f.when(job[Job.STREAMING].differs(0)):
+        f.write("fence seq_cst")  # streaming stores are not ordered otherwise
     return f
 
 
@@ -70,11 +72,12 @@ def default_float_state(f: Function, isa: Isa) -> Iterator[None]:
         f.call("void", "aarch64.set.fpcr", control)
         f.call("void", "aarch64.set.fpsr", status)
         return
-    saved, default = f.allocate("i32"), f.allocate("i32")
+    saved, current = f.allocate("i32"), f.allocate("i32")
     f.call("void", "x86.sse.stmxcsr", saved)
     with f.when((saved.load("i32") & ~0x3F).differs(_DEFAULT_MXCSR)):
-        default.store(f.constant(_DEFAULT_MXCSR, "i32"))
-        f.call("void", "x86.sse.ldmxcsr", default)
+        current.store(f.constant(_DEFAULT_MXCSR, "i32"))
+        f.call("void", "x86.sse.ldmxcsr", current)
     yield
-    f.call("void", "x86.sse.ldmxcsr", saved)
-    f.call("void", "x86.sse.sfence")  # streaming stores are not ordered otherwise
+    f.call("void", "x86.sse.stmxcsr", current)
+    with f.when(current.load("i32").differs(saved.load("i32"))):  # writing it is slow
+        f.call("void", "x86.sse.ldmxcsr", saved)
