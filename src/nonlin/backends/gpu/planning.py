@@ -1,0 +1,124 @@
+"""From a call's layouts to its jobs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from nonlin.backends.gpu.job import Job, Operand
+from nonlin.backends.gpu.plan import Plan
+from nonlin.backends.gpu.scheduling import Limits
+from nonlin.backends.layout import Axis, Layout, Shape, axes_of, merged, packed_strides
+from nonlin.codegen.element import Element
+from nonlin.expr import ops
+from nonlin.expr.program import Program, RandomWords
+
+_X = ops.input("x")
+COPY = Program("copy", (_X,), (_X,))
+
+_INDEX = Element("uint", 8)  # so that its bytes count its positions
+
+
+class Placed(NamedTuple):
+    """A view, with a slot in place of its memory."""
+
+    slot: int
+    start: int
+    layout: Layout
+
+    def over(self, shape: Shape) -> Operand:
+        size = self.layout.dtype.itemsize
+        strides = tuple(stride // size for stride in self.layout.broadcast(shape))
+        return Operand(self.slot, self.layout.element, self.start // size, strides)
+
+
+class Call(NamedTuple):
+    """All that a plan depends on. An argument that is None is a number."""
+
+    program: Program
+    width: int
+    shape: Shape
+    axes: tuple[int, ...] | None
+    arguments: tuple[Placed | None, ...]
+    results: tuple[Placed, ...]
+    random: RandomWords | None = None
+    seed: Placed | None = None
+
+    def job(self, reduced: Sequence[int] | None) -> Job:
+        shape, still = self.shape, (0,) * len(self.shape)
+        operands = [
+            x.over(shape) if x else Operand(i, None, 0, still)
+            for i, x in enumerate((*self.arguments, *self.results))
+        ]
+        count, end = len(self.arguments), len(operands)
+        leader = min(
+            [*range(count, end), *range(count)], key=lambda i: operands[i].strides.count(0)
+        )
+        if self.random:
+            strides = self.random.strides or packed_strides(shape, 1)
+            operands.append(Operand(0, _INDEX, self.random.origin, strides))
+        axes = axes_of(shape, [x.strides for x in operands])
+        kept = _loops([x for i, x in enumerate(axes) if i not in (reduced or ())], leader, operands)
+        loops = kept + (
+            [] if reduced is None else _loops([axes[i] for i in reduced], leader, operands)
+        )
+        moved = [
+            x._replace(strides=tuple(a.strides[i] for a in loops)) for i, x in enumerate(operands)
+        ]
+        return Job(
+            self.program,
+            self.width,
+            tuple(loop.extent for loop in loops),
+            len(kept),
+            tuple(moved[:count]),
+            tuple(moved[count:end]),
+            moved[end] if self.random else None,
+            self.seed and self.seed.over(()),
+        )
+
+
+@lru_cache(maxsize=1024)
+def plan_call(call: Call, limits: Limits, memories: int) -> Plan:
+    plan = Plan(limits, memories)
+    if call.axes is not None:
+        plan.add(call.job(call.axes))
+        return plan
+    for axes, positions in _by_summed_axes(call).items():
+        summed = tuple(i for i in positions if _summed_axes(call, i))
+        program = _part_of(call.program, tuple(positions), summed)
+        part = call._replace(program=program, results=tuple(call.results[i] for i in positions))
+        plan.add(part.job(axes or None))
+    return plan
+
+
+def _loops(axes: Sequence[Axis], leader: int, operands: Sequence[Operand]) -> list[Axis]:
+    count = math.prod(axis.extent for axis in axes)
+    return merged(axes, leader) if count > 1 else [Axis(count, (0,) * len(operands))]
+
+
+def _summed_axes(call: Call, result: int) -> tuple[int, ...]:
+    own = call.results[result].layout.shape
+    padded = (1,) * (len(call.shape) - len(own)) + own
+    return tuple(
+        i for i, (n, whole) in enumerate(zip(padded, call.shape, strict=True)) if n != whole
+    )
+
+
+def _by_summed_axes(call: Call) -> dict[tuple[int, ...], list[int]]:
+    """One pass for each way of summing. Whole results join the last, as they may spoil an input."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for i in range(len(call.results)):
+        groups.setdefault(_summed_axes(call, i), []).append(i)
+    if len(groups) > 1:
+        whole = groups.pop((), [])
+        groups[[*groups][-1]] += whole
+    return groups
+
+
+@lru_cache(maxsize=256)
+def _part_of(program: Program, positions: tuple[int, ...], summed: tuple[int, ...]) -> Program:
+    results = [ops.row_sum(x) if i in summed else x for i, x in enumerate(program.results)]
+    return replace(program, results=tuple(results[i] for i in positions), gradient_of={})

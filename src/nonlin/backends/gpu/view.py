@@ -1,0 +1,51 @@
+"""An array in a device's memory."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nonlin.backends.layout import Layout
+
+_ORIGIN = 2**20  # keeps a phantom's address from being null
+
+
+class Memory(NamedTuple):
+    """`address` is aligned. Memories may overlap only if they are in the same `space`."""
+
+    owner: Any  # keeps it allocated
+    space: object
+    address: int = 0
+
+
+class Phantom(np.ndarray[Any, Any]):
+    """Lets NumPy do the arithmetic of slices and overlaps. Reading it would crash."""
+
+    def __repr__(self) -> str:
+        return f"<phantom {self.shape}>"
+
+    __str__ = __repr__
+
+
+class View(NamedTuple):
+    memory: Memory
+    start: int  # bytes
+    layout: Layout
+
+    def phantom(self) -> Phantom:
+        shape, strides, dtype = self.layout
+        interface = {
+            "version": 3,
+            "shape": shape,
+            "strides": strides,
+            "typestr": f"V{dtype.itemsize}",
+        }
+        interface["data"] = (_ORIGIN + self.memory.address + self.start, False)
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype, Phantom)
+
+    def like(self, phantom: np.ndarray[Any, Any]) -> View:
+        """The part of this memory that a view of its phantom covers."""
+        start = phantom.ctypes.data - _ORIGIN - self.memory.address if phantom.size else 0
+        return View(self.memory, start, Layout.of(phantom))

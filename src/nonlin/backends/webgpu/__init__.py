@@ -1,0 +1,1 @@
+"""WebGPU, through wgpu: Vulkan, Metal, Direct3D and OpenGL."""

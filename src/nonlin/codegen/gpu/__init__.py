@@ -1,0 +1,1 @@
+"""The kernels that WebGPU and CUDA devices launch."""

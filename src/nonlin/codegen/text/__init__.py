@@ -1,0 +1,1 @@
+"""One printer for C, CUDA, GLSL ES and WGSL."""

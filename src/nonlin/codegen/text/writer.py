@@ -1,0 +1,138 @@
+"""Prints lowered expressions as statements of a C-like language."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count
+
+import numpy as np
+
+from nonlin.codegen.text.dialects import Dialect
+from nonlin.codegen.text.rewrites import adapt
+from nonlin.expr import ops
+from nonlin.expr.graph import Expr, Type
+from nonlin.expr.walk import ordered
+
+Scope = dict[Expr, str]  # the nodes already computed for one element, and their names
+
+
+class Writer:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self._lines: list[str] = []
+        self._depth = 0
+        self._numbers = count()
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines).rstrip() + "\n"
+
+    def line(self, *lines: str) -> None:
+        self._lines += ["    " * self._depth + line if line else "" for line in lines]
+
+    @contextmanager
+    def block(self, head: str, end: str = "}") -> Iterator[None]:
+        self.line(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line(end)
+
+    @contextmanager
+    def function(self, returns: str, name: str, arguments: Mapping[str, str]) -> Iterator[None]:
+        """`arguments` maps names to types of the graph."""
+        spell, types = self.dialect.spell, self.dialect.types
+        listed = ", ".join(spell("argument", types[type], x) for x, type in arguments.items())
+        self._numbers = count()
+        with self.block(spell("function", types.get(returns, returns), name, listed)):
+            yield
+        self.line("")
+
+    @contextmanager
+    def loop(self, start: object, stop: object, step: object = 1, label: str = "") -> Iterator[str]:
+        i = f"i{next(self._numbers)}"
+        first = self.dialect.spell("var", self.dialect.types["index"], i, start)
+        with self.block(f"{label}{label and ': '}for ({first}; {i} < {stop}; {i} += {step})"):
+            yield i
+
+    def let(self, type: str, value: object) -> str:
+        return self._declare("let", type, value)
+
+    def var(self, type: str, value: object) -> str:
+        return self._declare("var", type, value)
+
+    def cast(self, type: str, value: object) -> str:
+        return self.dialect.spell("cast", self.dialect.types.get(type, type), value)
+
+    def select(self, type: str, condition: str, chosen: object, otherwise: object) -> str:
+        return self.let(type, self._form("where", type).format(condition, chosen, otherwise))
+
+    def literal(self, value: float, type: str = "float") -> str:
+        width = 32 if type == "u32" else self.dialect.target.width
+        if type == "bool":
+            return self.dialect.spell("true" if value else "false")
+        if type != "float":
+            word = int(value) % 2**width
+            return (f"{word}" if word < 1024 else f"{word:#x}") + ("u" if width == 32 else "ull")
+        with np.errstate(over="ignore"):
+            number = np.array(value, f"f{width // 8}")
+        if number == 0 or np.finfo(number.dtype).smallest_normal <= abs(number) < np.inf:
+            return f"{number[()]!s}{'f' if width == 32 else ''}"
+        # WGSL refuses an infinity in a constant expression, so the bits go through a name.
+        word_text = self.literal(int(number.view(f"u{width // 8}")), "int")
+        return self.dialect.spell("from_bits", self.let("int", word_text))
+
+    def compute(self, roots: Sequence[Expr], scope: Scope) -> list[str]:
+        """Add whatever `roots` need to `scope`, and give their names."""
+        for expr in ordered(roots, scope, _eager_arguments):
+            if expr.op == "const":
+                scope[expr] = self.literal(expr.attr, expr.type)
+            elif expr.op == "rarely":
+                scope[expr] = self._branch(expr, scope)
+            else:
+                scope[expr] = self.let(expr.type, self._operation(expr, scope))
+        return [scope[root] for root in roots]
+
+    def apply(self, function: Callable[..., Sequence[Expr]], type: Type, *names: str) -> list[str]:
+        """Print a function of lowered expressions, at values of one type."""
+        leaves = [ops.input(f"({i})", type) for i in range(len(names))]
+        roots = adapt(self.dialect, function(*leaves))
+        return self.compute(roots, dict(zip(leaves, names, strict=True)))
+
+    def _branch(self, expr: Expr, scope: Scope) -> str:
+        condition, slow, fast = expr.args
+        result = self.var(expr.type, scope[fast])
+        with self.block(f"if ({scope[condition]})"):
+            self.line(f"{result} = {self.compute([slow], dict(scope))[0]};")
+        return result
+
+    def _operation(self, expr: Expr, scope: Scope) -> str:
+        op, given, spell = expr.op, expr.args[-1].type, self.dialect.spell
+        args = [scope[arg] for arg in expr.args]
+        if all(arg.op == "const" for arg in expr.args):  # or overflow would fail to compile
+            args[0] = self.let(expr.args[0].type, args[0])
+        if op == "bitcast":
+            return spell("from_bits" if expr.type == "float" else "bits", *args)
+        if op == "convert" and given == "float":
+            whole = self.cast("index", *args) if self.dialect.shader else spell("signed", *args)
+            return self.cast(expr.type, whole)
+        if op == "convert":
+            return self.cast(expr.type, spell("signed", *args) if given == "int" else args[0])
+        if op == "sar":
+            return self.cast("int", spell("shr", spell("signed", args[0]), args[1]))
+        if op in ("lt", "le") and given == "int":
+            args = [spell("signed", arg) for arg in args]
+        return self._form(op, given).format(*args)
+
+    def _form(self, op: str, type: str) -> str:
+        return self.dialect.forms.get(f"{op} {type}") or self.dialect.forms[op]
+
+    def _declare(self, kind: str, type: str, value: object) -> str:
+        name = f"v{next(self._numbers)}"
+        spelled = self.dialect.types.get(type, type)
+        self.line(self._form(kind, type).format(spelled, name, value) + ";")
+        return name
+
+
+def _eager_arguments(expr: Expr) -> Sequence[Expr]:
+    return expr.args[::2] if expr.op == "rarely" else expr.args

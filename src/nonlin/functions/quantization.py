@@ -1,0 +1,140 @@
+"""An activation on 8-bit codes, as a table of all 256 results."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nonlin.backends.cpu.plan import allocator
+from nonlin.backends.cpu.table import plan_lookup
+from nonlin.backends.layout import Layout
+from nonlin.functions import arrays
+from nonlin.functions.activation import Activation
+from nonlin.functions.arrays import Array, DType
+from nonlin.functions.registry import elementwise
+
+
+class Coding(NamedTuple):
+    """A code q stands for (q - zero_point)·scale."""
+
+    scale: float
+    zero_point: int
+
+
+class Quantized:
+    """Made by `nonlin.quantize`. `table[q]` is the result for the code q, a negative one too."""
+
+    def __init__(self, name: str, table: Array, input: Coding, output: Coding) -> None:
+        self.name, self.input, self.output, self.dtype = name, input, output, table.dtype
+        self._table = table
+
+    @property
+    def table(self) -> Array:
+        return self._table.copy()
+
+    def __call__(self, codes: Any, /, *, out: Any = None) -> Any:
+        """The results' codes, as a NumPy array."""
+        if type(codes) is not np.ndarray or codes.dtype != self.dtype or out is not None:
+            return self._checked_call(codes, out)
+        run, allocate = _prepare(codes.shape, codes.strides, self.dtype, None)
+        run(0, codes, result := allocate(), self._table)
+        return result
+
+    def _checked_call(self, codes: Any, out: Any) -> Any:
+        x, mask = self._read(codes), np.ma.getmask(codes)
+        if out is None and np.ma.isMaskedArray(codes):
+            return np.ma.array(self(x), mask=mask.copy())
+        if out is None:
+            return arrays.like_input(self(x), [codes])
+        arrays.check_out_layout(arrays.check_out_kind(out), x.shape, x.dtype)
+        if mask.any() and not np.ma.isMaskedArray(out):
+            raise TypeError("out must be a masked array, since codes is one")
+        run, _ = _prepare(x.shape, x.strides, x.dtype, out.strides)
+        run(0, arrays.unaffected_by(out, x), out, self._table)
+        if np.ma.isMaskedArray(out):
+            out.mask = mask.copy()
+        return out
+
+    def _read(self, codes: Any) -> Array:
+        array = arrays.as_array("codes", codes)
+        if array.dtype == self.dtype:
+            return array
+        if hasattr(codes, "dtype") or (array.size and array.dtype.kind not in "iu"):
+            raise TypeError(f"codes must be {self.dtype}, not {array.dtype}")
+        if (array.astype(self.dtype) != array).any():
+            raise ValueError(f"codes must lie in the range of {self.dtype}")
+        return array.astype(self.dtype)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} {self.name} from {tuple(self.input)} to {tuple(self.output)}>"
+
+
+def quantize(
+    act: str | Activation,
+    /,
+    input: tuple[float, int],
+    output: tuple[float, int],
+    dtype: Any = "int8",
+    **parameters: Any,
+) -> Quantized:
+    """An activation from int8 or uint8 codes to codes. Each side has a (scale, zero point).
+
+    The table is computed in float64, rounded half to even and saturated.
+    """
+    activation, dtype = elementwise(act).with_defaults(**parameters), _code_type(dtype)
+    given, wanted = _coding("input", input, dtype), _coding("output", output, dtype)
+    scalar_parameters(activation)
+    codes, limits = np.arange(256, dtype=np.uint8).view(dtype), np.iinfo(dtype)
+    with np.errstate(over="ignore"):
+        x = (codes.astype(np.float64) - given.zero_point) * given.scale
+        steps = np.rint(activation(x) / wanted.scale) + wanted.zero_point
+    if (undefined := np.flatnonzero(np.isnan(steps))).size:
+        raise ValueError(
+            f"{activation.name} is NaN at {x[undefined[0]]:g}, the input code "
+            f"{codes[undefined[0]]}: choose a zero point that keeps every code in its domain"
+        )
+    return Quantized(
+        activation.name, steps.clip(limits.min, limits.max).astype(dtype), given, wanted
+    )
+
+
+def scalar_parameters(activation: Activation) -> list[float]:
+    """A value for each parameter leaf, for uses that have no place for an array."""
+    signature = activation.formula.signature
+    values = signature.flatten(activation.defaults)
+    for leaf, value in zip(signature.leaves[len(signature.inputs) :], values, strict=True):
+        if np.ndim(value):
+            raise ValueError(f"{leaf.attr} must be a number here, not shape {np.shape(value)}")
+    return [float(value) for value in values]
+
+
+@lru_cache(maxsize=256)
+def _prepare(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, out: tuple[int, ...] | None
+) -> tuple[Callable[..., None], Callable[[], Array]]:
+    codes = Layout(shape, strides, dtype)
+    fresh = Layout.packed(shape, dtype, codes.order())
+    return plan_lookup(codes, fresh if out is None else Layout(shape, out, dtype)), allocator(fresh)
+
+
+def _code_type(dtype: Any) -> DType:
+    if (name := getattr(dtype, "__name__", str(dtype))) not in ("int8", "uint8"):
+        raise ValueError(f"dtype must be int8 or uint8, not {name}")
+    return np.dtype(name)
+
+
+def _coding(name: str, pair: Any, dtype: DType) -> Coding:
+    if not hasattr(pair, "__len__") or len(pair) != 2:
+        raise TypeError(f"{name} must be a pair (scale, zero point), not {pair!r}")
+    scale, zero, limits = arrays.as_real(f"the {name} scale", pair[0]), pair[1], np.iinfo(dtype)
+    if not 0 < scale < math.inf:
+        raise ValueError(f"the {name} scale must be positive and finite, not {scale}")
+    if not isinstance(zero, numbers.Real) or zero not in range(limits.min, limits.max + 1):
+        span = f"from {limits.min} to {limits.max}"
+        raise ValueError(f"the {name} zero point must be an integer {span}, not {zero!r}")
+    return Coding(scale, int(float(zero)))

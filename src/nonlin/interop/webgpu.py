@@ -1,0 +1,18 @@
+"""Arrays on a WebGPU device. A NumPy array in the same call is uploaded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from nonlin.backends.webgpu.array import DeviceArray, concat
+from nonlin.functions import on_device
+
+
+def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
+    device = next(x.backend for x in (*arguments, *outs) if isinstance(x, DeviceArray))
+    return on_device.run(device, operation, arguments, outs)
+
+
+def stack(parts: Sequence[DeviceArray]) -> DeviceArray:
+    return concat([part[None] for part in parts])
