@@ -1,14 +1,14 @@
 """Finds the adapter for an array of another library, which is imported only when one arrives.
 
 An adapter is a module with `apply(operation, arguments, outs)` and `stack(parts)`. It may also
-have `is_symbolic(value)`, and `new_seed()` if its library has a generator to follow.
+have `is_symbolic(value)`, `new_seed()` and `without_labels(function, args, kwargs)`.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache, lru_cache, wraps
+from functools import cache, lru_cache, partial, wraps
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
@@ -59,16 +59,38 @@ def library_seed(arrays: Iterable[object]) -> Any:
 
 def compilable(function: F) -> F:
     """Lets `torch.compile` take a public function whole, since it cannot trace our caches."""
+    is_method = "." in function.__qualname__
 
     @wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" in sys.modules and _dynamo_is_tracing():
             from nonlin.interop.torch.dynamo import call_in_graph
 
-            return call_in_graph(function, args, kwargs)
+            return call_in_graph(function, is_method, args, kwargs)
         return function(*args, **kwargs)
 
     return cast(F, entry)
+
+
+def by_position(method: F) -> F:
+    """For a method that slices or reshapes its arrays: labels come off first, and go back on."""
+
+    @wraps(method)
+    def entry(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        if around := getattr(adapter_for(args), "without_labels", None):
+            return around(partial(entry, self), args, kwargs)
+        return method(self, *args, **kwargs)
+
+    return cast(F, entry)
+
+
+def namespace_of(x: object) -> Any:
+    """The array-API functions for `x`."""
+    if not adapter_for([x]):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(x)
 
 
 def _dynamo_is_tracing() -> bool:

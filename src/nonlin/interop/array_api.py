@@ -13,16 +13,23 @@ from array_api_compat import array_namespace, device
 from nonlin.backends.layout import Shape
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program, RandomWords
+from nonlin.expr.stages import REDUCTIONS
 from nonlin.expr.walk import ordered
+from nonlin.formulas.rows import MASK
 from nonlin.functions.dispatch import adapter_for
-from nonlin.functions.elementwise import argument_name
+from nonlin.functions.launching import argument_name
+from nonlin.functions.rows import Segmented
+from nonlin.functions.stats import Summarise
 from nonlin.interop.library import Library
 from nonlin.interop.primitives import INDEX, SEED, in_primitives
-from nonlin.interop.results import Result, check_outs, describe, stretched_axes
+from nonlin.interop.reductions import reducer
+from nonlin.interop.results import Result, as_mask, check_outs, describe, stretched_axes
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
     library = _library_of([*arguments, *outs])
+    if isinstance(operation, Summarise):
+        return list(operation.on_host([library.to_host(arguments[0])]))
     return stored(library, evaluate(library, operation, arguments), outs)
 
 
@@ -51,28 +58,44 @@ def stored(library: Library, results: Sequence[Any], outs: Sequence[Any]) -> lis
 
 def adopted(library: Library, operation: Any, arguments: Sequence[Any]) -> list[Any]:
     """Each argument as one of the library's arrays or a float."""
-    names = map(argument_name, operation.program.arguments)
-    return [library.adopt(name, x) for name, x in zip(names, arguments, strict=True)]
+    values = []
+    for leaf, x in zip(operation.program.arguments, arguments, strict=False):
+        value = library.adopt(argument_name(leaf), x)
+        values.append(as_mask(value) if leaf is MASK else value)
+    if isinstance(operation, Segmented):
+        segments = arguments[-1]
+        if not library.owns(segments):
+            segments = library.array(operation.checked_segments(segments, np.shape(values[0]))[0])
+        values.append(segments)
+    return values
 
 
 def evaluate(library: Library, operation: Any, arguments: Sequence[Any]) -> list[Any]:
     program, xp = operation.program, library.xp
     arguments = adopted(library, operation, arguments)
-    whole, results = describe(program, arguments)
+    whole, results = describe(operation, arguments)
     width = max(8 * whole.dtype.itemsize, 32)
     dtypes = {"float": library.dtype(np.dtype(f"f{width // 8}")), "bool": xp.bool}
+    reduce = reducer(library, operation, arguments)
 
     def compute(expr: Expr, *args: Any) -> Any:
         if expr.op == "const":
             return library.cast(expr.attr, dtypes.get(expr.type, library.word))
+        if expr.op == "convert":
+            return library.cast(args[0], dtypes[expr.type])
+        if expr.op in REDUCTIONS:
+            return reduce(expr.op, _stretched(xp, args[0], whole.shape))
         return library.compute(expr, *args)
 
     with np.errstate(all="ignore"):  # for libraries that are NumPy inside
-        pairs = zip(program.arguments, arguments, strict=True)
-        known = {leaf: library.cast(x, dtypes[leaf.type]) for leaf, x in pairs}
-        if operation.random:
-            known |= _counters(library, operation.random, whole.shape)
+        pairs = zip(program.arguments, arguments, strict=False)
+        known = {leaf: library.cast(x, dtypes["float"]) for leaf, x in pairs}
+        if random := getattr(operation, "random", None):
+            known |= _counters(library, random, whole.shape)
         values = _run(_roots(program, width, frozenset(library.special)), compute, known)
+        if getattr(operation, "reduces", False):
+            ((shape, dtype),) = results
+            return [library.cast(xp.reshape(values[0], shape), library.dtype(dtype))]
         return [
             _shaped(library, value, whole.shape, result, any(value is x for x in arguments))
             for value, result in zip(values, results, strict=True)
@@ -111,11 +134,14 @@ def _counters(library: Library, random: RandomWords, shape: Shape) -> dict[Expr,
 def _shaped(library: Library, value: Any, whole: Shape, result: Result, given: bool) -> Any:
     """A new array, even where a formula gives its argument or a constant."""
     xp, dtype = library.xp, library.dtype(result.dtype)
-    stretched = tuple(value.shape) != whole
-    if stretched:
-        value = xp.broadcast_to(value, whole)
+    shared = given or tuple(value.shape) != whole
+    value = _stretched(xp, value, whole)
     if axes := stretched_axes(result.shape, whole):
         value = xp.sum(value, axis=axes)
     if tuple(value.shape) != result.shape:
         value = xp.reshape(value, result.shape)
-    return xp.astype(value, dtype, copy=True) if given or stretched else library.cast(value, dtype)
+    return xp.astype(value, dtype, copy=True) if shared else library.cast(value, dtype)
+
+
+def _stretched(xp: Any, value: Any, shape: Shape) -> Any:
+    return value if tuple(value.shape) == shape else xp.broadcast_to(value, shape)

@@ -17,15 +17,23 @@ from nonlin.functions.arrays import DType
 WORD = 2**32 - 1
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{op: getattr(operator, op) for op in "add sub mul neg abs pow lt le eq ne xor".split()},
-    **{"div": operator.truediv, "and": operator.and_, "or": operator.or_},
-    **{"shl": operator.lshift, "shr": operator.rshift},
+    **{
+        op: getattr(operator, op)
+        for op in ["add", "sub", "mul", "neg", "abs", "pow", "lt", "le", "eq", "ne", "xor"]
+    },
+    "div": operator.truediv,
+    "and": operator.and_,
+    "or": operator.or_,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
 }
 _RENAMED = {"arctan": "atan", "arcsinh": "asinh"}
 
 
 def numpy_dtype(name: str, dtype: Any) -> DType:
     """NumPy's counterpart of any library's dtype, found by what it is called."""
+    if isinstance(dtype, np.dtype) and element_of(dtype):
+        return dtype
     called = str(dtype).rpartition(".")[2]
     if called == "bfloat16":
         return BFLOAT16_BITS
@@ -85,6 +93,27 @@ class Library:
         if not isinstance(number, int):
             number = self.cast(number, self.word)
         return [self.cast(half & WORD, self.word) for half in (number, number >> 32)]
+
+    def to_host(self, x: Any) -> np.ndarray[Any, Any]:
+        if hasattr(x, "get"):  # CuPy
+            return np.asarray(x.get())
+        return np.from_dlpack(x, device="cpu")
+
+    def over_segments(self, op: str, values: Any, ids: Any, count: int | None) -> Any:
+        """For each row, the "row_max" or "row_sum" of the rows with its id.
+
+        The array API cannot scatter, so this sorts, and scans in steps that double.
+        """
+        xp, step = self.xp, 1
+        combine = xp.maximum if op == "row_max" else xp.add
+        order = xp.argsort(ids)
+        values, sorted_ids = xp.take(values, order, axis=0), xp.take(ids, order, axis=0)
+        column = xp.reshape(sorted_ids, (ids.shape[0], *[1] * (values.ndim - 1)))
+        while step < ids.shape[0]:
+            early, late = values[:-step, ...], values[step:, ...]
+            late = xp.where(column[step:, ...] == column[:-step, ...], combine(early, late), late)
+            values, step = xp.concat([values[:step, ...], late]), 2 * step
+        return xp.take(values, xp.searchsorted(sorted_ids, ids, side="right") - 1, axis=0)
 
     def store(self, out: Any, result: Any) -> None:
         out[...] = result

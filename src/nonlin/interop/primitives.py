@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection
 
 from nonlin.approx import coefficients
 from nonlin.approx.floats import clamp
+from nonlin.approx.gaussian import _times_tail_ratio
 from nonlin.approx.philox import element_word
+from nonlin.approx.target import Target
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr, combine, lift
 from nonlin.expr.ops import exp, where
@@ -60,7 +62,8 @@ def _tanhshrink(width: int, x: Expr) -> Expr:
 
 def _erfc(width: int, x: Expr) -> Expr:
     size = ops.at_most(abs(x), _TAIL_ENDS)
-    tail = 2 * coefficients.NORMAL_TAIL[width](math.sqrt(2) * size) * exp(-size * size)
+    ratio = _times_tail_ratio(Target(width, fma=True), lift(2), math.sqrt(2) * size)
+    tail = ratio * exp(-size * size)
     return where(x < 0, 2 - tail, tail)
 
 

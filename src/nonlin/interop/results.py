@@ -7,10 +7,11 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from nonlin.backends.layout import Shape
-from nonlin.expr.program import DY, Program
+from nonlin.expr.program import DY
 from nonlin.functions import arrays
 from nonlin.functions.arrays import FLOAT64, DType
-from nonlin.functions.elementwise import argument_name
+from nonlin.functions.launching import argument_name
+from nonlin.functions.rows import AlongAxes, Segmented
 from nonlin.interop.library import numpy_dtype
 
 
@@ -19,20 +20,26 @@ class Result(NamedTuple):
     dtype: DType
 
 
-def describe(program: Program, arguments: Sequence[Any]) -> tuple[Result, list[Result]]:
+def describe(operation: Any, arguments: Sequence[Any]) -> tuple[Result, list[Result]]:
     """A whole result, and each result. Sizes may be symbols, so none is hashed."""
+    program = operation.program
     given = {
         leaf: Result(tuple(x.shape), numpy_dtype(argument_name(leaf), x.dtype))
         for leaf, x in zip(program.arguments, arguments, strict=False)
         if not isinstance(x, float)
     }
     inputs = {leaf: x for leaf, x in given.items() if leaf.op == "input"}
+    shapes = [x.shape for leaf, x in inputs.items() if leaf is not DY]
     whole = Result(
-        _largest([x.shape for leaf, x in inputs.items() if leaf is not DY]),
-        arrays.float_dtype([x.dtype for leaf, x in inputs.items() if leaf.type == "float"]),
+        shapes[0] if isinstance(operation, AlongAxes | Segmented) else _largest(shapes),
+        arrays.float_dtype([x.dtype for x in inputs.values()]),
     )
     for leaf, x in given.items():
         arrays.check_broadcasts(argument_name(leaf), x.shape, whole.shape)
+    if isinstance(operation, AlongAxes) and operation.reduces:
+        axes, keep = operation.axes, operation.keepdims
+        shape = [1 if i in axes else n for i, n in enumerate(whole.shape) if keep or i not in axes]
+        return whole, [Result(tuple(shape), whole.dtype)]
 
     def gradient(position: int) -> Result:
         leaf = program.arguments[position]
@@ -52,6 +59,14 @@ def stretched_axes(shape: Shape, whole: Shape) -> tuple[int, ...]:
     """The axes of `whole` that a gradient of `shape` is summed over."""
     padded = (1,) * (len(whole) - len(shape)) + tuple(shape)
     return tuple(axis for axis, size in enumerate(whole) if padded[axis] == 1 and size != 1)
+
+
+def as_mask(where: Any) -> Any:
+    """Booleans, since an integer mask would promote the result."""
+    kind = numpy_dtype("where", where.dtype).kind
+    if kind not in "biu":  # an additive mask would be read upside down
+        raise TypeError(f"where must hold booleans, not {where.dtype}")
+    return where if kind == "b" else where != 0
 
 
 def check_outs(outs: Sequence[Any], results: Sequence[Any]) -> None:

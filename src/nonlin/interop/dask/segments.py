@@ -1,0 +1,83 @@
+"""Reductions over segments that span chunks. Only a table of the segments is held in one piece."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask import delayed
+
+from nonlin.functions.arrays import Array
+from nonlin.functions.rows import Segmented, segmented
+from nonlin.interop.dask.passes import COMBINERS, Reduce
+from nonlin.interop.reductions import check_symbolic_segments
+
+_FAN_IN = 8
+
+
+class _Table(NamedTuple):
+    ids: Array  # sorted
+    totals: Array
+
+
+def over(operation: Segmented, segments: Any, x: Any) -> Reduce:
+    ids = _ids(operation, segments, x)
+
+    def reduce(op: str, values: Any) -> Any:
+        values = values.rechunk((ids.chunks[0], *[-1] * (values.ndim - 1)))
+        blocks = zip(ids.to_delayed(), values.to_delayed().ravel(), strict=True)
+        tables = [delayed(_table, pure=True)(op, *block) for block in blocks]
+        while len(tables) > 1:
+            groups = [tables[i : i + _FAN_IN] for i in range(0, len(tables), _FAN_IN)]
+            tables = [delayed(_merged, pure=True)(op, *group) for group in groups]
+        meta, columns = np.empty((0,) * values.ndim), list(range(1, values.ndim))
+        return ids.map_blocks(
+            _looked_up, tables[0], chunks=values.chunks, new_axis=columns, meta=meta
+        )
+
+    return reduce
+
+
+def _ids(operation: Segmented, segments: Any, x: Any) -> Any:
+    """Lazy segments are checked when they are computed, and others at once."""
+    form, by, count, shape = operation.form, operation.by, operation.count, x.shape
+    meta = np.empty(0, np.int64)
+    if not isinstance(segments, da.Array):
+        segments = da.from_array(operation.checked_segments(segments, shape)[0])
+    check_symbolic_segments(operation, segments, shape)
+    if by == "index":
+        return segments.rechunk(x.chunks[:1]).map_blocks(_checked_ids, form, count, meta=meta)
+    offsets = delayed(_checked_offsets, pure=True)(segments, form, shape)
+    return da.arange(shape[0], chunks=x.chunks[:1]).map_blocks(_ids_at, offsets, meta=meta)
+
+
+def _checked_ids(ids: Array, form: Any, count: int | None) -> Array:
+    segmented(form, "index", count).checked_segments(ids, ids.shape)
+    return ids
+
+
+def _checked_offsets(offsets: Array, form: Any, shape: Sequence[int]) -> Array:
+    return segmented(form, "offsets", None).checked_segments(offsets, shape)[0]
+
+
+def _ids_at(rows: Array, offsets: Array) -> Array:
+    return np.searchsorted(offsets, rows, side="right") - 1
+
+
+@np.errstate(all="ignore")
+def _table(op: str, ids: Array, values: Array) -> _Table:
+    combine, start = COMBINERS[op]
+    distinct, places = np.unique(ids, return_inverse=True)
+    totals = np.full((len(distinct), *values.shape[1:]), start)
+    combine.at(totals, places, values.astype(np.float64, copy=False))
+    return _Table(distinct, totals)
+
+
+def _merged(op: str, *tables: _Table) -> _Table:
+    return _table(op, *map(np.concatenate, zip(*tables, strict=True)))
+
+
+def _looked_up(ids: Array, table: _Table) -> Array:
+    return table.totals[np.searchsorted(table.ids, np.ravel(ids))]

@@ -1,0 +1,65 @@
+"""JAX arrays. XLA compiles the formula, and JAX differentiates it by our derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nonlin.functions.rows import Segmented, segmented
+from nonlin.functions.stats import Summarise
+from nonlin.interop import array_api
+from nonlin.interop.jax.library import JAX
+from nonlin.interop.jax.rules import run
+from nonlin.interop.results import describe
+
+
+def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
+    if any(out is not None for out in outs):
+        raise TypeError("out cannot be used with JAX arrays, which are immutable")
+    if isinstance(operation, Summarise):
+        if is_symbolic(arguments[0]):
+            raise TypeError("stats needs the values of x: under jit, use jax.debug.callback")
+        return operation.on_host([np.asarray(arguments[0])])
+    if isinstance(operation, Segmented) and not is_symbolic(arguments[-1]):
+        segments, count = operation.checked_segments(arguments[-1], np.shape(arguments[0]))
+        operation = segmented(operation.form, operation.by, count)
+        arguments = [*arguments[:-1], jnp.asarray(segments)]
+    arguments = array_api.adopted(JAX, operation, arguments)
+    for i, leaf in enumerate(operation.program.arguments):
+        if leaf.op == "input" and type(arguments[i]) is float:  # `jit` would make it float32
+            arguments[i] = JAX.cast(
+                arguments[i], JAX.dtype(describe(operation, arguments)[0].dtype)
+            )
+    if getattr(operation, "random", None):
+        _check_dropout(operation.random.seed, np.shape(arguments[0]))
+    return run(operation, arguments)
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    return jnp.stack(jnp.broadcast_arrays(*parts))
+
+
+def is_symbolic(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def new_seed() -> None:
+    raise TypeError(
+        "dropout on JAX arrays needs a seed, an integer or a jax.random key: "
+        "one drawn here would be compiled in, and every step would get the same mask"
+    )
+
+
+def _check_dropout(seed: Any, shape: Sequence[int]) -> None:
+    if all(type(size) is int for size in shape) and math.prod(shape) > 2**32:
+        raise ValueError("x is too large: dropout under JAX takes at most 2**32 elements")
+    if isinstance(seed, int) or (seed.shape, seed.dtype) == ((2,), jnp.uint32):
+        return
+    kinds = (jnp.integer, jax.dtypes.prng_key)
+    if seed.shape or not any(jnp.issubdtype(seed.dtype, kind) for kind in kinds):
+        raise TypeError(f"seed must be one integer or key, not {seed.dtype}{list(seed.shape)}")

@@ -1,0 +1,75 @@
+"""Calls on labelled arrays: take the labels off, run on what is inside, and put them back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from nonlin.formulas.rows import MASK
+from nonlin.functions.launching import argument_name
+from nonlin.interop.results import as_mask
+
+
+class Labels(Protocol):
+    """The labels of one call, in one library."""
+
+    def owns(self, value: Any) -> bool: ...
+    def bare(self, name: str, value: Any) -> Any:
+        """The array inside, as it lies."""
+
+    def aligned(self, name: str, value: Any) -> Any:
+        """The array inside, arranged to broadcast by position as its labels say."""
+
+    def whole(self, result: Any) -> Any: ...
+    def gradient(self, name: str, argument: Any, result: Any) -> Any: ...
+    def reduced(self, result: Any, axes: Sequence[int], keepdims: bool) -> Any: ...
+    def store(self, out: Any, result: Any) -> None: ...
+
+
+def apply_labelled(
+    labels: Labels, operation: Any, arguments: Sequence[Any], outs: Sequence[Any]
+) -> list[Any]:
+    program, values = operation.program, list(arguments)
+    for i, leaf in enumerate(program.arguments):
+        if labels.owns(values[i]):
+            values[i] = labels.aligned(argument_name(leaf), values[i])
+            values[i] = as_mask(values[i]) if leaf is MASK else values[i]
+    if labels.owns(values[-1]):  # segments go by position
+        values[-1] = labels.bare(operation.by, values[-1])
+    plain_outs = tuple(None if labels.owns(out) else out for out in outs)
+    results = list(
+        operation(*values, out=plain_outs if any(o is not None for o in plain_outs) else None)
+    )
+    for i, result in enumerate(results):
+        if i >= len(outs) or plain_outs[i] is None:
+            results[i] = _labelled(labels, operation, arguments, i, result)
+    for i, out in enumerate(outs):
+        if labels.owns(out):
+            labels.store(out, results[i])
+            results[i] = out
+    return results
+
+
+def _labelled(labels: Labels, operation: Any, arguments: Sequence[Any], i: int, result: Any) -> Any:
+    if getattr(operation, "reduces", False):
+        return labels.reduced(result, operation.axes, operation.keepdims)
+    if (source := operation.program.gradient_of.get(i)) is None:
+        return labels.whole(result)
+    if labels.owns(arguments[source]):
+        return labels.gradient(operation.names[source], arguments[source], result)
+    return result
+
+
+def labelled_like_first(
+    labels: Labels, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """For a function that goes by position. A shorter axis keeps its first labels."""
+    out, options = kwargs.get("out"), dict(kwargs)
+    if labels.owns(out):
+        del options["out"]
+    if labels.owns(options.get("where")):
+        options["where"] = labels.aligned("where", options["where"])
+    result = function(*[labels.bare("x", x) if labels.owns(x) else x for x in args], **options)
+    if labels.owns(out):
+        labels.store(out, labels.whole(result))
+    return labels.whole(result) if out is None else out

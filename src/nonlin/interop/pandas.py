@@ -1,0 +1,141 @@
+"""pandas objects. The result has their labels, and its missing values are theirs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.extensions import ExtensionArray, ExtensionDtype
+from pandas.api.types import is_bool_dtype, is_complex_dtype, is_numeric_dtype
+
+from nonlin.codegen.element import element_of
+from nonlin.functions import arrays
+from nonlin.functions.stats import Summarise
+from nonlin.interop.labels import apply_labelled, labelled_like_first
+
+_KINDS = (pd.DataFrame, pd.Series, pd.Index, ExtensionArray)
+
+
+def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
+    if isinstance(operation, Summarise):
+        return operation(_values("x", arguments[0]))
+    return apply_labelled(_Pandas(arguments), operation, arguments, outs)
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    return np.stack(np.broadcast_arrays(*parts))
+
+
+def without_labels(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    return labelled_like_first(_Pandas(args[:1]), function, args, kwargs)
+
+
+class _Pandas:
+    """The labels of the first argument with the most axes. The others are matched to them."""
+
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        self.like = max(filter(self.owns, arguments), key=np.ndim, default=None)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, _KINDS)
+
+    def bare(self, name: str, value: Any) -> Any:
+        return _values(name, value)
+
+    def aligned(self, name: str, value: Any) -> Any:
+        return _values(name, self._in_our_order(name, value))
+
+    def _in_our_order(self, name: str, value: Any) -> Any:
+        if not hasattr(value, "axes") or not hasattr(self.like, "axes"):
+            return value
+        for axis, (own, wanted) in enumerate(
+            zip(value.axes, self.like.axes[-value.ndim :], strict=True)
+        ):
+            if own.equals(wanted):
+                continue
+            if not (own.is_unique and len(own) == len(wanted) and own.isin(wanted).all()):
+                raise ValueError(f"{name} has other labels than the input: reindex or align it")
+            value = value.reindex(wanted, axis=axis)
+        return value
+
+    def whole(self, result: Any) -> Any:
+        return _like(self.like, result)
+
+    def gradient(self, name: str, argument: Any, result: Any) -> Any:
+        labelled = _like(self._in_our_order(name, argument), result)
+        reordered = hasattr(argument, "axes") and not all(
+            map(pd.Index.equals, argument.axes, labelled.axes)
+        )
+        return labelled.reindex_like(argument) if reordered else labelled
+
+    def reduced(self, result: Any, axes: Sequence[int], keepdims: bool) -> Any:
+        kept = [labels for i, labels in enumerate(getattr(self.like, "axes", ())) if i not in axes]
+        if len(kept) != 1 or not axes:
+            return result if axes else self.whole(result)
+        series = pd.Series(np.ravel(result), kept[0], copy=False)
+        return series if not keepdims else series.to_frame().T if 0 in axes else series.to_frame()
+
+    def store(self, out: Any, result: Any) -> None:
+        if not isinstance(out, pd.Series | pd.DataFrame):
+            raise TypeError(f"out must be a Series or a DataFrame, not {type(out).__name__}")
+        if not all(map(pd.Index.equals, out.axes, getattr(result, "axes", out.axes))):
+            raise ValueError("out must have the result's labels")
+        arrays.check_out_layout(_values("out", out), result.shape, _values("x", result).dtype)
+        out.iloc[:] = result
+
+
+def _dtypes(value: Any) -> list[Any]:
+    return list(value.dtypes) if isinstance(value, pd.DataFrame) else [value.dtype]
+
+
+def _values(name: str, value: Any) -> np.ndarray[Any, Any]:
+    """Without a copy where pandas holds one block. NA becomes NaN."""
+    dtypes = set(_dtypes(value))
+    if len(dtypes) == 1 and isinstance(dtype := next(iter(dtypes)), np.dtype) and element_of(dtype):
+        return np.asarray(value)
+    for i, dtype in enumerate(_dtypes(value)):
+        if not is_numeric_dtype(dtype) or is_complex_dtype(dtype):
+            place = f" in column {value.columns[i]!r}" if value.ndim == 2 else ""
+            raise TypeError(f"{name} must hold real numbers, not {dtype}{place}")
+    if not np.asarray(pd.isna(value)).any() and all(d.kind in "biu" for d in dtypes):
+        return np.asarray(value.to_numpy(bool if all(map(is_bool_dtype, dtypes)) else np.int64))
+    common = arrays.float_dtype([_stored_as(dtype) for dtype in dtypes])
+    return np.asarray(value.to_numpy(common, na_value=np.nan))
+
+
+def _stored_as(dtype: Any) -> np.dtype[Any]:
+    return np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
+
+
+def _like(like: Any, values: Any) -> Any:
+    """`values`, with the first labels of `like` along each axis."""
+    if like is None or np.ndim(values) != like.ndim:
+        return values
+    if isinstance(like, pd.DataFrame):
+        index, columns = (axis[:size] for axis, size in zip(like.axes, values.shape, strict=True))
+        frame = pd.DataFrame(values, index, columns, copy=False)
+        mixed = len(set(like.dtypes)) > 1
+        for i, dtype in enumerate(like.dtypes.iloc[: len(columns)]):
+            if isinstance(dtype, ExtensionDtype) or (mixed and dtype.kind == "f"):
+                frame.isetitem(i, _column(dtype, values[:, i].astype(_float_for(dtype))))
+        return frame.__finalize__(like)
+    column = _column(like.dtype, values)
+    if isinstance(like, pd.Series):
+        return pd.Series(column, like.index[: len(values)], copy=False).__finalize__(like)
+    return pd.Index(column, name=like.name) if isinstance(like, pd.Index) else pd.array(column)
+
+
+def _float_for(dtype: Any) -> np.dtype[Any]:
+    return arrays.float_dtype([_stored_as(dtype)])
+
+
+def _column(dtype: Any, values: np.ndarray[Any, Any]) -> Any:
+    """Nullable and Arrow columns stay so."""
+    if not hasattr(dtype, "numpy_dtype"):
+        return values
+    arrow = isinstance(dtype, pd.ArrowDtype)
+    return pd.array(values, f"{values.dtype}[pyarrow]" if arrow else values.dtype.name.title())

@@ -1,0 +1,78 @@
+"""PyTorch tensors, with autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.stats import Summarise
+from nonlin.interop import array_api
+from nonlin.interop.torch.autograd import is_ordinary, is_transformed, needs_grad, run, run_ordinary
+from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
+from nonlin.interop.torch.host import through_numpy
+from nonlin.interop.torch.plain import are_plain
+from nonlin.interop.torch.standard import Torch
+from nonlin.interop.torch.threads import host
+
+
+def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
+    if type(operation) is Elementwise and not outs and is_ordinary(operation, arguments):
+        return run_ordinary(operation, arguments)
+    if not has_plain_seed(operation):
+        _check_seed(operation.random.seed)
+    library = Torch([*arguments, *outs])
+    arguments = array_api.adopted(library, operation, arguments)
+    if isinstance(operation, Summarise):
+        if cuda := cuda_kernels(arguments):
+            return cuda(operation, arguments, ())
+        return operation.on_host([library.to_host(arguments[0])], host=host())
+    return _into(operation, arguments, outs) if outs else run(operation, arguments)
+
+
+def stack(parts: Sequence[Tensor]) -> Tensor:
+    return torch.stack(torch.broadcast_tensors(*parts))
+
+
+def is_symbolic(value: Tensor) -> bool:
+    """A tensor on another device counts, since reading it would stall that device."""
+    return not are_plain([value])
+
+
+def new_seed() -> int | Tensor:
+    """From PyTorch's CPU generator, which checkpointing rewinds. A graph draws anew on each run."""
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return torch.randint(2**63 - 1, (), device="cuda")
+    seed = torch.randint(2**63 - 1, (), device="cpu")
+    return seed.item() if are_plain([seed]) else seed
+
+
+def _check_seed(seed: Any) -> None:
+    if not isinstance(seed, Tensor) or seed.ndim or seed.is_floating_point() or seed.is_complex():
+        raise TypeError(f"seed must be one integer, or a 0-d tensor of one, not {seed!r:.60}")
+
+
+def _into(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
+    given = [out for out in outs if out is not None]
+    for out in given:
+        if not isinstance(out, Tensor):
+            raise TypeError(f"out must be a tensor, not {type(out).__name__}")
+    if not needs_grad(values := [*arguments, *given]) and not is_transformed():
+        if is_ordinary(operation, values):
+            return through_numpy(operation, arguments, outs)
+        if cuda := cuda_kernels(values):
+            return cuda(operation, arguments, outs)
+    # `copy_` gives autograd's in-place rules. What it overwrites, backward may still need.
+    spoilt = [_root(out) for out in given]
+    arguments = [
+        x.clone() if type(x) is not float and any(_root(x) is root for root in spoilt) else x
+        for x in arguments
+    ]
+    return array_api.stored(Torch(given), run(operation, arguments), outs)
+
+
+def _root(x: Tensor) -> Tensor:
+    return x if x._base is None else x._base

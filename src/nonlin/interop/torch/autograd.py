@@ -1,0 +1,119 @@
+"""Routes each call to the cheapest form that autograd, and whatever else is watching, accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _functorch, is_grad_enabled
+from torch.autograd import Function, forward_ad
+
+from nonlin.functions.elementwise import Elementwise
+from nonlin.interop import row_rules
+from nonlin.interop.torch import batching, rules
+from nonlin.interop.torch.devices import compute, has_plain_seed
+from nonlin.interop.torch.host import launch
+from nonlin.interop.torch.plain import are_plain
+from nonlin.interop.torch.standard import evaluate
+
+
+def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
+    """New results, from tensors and floats."""
+    ordinary = is_ordinary(operation, arguments)
+    is_row_backward = type(operation) is not Elementwise and operation.form.direction != "forward"
+    if is_row_backward and (needs_grad(arguments) or is_transformed()):
+        return [row_rules.smooth_backward(run, evaluate, operation, arguments)]
+    if ordinary:
+        return run_ordinary(operation, arguments)
+    if _needs_standard_operators(arguments):
+        return evaluate(operation, arguments)
+    seed = None if has_plain_seed(operation) else operation.random.seed
+    return _Transformed.apply(operation, seed, *arguments)  # type: ignore[no-any-return]
+
+
+def is_ordinary(operation: Any, arguments: Sequence[Any]) -> bool:
+    """Whether reverse-mode autograd is all that may be watching these CPU tensors."""
+    return are_plain(arguments) and forward_ad._current_level < 0 and has_plain_seed(operation)
+
+
+def run_ordinary(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
+    if needs_grad(arguments):
+        return _record(operation, None, *arguments)  # type: ignore[no-any-return]
+    return launch(operation, arguments)
+
+
+def needs_grad(arguments: Sequence[Any]) -> bool:
+    if is_grad_enabled():
+        for x in arguments:
+            if type(x) is not float and x.requires_grad:
+                return True
+    return False
+
+
+def is_transformed() -> bool:
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def _needs_standard_operators(arguments: Sequence[Any]) -> bool:
+    """An export must run without us. The last two have no rule for a custom function."""
+    transforms = [level.key() for level in _functorch.get_interpreter_stack() or ()]
+    return (
+        torch.compiler.is_exporting()
+        or torch.jit.is_tracing()
+        or _functorch.TransformType.Functionalize in transforms
+        or any(_functorch.is_legacy_batchedtensor(x) for x in arguments if type(x) is not float)
+    )
+
+
+def _seeded(operation: Any, seed: Tensor | None) -> Any:
+    """A seed that is a tensor passes through `apply`, so that transforms wrap and unwrap it."""
+    return operation if seed is None else operation.drawing(operation.random._replace(seed=seed))
+
+
+def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+    return None, None, *rules.gradients(run, ctx, cotangents)
+
+
+class _Recorded(Function):
+    """Reverse mode alone. With `ctx` in `forward` it costs a third of the general form."""
+
+    @staticmethod
+    def forward(ctx: Any, operation: Any, _: None, *arguments: Any) -> tuple[Tensor, ...]:
+        results = launch(operation, arguments)
+        rules.keep_for_backward(ctx, operation, arguments, results)
+        return tuple(results)
+
+    backward = staticmethod(_backward)
+
+
+# `Function.apply` looks for transforms, which `is_ordinary` has ruled out.
+_record = super(Function, _Recorded).apply
+
+
+class _Transformed(Function):
+    """Forward mode, `torch.func`, the compiler, and other devices."""
+
+    @staticmethod
+    def forward(operation: Any, seed: Tensor | None, *arguments: Any) -> tuple[Tensor, ...]:
+        return tuple(compute(_seeded(operation, seed), arguments))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], results: Sequence[Tensor]) -> None:
+        operation, seed, *arguments = inputs
+        rules.keep_for_backward(ctx, _seeded(operation, seed), arguments, results)
+        rules.keep_for_forward(ctx, arguments, results)
+
+    backward = staticmethod(_backward)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, __: None, *tangents: Tensor | None) -> tuple[Tensor, ...]:
+        return tuple(rules.tangents(run, ctx, tangents))
+
+    @staticmethod
+    def vmap(
+        info: Any, axes: Sequence[int | None], operation: Any, seed: Tensor | None, *arguments: Any
+    ) -> tuple[tuple[Tensor, ...], int]:
+        seeded = _seeded(operation, seed)
+        return tuple(batching.mapped(run, seeded, arguments, axes[1:], info.batch_size)), 0

@@ -1,0 +1,60 @@
+"""An operation over a batch, for `torch.func.vmap`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.rows import AlongAxes, along_axes
+from nonlin.interop.results import describe
+
+Run = Callable[[Any, Sequence[Any]], Sequence[Tensor]]
+
+
+def mapped(
+    run: Run, operation: Any, arguments: Sequence[Any], axes: Sequence[int | None], size: int
+) -> list[Tensor]:
+    """The results, batch first. `axes` has the batch axis of the seed, then of each argument."""
+    targets = operation.program.gradient_of.values()
+    arguments = [
+        torch.tensor(x, dtype=torch.float64) if type(x) is float and i in targets else x
+        for i, x in enumerate(arguments)
+    ]
+    batches = [_batch_first(x, axis, size) for x, axis in zip(arguments, axes[1:], strict=True)]
+    if isinstance(operation, Elementwise) and not operation.random:
+        return _at_once(run, operation, operation, batches, size)
+    if isinstance(operation, AlongAxes) and operation.form:
+        shifted = along_axes(
+            operation.form, tuple(i + 1 for i in operation.axes), operation.keepdims
+        )
+        return _at_once(run, operation, shifted, batches, size)
+    samples = []
+    for i in range(size):
+        sample = operation
+        if axes[0] is not None:
+            sample = operation.drawing(operation.random._replace(seed=operation.random.seed[i]))
+        samples.append(run(sample, [x if type(x) is float else x[i] for x in batches]))
+    return [torch.stack(parts) for parts in zip(*samples, strict=True)]
+
+
+def _batch_first(x: Any, axis: int | None, size: int) -> Any:
+    """Every tensor joins the batch, so that each sample has a gradient of its own."""
+    if type(x) is float:
+        return x
+    return x.expand(size, *x.shape) if axis is None else x.movedim(axis, 0)
+
+
+def _at_once(
+    run: Run, operation: Any, batched: Any, batches: Sequence[Any], size: int
+) -> list[Tensor]:
+    sample = [x if type(x) is float else x.new_empty(x.shape[1:], device="meta") for x in batches]
+    whole, results = describe(operation, sample)
+    aligned = [
+        x if type(x) is float else x[:, *[None] * (len(whole.shape) + 1 - x.ndim)] for x in batches
+    ]
+    pairs = zip(run(batched, aligned), results, strict=True)
+    return [y.reshape(size, *result.shape) for y, result in pairs]

@@ -1,0 +1,49 @@
+"""Computes results, with no autograd, on whatever device and under whatever tracer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+
+from nonlin.interop.torch import operator, standard
+from nonlin.interop.torch.host import launch
+from nonlin.interop.torch.plain import are_plain, is_watched
+
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter}
+
+
+def compute(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
+    if are_plain(arguments) and has_plain_seed(operation):
+        return launch(operation, arguments)
+    tensors = [x for x in arguments if type(x) is not float]
+    if all(x.is_cpu and _takes_our_operator(x) for x in tensors):
+        return operator.call(operation, arguments)
+    if cuda := cuda_kernels(tensors):
+        return cuda(operation, arguments, ())
+    return standard.evaluate(operation, arguments)
+
+
+def cuda_kernels(values: Sequence[Any]) -> Callable[..., Sequence[Any]] | None:
+    """`run(operation, arguments, outs)`, if the user has asked for them and nothing is tracing."""
+    tensors = [x for x in values if type(x) is not float]
+    if not any(x.is_cuda for x in tensors) or not {*map(type, tensors)} <= _PLAIN_TYPES:
+        return None
+    from nonlin.interop import torch_cuda
+
+    return torch_cuda.run if torch_cuda.enabled() and not is_watched() else None
+
+
+def has_plain_seed(operation: Any) -> bool:
+    random = getattr(operation, "random", None)
+    return random is None or type(random.seed) is int
+
+
+def _takes_our_operator(x: Tensor) -> bool:
+    """A subclass with a dispatcher of its own, such as DTensor, knows only standard operators."""
+    own_dispatcher = type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    return isinstance(x, FakeTensor | FunctionalTensor) or not own_dispatcher

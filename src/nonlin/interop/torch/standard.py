@@ -1,0 +1,64 @@
+"""Our programs as PyTorch's standard operators: for export, and for devices with no kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+from torch import Tensor
+
+from nonlin.interop import array_api
+from nonlin.interop.library import Library
+from nonlin.interop.torch.host import view
+
+
+class Torch(Library):
+    special: Mapping[str, Callable[..., Any]] = {
+        "erf": torch.erf,
+        "erfc": torch.erfc,
+        "sigmoid": torch.sigmoid,
+    }
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        """Works on the device of the tensors among `values`. A CPU scalar may join any."""
+        devices = [x.device for x in values if isinstance(x, Tensor)]
+        device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+        super().__init__(array_api_compat.torch, device)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+    def array(self, values: np.ndarray[Any, Any]) -> Tensor:
+        if values.dtype.name == "bfloat16":
+            values = values.astype(np.float32)
+            return torch.tensor(values, dtype=torch.bfloat16, device=self.device)
+        return torch.tensor(values.astype(values.dtype.newbyteorder("=")), device=self.device)
+
+    def adopt(self, name: str, value: Any) -> Any:
+        if isinstance(value, Tensor) and (value.layout is not torch.strided or value.is_nested):
+            raise TypeError(
+                f"{name} must be a dense tensor: call .to_dense(), or pass its .values()"
+            )
+        return super().adopt(name, value)
+
+    def to_host(self, x: Tensor) -> np.ndarray[Any, Any]:
+        return view(x.detach().cpu().resolve_neg())
+
+    def over_segments(self, op: str, values: Tensor, ids: Tensor, count: int | None) -> Any:
+        if count is None:
+            return super().over_segments(op, values, ids, count)
+        index = ids.long().reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
+        start, how = (-math.inf, "amax") if op == "row_max" else (0.0, "sum")
+        table = values.new_full((count, *values.shape[1:]), start)
+        return table.scatter_reduce(0, index, values, how).gather(0, index)
+
+    def store(self, out: Tensor, result: Tensor) -> None:
+        out.copy_(result)
+
+
+def evaluate(operation: Any, arguments: Sequence[Any]) -> list[Tensor]:
+    return array_api.evaluate(Torch(arguments), operation, arguments)

@@ -1,0 +1,107 @@
+"""xarray objects. They broadcast by name, keep their coordinates, and may hold any array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from nonlin.functions import gradients
+from nonlin.functions.dispatch import is_symbolic as holds_no_values
+from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.stats import Summarise
+from nonlin.interop.labels import apply_labelled, labelled_like_first
+from nonlin.interop.results import check_outs
+
+
+def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
+    if any(isinstance(x, xr.Dataset) for x in arguments):
+        return _for_each_variable(operation, arguments, outs)
+    if isinstance(operation, Summarise):
+        return operation(arguments[0].data)
+    leaves = zip(operation.program.arguments, arguments, strict=False)
+    inputs_first = [x for _, x in sorted(leaves, key=lambda pair: pair[0].op != "input")]
+    return apply_labelled(_Xarray(inputs_first), operation, arguments, outs)
+
+
+def stack(parts: Sequence[Any]) -> Any:
+    return gradients.stack([getattr(part, "variable", part).data for part in parts])
+
+
+def is_symbolic(value: Any) -> bool:
+    return holds_no_values([getattr(value, "data", None)])
+
+
+def without_labels(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    return labelled_like_first(_Xarray(args[:1]), function, args, kwargs)
+
+
+class _Xarray:
+    """The dimensions of all arguments, in the order that they appear. Coordinates must agree."""
+
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        self.owned = [x for x in arguments if self.owns(x)]
+        xr.align(*[x for x in self.owned if isinstance(x, xr.DataArray)], join="exact", copy=False)
+        self.dims = list(dict.fromkeys(dim for x in self.owned for dim in x.dims))
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, xr.DataArray | xr.Variable)
+
+    def bare(self, name: str, value: Any) -> Any:
+        return value.data
+
+    def aligned(self, name: str, value: Any) -> Any:
+        return getattr(value, "variable", value).set_dims(self.dims).data
+
+    def whole(self, result: Any) -> Any:
+        return self._labelled(result, self.dims)
+
+    def gradient(self, name: str, argument: Any, result: Any) -> Any:
+        spread = xr.Variable(self.dims, result)
+        own = spread.squeeze([dim for dim in self.dims if dim not in argument.dims])
+        return argument.copy(deep=False, data=own.transpose(*argument.dims).data).drop_encoding()
+
+    def reduced(self, result: Any, axes: Sequence[int], keepdims: bool) -> Any:
+        gone = [dim for i, dim in enumerate(self.dims) if i in axes]
+        return self._labelled(result, [d for d in self.dims if keepdims or d not in gone], gone)
+
+    def store(self, out: Any, result: Any) -> None:
+        if self.owns(result):
+            result = result.transpose(*out.dims).data
+        check_outs([out.data], [result])
+        out[...] = result
+
+    def _labelled(
+        self, result: Any, dims: Sequence[Hashable], gone: Sequence[Hashable] = ()
+    ) -> Any:
+        if not self.owned or np.ndim(result) != len(dims):
+            return result
+        first, sizes = self.owned[0], dict(zip(dims, np.shape(result), strict=True))
+        variable = xr.Variable(dims, result, first.attrs)
+        if not any(isinstance(x, xr.DataArray) for x in self.owned):
+            return variable
+        coords = xr.Dataset()
+        for x in self.owned[::-1]:
+            coords = coords.assign_coords(getattr(x, "coords", {}))
+        shorter = {dim: slice(size) for dim, size in sizes.items() if dim in coords.dims}
+        coords = coords.drop_dims(gone, errors="ignore").isel(shorter, missing_dims="ignore")
+        return xr.DataArray(variable, coords.coords, name=getattr(first, "name", None))
+
+
+def _for_each_variable(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
+    """Variables of one shape would share a dropout mask, and an axis means another thing in each."""
+    if not isinstance(operation, Elementwise) or operation.random or outs:
+        raise TypeError("only plain elementwise calls take a Dataset: pass one of its variables")
+    datasets = [x for x in arguments if isinstance(x, xr.Dataset)]
+    if any(set(x) != set(datasets[0]) for x in datasets):
+        raise ValueError("the datasets must have the same variables")
+    found = {
+        name: operation(*[x[name] if isinstance(x, xr.Dataset) else x for x in arguments])
+        for name in datasets[0]
+    }
+    positions = range(len(operation.program.results))
+    return [datasets[0].assign({name: ys[i] for name, ys in found.items()}) for i in positions]

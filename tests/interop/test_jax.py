@@ -1,0 +1,106 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import nonlin as nl
+from tests.interop.cases import (
+    CALLS,
+    DY,
+    IDS,
+    MASK,
+    OFFSETS,
+    SPECIAL,
+    W,
+    X,
+    assert_like_numpy,
+    clipping,
+    snake,
+)
+
+
+def close(got, expected, tolerance=2e-5):
+    np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance / 10)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_every_kind_of_call(name):
+    assert_like_numpy(name, CALLS[name](jnp.asarray), rtol=2e-4)
+
+
+def test_values_and_slopes_of_the_registry_under_jit_grad_and_vmap():
+    x, functions = SPECIAL.astype(np.float32), list(map(nl.get, nl.names("elementwise")))
+    found = jax.jit(lambda x: [jax.vmap(jax.value_and_grad(f))(x) for f in functions])(x)
+    for function, (y, slope) in zip(functions, found, strict=True):
+        np.testing.assert_allclose(y, function(x), rtol=3e-5, atol=1e-37, err_msg=function.name)
+        np.testing.assert_allclose(
+            slope, function.grad(x), rtol=3e-5, atol=1e-37, err_msg=function.name
+        )
+
+
+def test_mixed_derivatives_of_the_fourth_order():
+    def textbook(x, alpha):
+        return x + jnp.sin(alpha * x) ** 2 / alpha
+
+    def fourth(f):
+        return jax.jit(jax.grad(jax.grad(jax.jacfwd(jax.grad(f))), 1))(0.7, 1.3)
+
+    close(fourth(snake), fourth(textbook))
+
+
+def test_a_traced_parameter_gets_its_gradient_in_its_own_dtype():
+    x = jnp.asarray(X, jnp.bfloat16)
+    got = jax.jit(jax.grad(lambda beta: nl.softplus(x, beta).sum(dtype=jnp.float32)))(W.astype("f"))
+    assert nl.softplus(x, W).dtype == nl.gelu.backward(x, 1.0).dtype == jnp.bfloat16
+    assert got.dtype == jnp.float32
+    close(got, nl.softplus.backward(np.asarray(x, float), 1.0, beta=W, wrt="beta"))
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+def test_row_gradients_are_ours_even_for_empty_rows_and_ties(name):
+    x, function = X.copy(), nl.get(name)
+    x[0], x[1] = -np.inf, 3
+    dy = DY[:, 0] if name == "logsumexp" else DY
+    got = jax.vjp(lambda x: function(x, where=MASK, scale=0.5), x)[1](jnp.asarray(dy))[0]
+    close(got, function.backward(x, dy, where=MASK, scale=0.5))
+    textbook, row = getattr(jax.nn, name), jnp.array([1.0, 1.0, -2.0])
+    close(jax.jit(jax.hessian(function))(row), jax.jit(jax.hessian(textbook))(row))
+
+
+def test_traced_segments():
+    for function, segments in ((nl.segment_softmax, IDS), (nl.sequence_softmax, OFFSETS)):
+        loss = jax.grad(lambda x, segments, f=function: (f(x, segments) * DY).sum())
+        close(jax.jit(loss)(X, segments), function.backward(X, DY, segments))
+
+
+def test_dropout_takes_a_traced_seed_or_a_key():
+    drop = jax.jit(lambda seed: nl.dropout(jnp.asarray(X), 0.5, seed=seed))
+    close(drop(9), nl.dropout(X, 0.5, seed=9))
+    assert np.array_equal(drop(jax.random.key(1)), drop(jax.random.PRNGKey(1)))
+    assert not np.array_equal(drop(jax.random.key(1)), drop(jax.random.key(2)))
+
+
+def test_a_fused_block_clips_and_masks_its_gradient():
+    pull = jax.vjp(lambda x, bias: clipping(x, bias, seed=3), X, W)[1]
+    for got, expected in zip(
+        pull(jnp.asarray(DY)), clipping.backward(X, DY, W, seed=3), strict=True
+    ):
+        close(got, expected)
+
+
+def test_float64():
+    with jax.enable_x64():
+        close(nl.gelu(jnp.asarray(X)), nl.gelu(X), 1e-13)
+        close(nl.dropout(jnp.asarray(X), seed=jnp.asarray(2**40)), nl.dropout(X, seed=2**40), 1e-13)
+
+
+def test_what_jax_cannot_do_is_refused():
+    x = jnp.ones(3)
+    with pytest.raises(TypeError, match="needs a seed"):
+        nl.dropout(x)
+    with pytest.raises(TypeError, match="seed must be one integer or key"):
+        nl.dropout(x, seed=x)
+    with pytest.raises(TypeError, match="immutable"):
+        nl.relu(x, out=x)
+    with pytest.raises(TypeError, match="stats needs the values"):
+        jax.jit(nl.stats)(x)

@@ -1,0 +1,88 @@
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import nonlin as nl
+from tests.interop.cases import CALLS, DY, W, X, assert_like_numpy, snake
+
+FRAME = pd.DataFrame(X, index=list("uvwxyz"), columns=list("abcd"))
+CUBE = xr.DataArray(X, {"t": np.arange(6) * 10, "c": list("abcd")}, name="h", attrs={"unit": "V"})
+
+
+def in_pandas(x):
+    return pd.DataFrame(x) if x.ndim == 2 else pd.Series(x)
+
+
+def in_xarray(x):
+    return xr.DataArray(x, dims=("t", "c") if x.ndim == 2 else "c" if len(x) == 4 else "t")
+
+
+@pytest.mark.parametrize("wrap", [in_pandas, in_xarray])
+@pytest.mark.parametrize("name", CALLS)
+def test_every_kind_of_call(name, wrap):
+    assert_like_numpy(name, CALLS[name](wrap))
+
+
+def test_pandas_keeps_its_labels():
+    pd.testing.assert_frame_equal(nl.tanh(FRAME), np.tanh(FRAME))
+    pd.testing.assert_series_equal(nl.tanh(FRAME.a), np.tanh(FRAME.a))
+    pd.testing.assert_index_equal(
+        nl.relu(pd.Index([-1.0, 2], name="i")), pd.Index([0.0, 2], name="i")
+    )
+    pd.testing.assert_series_equal(nl.logsumexp(FRAME), np.log(np.exp(FRAME).sum(axis=1)))
+    assert list(nl.glu(FRAME).columns) == ["a", "b"]
+
+
+def test_pandas_matches_by_label_not_position():
+    alpha = pd.Series(W, FRAME.columns)[::-1]
+    dy = pd.DataFrame(DY, *FRAME.axes)[::-1]
+    dx, d_alpha = snake.backward(FRAME, dy, alpha=alpha, wrt=("x", "alpha"))
+    expected = snake.backward(X, DY, alpha=W, wrt=("x", "alpha"))
+    pd.testing.assert_frame_equal(dx, pd.DataFrame(expected[0], *FRAME.axes))
+    pd.testing.assert_series_equal(d_alpha, pd.Series(expected[1], FRAME.columns)[::-1])
+    with pytest.raises(ValueError, match="up has other labels"):
+        nl.swiglu(FRAME, pd.DataFrame(X))
+
+
+def test_each_column_keeps_its_kind_of_float_and_its_missing_values():
+    frame = pd.DataFrame({"f": [-1, 2], "i": [-1, 2], "n": [None, 2], "a": [None, 2]})
+    got = nl.relu(frame.astype({"f": "float32", "n": "Int64", "a": "float32[pyarrow]"}))
+    dtypes = {"f": "float32", "i": "float64", "n": "Float64", "a": "float32[pyarrow]"}
+    pd.testing.assert_frame_equal(got, frame.clip(lower=0).astype(dtypes))
+    with pytest.raises(TypeError, match="in column 'name'"):
+        nl.relu(frame.assign(name=["1", "2"]))
+
+
+@pytest.mark.parametrize("labelled", [FRAME, FRAME.a, CUBE])
+def test_out(labelled):
+    x = labelled.copy()
+    assert nl.relu(x, out=x) is x
+    assert np.array_equal(x, np.maximum(np.asarray(labelled), 0))
+    assert np.asarray(labelled).min() < 0
+
+
+def test_xarray_keeps_coordinates_name_and_attributes():
+    xr.testing.assert_identical(nl.relu(CUBE), CUBE.copy(data=nl.relu(X)))
+    expected = CUBE.isel(c=0, drop=True).copy(data=nl.logsumexp(X))
+    xr.testing.assert_identical(nl.logsumexp(CUBE), expected)
+    xr.testing.assert_identical(nl.glu(CUBE), CUBE[:, :2].copy(data=nl.glu(X)))
+    xr.testing.assert_identical(nl.relu(CUBE.to_dataset()), nl.relu(CUBE).to_dataset())
+
+
+def test_xarray_broadcasts_by_name():
+    alpha = xr.DataArray(W, {"c": CUBE.c})
+    xr.testing.assert_allclose(snake(CUBE.T, alpha), CUBE.copy(data=snake(X, W)).T)
+    gradient = snake.backward(CUBE.T, CUBE, alpha=alpha, wrt="alpha")
+    xr.testing.assert_allclose(
+        gradient, alpha.copy(data=snake.backward(X, X, alpha=W, wrt="alpha"))
+    )
+    with pytest.raises(ValueError, match="align"):
+        nl.swiglu(CUBE, CUBE[::-1])
+
+
+def test_xarray_over_dask_stays_lazy():
+    y = nl.softmax(CUBE.chunk(t=2), axis=0)
+    assert isinstance(y.data, da.Array)
+    xr.testing.assert_allclose(y, nl.softmax(CUBE, axis=0))
