@@ -58,7 +58,7 @@ class Network:
         table = validated(TableOptions, described.table, "[table]")
         self.preparation = Preparation(self.layers.values(), table)
         self.trainer = Trainer(self.layers, list(self.parameters.values()), self.seed)
-        self._judges = [layer for layer in self.layers.values() if isinstance(layer, Judge)]
+        self._judges = {name: j for name, j in self.layers.items() if isinstance(j, Judge)}
         self._idle: list[Pass] = []
         self._samples = 0
 
@@ -105,8 +105,10 @@ class Network:
 
     def step(self, optimizer: Optimizer | None = None) -> None:
         """Update the parameters from their gradients, for a training loop of your own."""
-        self.trainer.state.optimizer.use(optimizer)
-        self.trainer.state.optimizer.step(self.trainer.parameters)
+        state = self.trainer.state.optimizer
+        state.use(optimizer)
+        state.advance()
+        state.update(self.trainer.parameters)
 
     def fit(
         self,
@@ -137,7 +139,7 @@ class Network:
             check_writable(checkpoint)
             checkpoints.as_json(self.config)
         trainer.state.optimizer.use(optimizer)
-        judged = needed_for(self.layers, self._judges)
+        judged = needed_for(self.layers, self._judges.values())
         data = self.preparation.dataset(feed, trainer.layers, learning=True)
         if validation is not None:
             validation = self.preparation.dataset(validation, judged, learning=True)
@@ -158,16 +160,17 @@ class Network:
         trainer.state.best = None
         return self.history[first:]
 
-    def evaluate(self, feed: Any, batch_size: int = TEST_BATCH) -> dict[str, float]:
-        """Each cost per sample, and each validation layer's figure, over all of `feed`."""
-        layers = needed_for(self.layers, self._judges)
-        data = self.preparation.dataset(feed, layers)
-        if self._judges and not data.samples:
+    def evaluate(self, feed: Any, *layers: str, batch_size: int = TEST_BATCH) -> dict[str, float]:
+        """Each cost per sample and each validation layer's figure, or only those of `layers`."""
+        judges = [self._judge(name) for name in layers] or list(self._judges.values())
+        needed = needed_for(self.layers, judges)
+        data = self.preparation.dataset(feed, needed)
+        if judges and not data.samples:
             raise DataError("the data has no rows")
         tallies = self._tested(
-            layers, data, batch_size, lambda run: [j.tally(run.frames[j]) for j in self._judges]
+            needed, data, batch_size, lambda run: [j.tally(run.frames[j]) for j in judges]
         )
-        by_judge = zip(self._judges, zip(*tallies, strict=True), strict=True)
+        by_judge = zip(judges, zip(*tallies, strict=True), strict=True)
         return {judge.name: judge.result(parts, data.samples) for judge, parts in by_judge}
 
     def predict(self, feed: Any, layer: str | None = None, batch_size: int = TEST_BATCH) -> Any:
@@ -200,7 +203,7 @@ class Network:
     def labels(self, layer: str | None = None) -> list[str] | None:
         """The text of the classes that `layer` predicts, in the order of their ids, if any."""
         output = self.output_layer(layer)
-        for judge in self._judges:
+        for judge in self._judges.values():
             label = judge.inputs[judge.label].node
             if judge.inputs[0].node is output and getattr(label.options, "encoding", None):
                 learned = self.preparation.learned.get(label.name)
@@ -213,7 +216,8 @@ class Network:
 
     def clear_state(self) -> None:
         """Free the buffers and the gradients."""
-        self.trainer.run, self._idle = Pass(), []
+        self.trainer.clear_state()
+        self._idle = []
         for parameter in self.parameters.values():
             parameter.clear_state()
 
@@ -227,8 +231,8 @@ class Network:
             run = Pass()
         results = []
         with np.errstate(all="ignore"):
-            for batch, _ in data.batches(batch_size):
-                run.forward(layers, batch, "test")
+            for span in data.spans(batch_size):
+                run.forward(layers, data.take(span), "test")
                 results.append(read(run))
         run.release_data()
         self._idle.append(run)
@@ -243,11 +247,14 @@ class Network:
             return None
         if validation is None or operator.index(patience) < 1:
             raise ValueError("early stopping needs a validation set, and a patience of at least 1")
-        judges = {judge.name: judge for judge in self._judges}
-        if monitor is not None and monitor not in judges:
-            raise ConfigError(f"cannot monitor {monitor!r}; {choices(monitor, judges)}")
-        watched: Sequence[Judge] = self.trainer.costs if monitor is None else [judges[monitor]]
+        watched = self.trainer.costs if monitor is None else [self._judge(monitor)]
         return lambda figures: sum((-1) ** j.higher_is_better * figures[j.name] for j in watched)
+
+    def _judge(self, name: str) -> Judge:
+        if name not in self._judges:
+            hint = choices(name, self._judges)
+            raise ConfigError(f"no cost or validation layer is called {name!r}; {hint}")
+        return self._judges[name]
 
     def _keep(self, checkpoint: FilePath | None) -> None:
         if checkpoint is not None:

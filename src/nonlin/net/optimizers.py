@@ -7,12 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program
-from nonlin.net.devices import Array
+from nonlin.net.devices import Array, Device, HostArray
 from nonlin.net.kernels import kernel
 from nonlin.net.parameter import Parameter
 
@@ -158,6 +160,7 @@ class OptimizerState:
     optimizer: Optimizer = field(default_factory=Adam)
     steps: int = 0
     slots: dict[str, Sequence[Array]] = field(default_factory=dict)
+    _scalars: dict[tuple[Device, bool], tuple[Array, list[Array]]] = field(default_factory=dict)
 
     def use(self, optimizer: Optimizer | None) -> None:
         """Other settings for the same method keep its state."""
@@ -166,23 +169,38 @@ class OptimizerState:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be net.Adam(...) or net.SGD(...), not {optimizer!r}")
         if optimizer.slots != self.optimizer.slots:
-            self.steps, self.slots = 0, {}
+            self.steps, self.slots, self._scalars = 0, {}, {}
         self.optimizer = optimizer
 
-    def step(self, parameters: Iterable[Parameter]) -> None:
+    def advance(self) -> None:
+        """Count a step, and put its scalars where the programs read them."""
         self.steps += 1
-        optimizer = self.optimizer
-        program = optimizer.program
-        scalars = [optimizer.scalars(self.steps, d) for d in (0.0, optimizer.weight_decay)]
+        for (device, decays), (array, _) in self._scalars.items():
+            device.copy(device.from_host(self._scalars_now(device, decays)), array)
+
+    def update(self, parameters: Iterable[Parameter]) -> None:
+        program = self.optimizer.program
         for parameter in parameters:
             if parameter.has_gradient:
                 arrays = (parameter.writable(), *self._slots_of(parameter))
-                rest = (1 / parameter.samples, *scalars[parameter.decay])
+                rest = (1 / parameter.samples, *self._scalars_for(parameter))
                 if parameter.only_rows:
                     _update_rows(parameter, program, arrays, rest)
                 else:
                     gradient = parameter.dense_gradient()
                     parameter.device.run(program, (gradient, *arrays, *rest), arrays)
+
+    def _scalars_now(self, device: Device, decays: bool) -> HostArray:
+        decay = self.optimizer.weight_decay * decays
+        return np.array(self.optimizer.scalars(self.steps, decay), device.dtype)
+
+    def _scalars_for(self, parameter: Parameter) -> Sequence[Array]:
+        """They are arrays, so that a recorded step reads the current values."""
+        key = (parameter.device, parameter.decay)
+        if key not in self._scalars:
+            array = parameter.device.from_host(self._scalars_now(*key))
+            self._scalars[key] = array, [array[i : i + 1] for i in range(array.shape[0])]
+        return self._scalars[key][1]
 
     def _slots_of(self, parameter: Parameter) -> Sequence[Array]:
         if parameter.name not in self.slots:
@@ -192,7 +210,7 @@ class OptimizerState:
 
 
 def _update_rows(
-    parameter: Parameter, program: Program, arrays: Sequence[Array], scalars: Sequence[float]
+    parameter: Parameter, program: Program, arrays: Sequence[Array], scalars: Sequence[Any]
 ) -> None:
     device, (ids, gradient) = parameter.device, parameter.row_gradient()
     parts = [device.zeros(gradient.shape) for _ in arrays]

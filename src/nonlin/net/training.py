@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,8 +20,11 @@ from nonlin.net.layers.node import Node
 from nonlin.net.optimizers import OptimizerState
 from nonlin.net.parameter import Parameter
 from nonlin.net.passes import Pass
+from nonlin.net.replay import RecordedStep, can_replay
 from nonlin.net.seeds import derived_seed
 from nonlin.net.wiring import needed_for
+
+_MAX_RECORDED = 4  # batch sizes
 
 
 class Epoch(NamedTuple):
@@ -54,13 +58,17 @@ class TrainingState:
 
 
 class Trainer:
+    _steps: dict[int, RecordedStep]  # by the size of the batch
+    _recorded_with: list[object]
+
     def __init__(
         self, layers: Mapping[str, Node], parameters: Sequence[Parameter], seed: int
     ) -> None:
-        self.state, self.run = TrainingState(), Pass()
+        self.state, self._every_parameter = TrainingState(), parameters
         self.parameters, self._seed = [p for p in parameters if not p.static], seed
         self.costs = [layer for layer in layers.values() if isinstance(layer, Cost)]
         self.layers = needed_for(layers, self.costs)
+        self.clear_state()
 
     def check_trainable(self) -> None:
         if not self.costs:
@@ -77,34 +85,66 @@ class Trainer:
     ) -> Epoch:
         if not data.samples:
             raise DataError("the training data has no rows")
-        number, order = len(self.state.history) + 1, None
+        number, order = len(self.state.history) + 1, np.arange(data.samples)
         if shuffle:
-            random = np.random.default_rng(derived_seed(self._seed, "shuffle", number))
-            order = random.permutation(data.samples)
-        totals = [0.0] * len(self.costs)
+            np.random.default_rng(derived_seed(self._seed, "shuffle", number)).shuffle(order)
+        totals, replays = [0.0] * len(self.costs), can_replay(self.layers, data)
+        self._drop_stale_steps(replays)
         with np.errstate(all="ignore"):
-            for index, (batch, samples) in enumerate(data.batches(batch_size, order), 1):
+            for index, span in enumerate(data.spans(batch_size), 1):
+                picked = order[span]
                 try:
-                    costs = self._step(batch, samples)
+                    costs = self._step(data, picked, self.next_draw(), replays)
                 except DivergedError as error:
                     raise DivergedError(f"epoch {number}, batch {index}: {error}") from None
-                totals = [total + cost for total, cost in zip(totals, costs, strict=True)]
+                totals = list(map(operator.add, totals, costs))
                 if advance:
-                    advance(samples)
+                    advance(len(picked))
+        for parameter in self.parameters:
+            parameter.start_gradient(1)
         train = {cost.name: t / data.samples for cost, t in zip(self.costs, totals, strict=True)}
         self.state.history.append(Epoch(number, train, {}))
         return self.state.history[-1]
 
-    def _step(self, batch: Batch, samples: int) -> list[float]:
-        run = self.run
-        run.forward(self.layers, batch, "train", self.next_draw())
+    def _step(self, data: Dataset, picked: HostArray, draw: int, replays: bool) -> list[float]:
+        if recorded := self._steps.get(len(picked)):
+            totals = recorded.run_forward(data, picked, draw)
+            if math.isfinite(sum(totals)):
+                self.state.optimizer.advance()
+                recorded.update.replay()
+                return totals
+        return self._worked_out_step(data.take(picked), len(picked), draw, replays)
+
+    def _worked_out_step(self, batch: Batch, samples: int, draw: int, record: bool) -> list[float]:
+        run, device = self.run, self.layers[0].device
+        step = RecordedStep(device, batch, draw)
+        with device.recording(step.forward if record else None):
+            run.forward(self.layers, batch, "train", draw)
         totals = [cost.tally(run.frames[cost]) for cost in self.costs]
         if not math.isfinite(total := sum(totals)):
             what = "NaN" if math.isnan(total) else "infinite"
             raise DivergedError(f"the cost is {what}: {first_fault(run)}")
-        run.backward(self.parameters, samples)
-        self.state.optimizer.step(self.parameters)
+        self.state.optimizer.advance()
+        with device.recording(step.update if record else None):
+            run.backward(self.parameters, samples)
+            self.state.optimizer.update(self.parameters)
+        if record:
+            step.costs = [run.frames[cost].outputs["output"].values for cost in self.costs]
+            self._steps[samples] = step
         return totals
+
+    def _drop_stale_steps(self, replays: bool) -> None:
+        """A recording names its arrays and programs, which a user may since have replaced."""
+        optimizer = self.state.optimizer
+        named = [p.array if p.static else p.writable() for p in self._every_parameter]
+        named += [optimizer.slots, optimizer.optimizer.program]
+        same = self._recorded_with and all(map(operator.is_, named, self._recorded_with))
+        if not (same and replays) or len(self._steps) > _MAX_RECORDED:
+            self._steps, self._recorded_with = {}, named
+
+    def clear_state(self) -> None:
+        self.run = Pass()
+        self._steps, self._recorded_with = {}, []
 
     def checked_cost(self, data: Dataset) -> float:
         """The cost per sample of all of `data` in the mode "check", ready for a backward pass."""

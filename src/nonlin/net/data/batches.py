@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,13 +51,9 @@ class Dataset:
     def take(self, picked: HostArray | slice) -> Batch:
         return {name: fed.take(picked) for name, fed in self.whole.items()}
 
-    def batches(self, size: int, order: HostArray | None = None) -> Iterator[tuple[Batch, int]]:
-        """Each batch with its number of samples. No samples make one empty batch."""
-        if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
-            raise ValueError(f"batch_size must be a positive integer, not {size!r}")
-        if order is None and self.samples <= size:
-            yield self.whole, self.samples
-            return
-        for start in range(0, self.samples, size):
-            span = slice(start, min(start + size, self.samples))
-            yield self.take(span if order is None else order[span]), int(span.stop - start)
+    def spans(self, batch_size: int) -> list[slice]:
+        """No samples make one empty batch."""
+        whole = isinstance(batch_size, int | np.integer) and not isinstance(batch_size, bool)
+        if not whole or batch_size < 1:
+            raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
+        return [slice(i, i + batch_size) for i in range(0, self.samples or 1, batch_size)]

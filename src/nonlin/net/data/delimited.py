@@ -65,7 +65,8 @@ def _records(file: TextIO, options: TableOptions) -> Iterator[tuple[int, list[st
 def _table(records: Iterator[tuple[int, list[str]]], options: TableOptions) -> Table:
     names = options.header or [name.strip() for name in next(records)[1]]
     lines = array("q")
-    rows, chunks = _rows(records, names, lines), [np.empty((0, len(names)), TEXT)]
+    rows = _rows(records, names, lines)
+    chunks: list[HostArray] = [np.empty((0, len(names)), TEXT)]
     while chunk := list(islice(rows, _CHUNK // len(names) + 1)):
         chunks.append(np.array(chunk, TEXT))
 

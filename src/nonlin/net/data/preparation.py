@@ -70,7 +70,7 @@ class Preparation:
             )
         given, segments = source[layer.name], None
         if isinstance(given, Sequences):
-            given, segments = given.rows, Segments(given.offsets, given.sub_offsets)
+            segments, given = Segments(given.offsets, given.sub_offsets), given.rows
         if sparse.issparse(given):
             return Fed(_sparse_rows(layer, given), segments, sparse=True)
         fed = reading.encoded(self._array_cells(layer, given), judges, from_table=False)

@@ -90,7 +90,7 @@ def as_array(column: Any) -> HostArray:
         missing = np.ma.getmaskarray(column)
     elif values.dtype == object and hasattr(column, "isna"):
         missing = np.asarray(column.isna())
-    return values if missing is None else np.where(missing, None, values)  # type: ignore[call-overload, no-any-return]
+    return values if missing is None else np.where(missing, None, values)  # type: ignore[call-overload]
 
 
 def _matrix(frame: Any, keys: Sequence[Any]) -> HostArray:

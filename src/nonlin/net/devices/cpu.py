@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from nonlin.backends.cpu.elementwise import plan_elementwise
 from nonlin.backends.cpu.rows import plan_rows, plan_sequences
 from nonlin.backends.layout import Layout, Shape, packed_strides
 from nonlin.expr.program import Program
+from nonlin.net.devices import blas
 from nonlin.net.devices.interface import Array, Device, HostArray
 
 Launch: TypeAlias = Callable[..., None]
@@ -33,17 +35,21 @@ class Cpu(Device):
         return np.ndarray(shape, self.dtype, block.data, -block.ctypes.data % _CACHE_LINE)
 
     def from_host(self, values: Any) -> Array:
-        return values.astype(self.dtype, copy=False)
+        if values.dtype == self.dtype:
+            return values
+        converted = np.empty(values.shape, self.dtype)
+        self.copy(values, converted)
+        return converted
 
     def to_host(self, array: Array) -> Any:
         return array
 
     def copy(self, source: Array, out: Array) -> None:
-        out[...] = source
+        self._call(np.copyto, out, source)
 
     def matmul(self, a: Array, b: Array, out: Array) -> None:
         if type(a) is np.ndarray:
-            np.dot(a, b, out)
+            self._call(np.matmul, *blas.in_pieces(a, b, out))
         else:
             out[...] = a @ b
 
@@ -77,9 +83,10 @@ class Cpu(Device):
     ) -> None:
         operands = (*arguments, *results)
         if seed is None:
-            self._launch(plan_elementwise, program, operands)(0, *operands)
+            self._call(self._launch(plan_elementwise, program, operands), 0, *operands)
         else:
-            self._launch(_plan_random, program, operands)(0, *operands, 0, seed)
+            launch = self._launch(_plan_random, program, operands)
+            self._call_with_seed(partial(launch, 0, *operands, 0), seed)
 
     def run_rows(
         self,
@@ -90,7 +97,7 @@ class Cpu(Device):
     ) -> None:
         operands = (*arguments, *results)
         if offsets is None:
-            self._launch(_plan_rows, program, operands)(0, *operands)
+            self._call(self._launch(_plan_rows, program, operands), 0, *operands)
         else:
             self._launch(plan_sequences, program, operands)(0, *operands, offsets, len(offsets) - 1)
 

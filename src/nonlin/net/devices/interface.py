@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,11 +18,47 @@ Array: TypeAlias = Any
 HostArray: TypeAlias = np.ndarray[Any, Any]
 
 
+class Tape:
+    """Calls to a device, to be made again on the same arrays with `seed_shift` added to seeds."""
+
+    def __init__(self) -> None:
+        self.calls: list[Callable[[], object]] = []
+        self.seed_shift = 0
+
+    def replay(self) -> None:
+        for call in self.calls:
+            call()
+
+
+class _Recorder(threading.local):
+    tape: Tape | None = None
+
+
 class Device(ABC):
     """Memory and arithmetic in one dtype. Ids and offsets stay on the host, already checked."""
 
     def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
         self.name, self.dtype = name, dtype
+        self._recorder = _Recorder()
+
+    @contextmanager
+    def recording(self, tape: Tape | None) -> Iterator[None]:
+        """Note this thread's uploads, copies, dense products and programs, as they are made."""
+        self._recorder.tape = tape
+        try:
+            yield
+        finally:
+            self._recorder.tape = None
+
+    def _call(self, function: Callable[..., object], *arguments: Any) -> None:
+        function(*arguments)
+        if (tape := self._recorder.tape) is not None:
+            tape.calls.append(partial(function, *arguments))
+
+    def _call_with_seed(self, function: Callable[[int], object], seed: int) -> None:
+        function(seed)
+        if (tape := self._recorder.tape) is not None:
+            tape.calls.append(lambda: function((seed + tape.seed_shift) % 2**64))
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...]) -> Array:

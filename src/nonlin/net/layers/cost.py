@@ -32,6 +32,7 @@ class Cost(Judge):
     """
 
     Options: ClassVar[type[NodeOptions]] = CostOptions
+    repeatable = True
     loss: ClassVar[Callable[..., Any]]
 
     def run_forward(self, frame: Frame) -> None:

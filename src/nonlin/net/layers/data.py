@@ -24,7 +24,7 @@ class DataOptions(NodeOptions):
 class Data(Node):
     """Ids without a size have no upper bound, and a size of 0."""
 
-    Options, arity = DataOptions, (0, 0)
+    Options, arity, repeatable = DataOptions, (0, 0), True
     options: DataOptions
 
     def build(self) -> int:

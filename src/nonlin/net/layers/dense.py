@@ -24,7 +24,8 @@ class FullyConnectedOptions(LayerOptions):
 class FullyConnected(Layer):
     """Σ xᵢWᵢ + b"""
 
-    Options, arity, reads_sparse = FullyConnectedOptions, (1, None), True
+    Options, arity = FullyConnectedOptions, (1, None)
+    reads_sparse = repeatable = True
 
     def build(self) -> int:
         size, widths = self.required_size(), [self.expect(i) for i in range(len(self.inputs))]
@@ -77,7 +78,7 @@ class Embedding(Layer):
 
 @register_layer("addto")
 class AddTo(Layer):
-    arity = (1, None)
+    arity, repeatable = (1, None), True
 
     def build(self) -> int:
         size = self.expect(0)
@@ -98,7 +99,7 @@ class AddTo(Layer):
 
 @register_layer("concat")
 class Concat(Layer):
-    arity = (1, None)
+    arity, repeatable = (1, None), True
 
     def build(self) -> int:
         edges = list(accumulate(map(self.expect, range(len(self.inputs))), initial=0))
@@ -120,7 +121,7 @@ class Concat(Layer):
 class Scaling(Layer):
     """Each row of the second input times its weight in the first."""
 
-    arity = (2, 2)
+    arity, repeatable = (2, 2), True
 
     def build(self) -> int:
         self.expect(0, size=1)

@@ -36,6 +36,7 @@ class Node(ABC):
     Options: ClassVar[type[NodeOptions]] = NodeOptions
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # the fewest and the most inputs
     reads_sparse: ClassVar[bool] = False
+    repeatable: ClassVar[bool] = False  # all its work is calls that `Device.recording` notes
     holds_ids = False
 
     def __init__(

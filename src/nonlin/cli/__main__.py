@@ -1,0 +1,3 @@
+from nonlin.cli import main
+
+main()

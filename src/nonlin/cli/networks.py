@@ -1,0 +1,146 @@
+"""train, evaluate and predict. `nonlin.net` is slow to import, so each does that itself."""
+
+import dataclasses
+import json
+import logging
+import math
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+Model = Annotated[Path, Argument(help="A checkpoint that `train` wrote.", dir_okay=False)]
+Data = Annotated[Path, Argument(help="A CSV, Parquet or .npz file.", dir_okay=False)]
+Table = Annotated[
+    list[str] | None,
+    Option(help="Read CSV with another value of a table key, such as skip=1.", metavar="KEY=VALUE"),
+]
+
+
+def train(
+    config: Annotated[Path, Argument(help="The network, in TOML or JSON.", dir_okay=False)],
+    data: Data,
+    output: Annotated[Path, Option("--output", "-o", help="The checkpoint, saved every epoch.")],
+    epochs: Annotated[int, Option(min=1, help="In all, also with --resume.")] = 20,
+    batch_size: Annotated[int, Option(min=1)] = 32,
+    optimizer: Literal["adam", "sgd"] = "adam",
+    learning_rate: Annotated[float | None, Option(help="0.001 for adam, 0.01 for sgd.")] = None,
+    momentum: Annotated[float | None, Option(help="For sgd.")] = None,
+    weight_decay: float = 0.0,
+    validation: Annotated[Path | None, Option(help="Data to evaluate after each epoch.")] = None,
+    patience: Annotated[int | None, Option(min=1, help="Stop early after so many epochs.")] = None,
+    monitor: Annotated[str | None, Option(help="The layer that decides early stopping.")] = None,
+    seed: int = 0,
+    dtype: Literal["float32", "float64"] = "float32",
+    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint.")] = False,
+    table: Table = None,
+) -> None:
+    """Train a network. Ctrl-C keeps the last finished epoch."""
+    from nonlin import net
+    from nonlin.net.checkpoint import as_json
+
+    _refuse_to_overwrite(output, config, data, validation)
+    method = _optimizer(
+        optimizer, learning_rate=learning_rate, momentum=momentum, weight_decay=weight_decay
+    )
+    model = net.Network(config, seed, dtype)
+    if resume:
+        described, model = as_json(model.config), net.load(output)
+        if as_json(model.config) != described:
+            raise ValueError(f"cannot resume: {output} was trained from another config")
+    _set_up(model, table)
+    try:
+        model.fit(
+            data,
+            max(epochs - len(model.history), 0),
+            batch_size,
+            method,
+            validation=validation,
+            patience=patience,
+            monitor=monitor,
+            checkpoint=output,
+            progress=True,
+            on_epoch=lambda epoch: print(epoch, flush=True),
+        )
+    except KeyboardInterrupt:
+        kept = f"{output} holds the last finished epoch; --resume goes on from it"
+        print(f"interrupted: {kept if model.history else 'no epoch had finished'}", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def evaluate(
+    model: Model,
+    data: Data,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    units: Annotated[bool, Option("--units", help="Show dead and saturated units.")] = False,
+    table: Table = None,
+) -> None:
+    """Print each cost and validation layer's figure."""
+    from nonlin import net
+
+    network = _set_up(net.load(model), table)
+    figures: dict[str, Any] = network.evaluate(data)
+    report = network.report(data) if units else None
+    if as_json:
+        figures = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+        shares = {name: each._asdict() for name, each in (report or {}).items()}
+        print(json.dumps({"figures": figures, "units": shares} if units else figures))
+        return
+    for name, value in figures.items():
+        print(f"{name}\t{value:.6g}")
+    if units:
+        print(f"\n{report}")
+
+
+def predict(
+    model: Model,
+    data: Data,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .csv or .npy file, in place of the screen.")
+    ] = None,
+    layer: Annotated[str | None, Option(help="By default, the one that the cost reads.")] = None,
+    table: Table = None,
+) -> None:
+    """Write a layer's output for each row, with the best label if it predicts labels."""
+    from nonlin import net
+    from nonlin.cli.predictions import write_predictions
+
+    if output is not None:
+        _refuse_to_overwrite(output, model, data)
+        if output.suffix.lower() not in (".csv", ".npy"):
+            raise ValueError(f"the output must be a .csv or .npy file, not {output}")
+    network = _set_up(net.load(model), table)
+    name = network.output_layer(layer).name
+    write_predictions(network.predict(data, name), name, network.labels(name), output)
+
+
+def _optimizer(name: str, **settings: float | None) -> Any:
+    from nonlin.net.optimizers import OPTIMIZERS
+
+    kind: Any = OPTIMIZERS[name]
+    given = {key: value for key, value in settings.items() if value is not None}
+    for key in given.keys() - {field.name for field in dataclasses.fields(kind)}:
+        raise typer.BadParameter(f"{name} has no {key}")
+    return kind(**given)
+
+
+def _set_up(network: Any, table: list[str] | None) -> Any:
+    """Show the layers' logs, and read tables as the command line says."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("nonlin.net").setLevel(logging.INFO)
+    for setting in table or ():
+        key, _, text = setting.partition("=")
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = text
+        network.read_tables(**{key: value})
+    return network
+
+
+def _refuse_to_overwrite(output: Path, *inputs: Path | None) -> None:
+    for path in inputs:
+        if path and path.exists() and output.exists() and path.samefile(output):
+            raise ValueError(f"the output would overwrite the input {path}")

@@ -1,0 +1,121 @@
+"""Saving, loading and resuming."""
+
+import pickle
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import nonlin as nl
+from nonlin import net
+from tests.net.graphs import assert_all_close, classes, classifier, ids, values
+
+VERSION_1 = Path(__file__).parent / "data" / "version-1.safetensors"
+
+
+@pytest.fixture
+def path(tmp_path):
+    net.Network(classifier()).save(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize("optimizer", [net.Adam(0.01, weight_decay=0.1), net.SGD(0.1, 0.9)])
+def test_a_resumed_run_equals_an_uninterrupted_one(path, optimizer):
+    graph = classifier(drop_rate=0.3, activation=nl.get("elu", alpha=0.5))
+    whole, part = net.Network(graph, seed=3), net.Network(graph, seed=3)
+    whole.fit(classes(), 5, 8, optimizer)
+    part.fit(classes(), 2, 8, optimizer, checkpoint=path)
+    for resumed in (net.load(path), pickle.loads(pickle.dumps(part))):
+        resumed.fit(classes(), 3, 8)
+        assert_all_close(values(resumed), values(whole), 0)
+        assert resumed.history == whole.history
+
+
+def test_early_stopping_resumes_too(path):
+    def interrupt(epoch):
+        if epoch.number == len(whole.history) - 2:
+            raise KeyboardInterrupt
+
+    noisy = {**classes(30), "label": ids(30, 3)}
+    options = {"optimizer": net.Adam(0.01), "validation": classes(seed=1), "patience": 4}
+    whole = net.Network(classifier())
+    whole.fit(noisy, 99, **options)
+    with pytest.raises(KeyboardInterrupt):
+        net.Network(classifier()).fit(noisy, 99, checkpoint=path, on_epoch=interrupt, **options)
+    resumed = net.load(path)
+    assert len(resumed.fit(noisy, 99, checkpoint=path, **options)) == 2
+    assert_all_close(values(net.load(path)), values(whole), 0)
+
+
+def test_a_version_1_file():
+    model, table = net.load(VERSION_1), {"size": [1.5, None], "colour": ["red", "mauve"]}
+    assert model.labels() == ["no", "yes"]
+    assert model.predict(table).ravel() == pytest.approx([0.667002, 0.48804], 1e-5)
+    model.fit({**table, "answer": ["yes", "no"]})
+    assert len(model.history) == 4
+    assert model.predict(table).ravel() == pytest.approx([0.6775852, 0.4820875], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda content: b"", "truncated"),
+        (lambda content: content[:100], "truncated"),
+        (lambda content: content[:-1], "truncated"),
+        (lambda content: pickle.dumps({"a": 1}), "not a checkpoint"),
+        (lambda content: content[:-1] + b"\x55", "checksum"),
+    ],
+)
+def test_a_damaged_file(path, damage, message):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(net.CheckpointError, match=message):
+        net.load(path)
+
+
+def test_a_foreign_or_newer_file(path):
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    save_file(load_file(path), path, {**metadata, "version": "2"})
+    with pytest.raises(net.CheckpointError, match="format version 2"):
+        net.load(path)
+    save_file({"w": np.ones(2)}, path)
+    with pytest.raises(net.CheckpointError, match="not a nonlin checkpoint"):
+        net.load(path)
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_file(path):
+    script = f"""
+import resource, signal
+from nonlin import net
+model = net.load({str(path)!r})
+model.parameters["hidden.w0"].value = 7
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+model.save({str(path)!r})
+"""
+    before = path.read_bytes()
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGXFSZ
+    assert path.read_bytes() == before
+
+
+def test_what_cannot_be_saved_is_refused_before_training(path):
+    model = net.Network(classifier(activation=nl.activation(lambda x: x * x)))
+    with pytest.raises(net.ConfigError, match=r"nonlin\.register"):
+        model.fit(classes(), checkpoint=path)
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        model.fit(classes(), checkpoint=path.parent / "absent" / "model")
+    assert not model.history
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_diverged_epoch_does_not_replace_the_checkpoint(path):
+    before = path.read_bytes()
+    with pytest.raises(net.DivergedError):
+        net.load(path).fit(classes(8), optimizer=net.SGD(1e300), checkpoint=path)
+    assert path.read_bytes() == before

@@ -1,0 +1,103 @@
+"""nonlin train, evaluate and predict."""
+
+import csv
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from nonlin import cli, net
+from tests.net.graphs import assert_all_close, classes, classifier, values
+
+LABELS = np.array(["=1+1", "b, c", "-2"])
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph, (x, y) = classifier(drop_rate=0.1), classes(200).values()
+    graph["layer"][0].update(columns="x*", standardize=True)
+    graph["layer"][1].update(encoding="labels")
+    (tmp_path / "net.json").write_text(json.dumps(graph))
+    with (tmp_path / "data.csv").open("w", newline="") as file:
+        header = [*(f"x{i}" for i in range(5)), "label"]
+        csv.writer(file).writerows([header, *zip(*(x.T * 100), LABELS[y], strict=True)])
+
+
+@pytest.fixture
+def nonlin(monkeypatch, capsys):
+    def run(line, code=0):
+        monkeypatch.setattr(sys, "argv", ["nonlin", *line.split()])
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+        if isinstance(end.value.code, str):
+            assert code == 1, end.value.code
+            return end.value.code
+        assert end.value.code == code
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_train_evaluate_and_predict(nonlin):
+    log = nonlin("train net.json data.csv -o model --learning-rate 0.03 --validation data.csv")
+    assert log.splitlines()[-1].startswith("epoch 20: cost ")
+    error = json.loads(nonlin("evaluate model data.csv --json"))["error"]
+    assert error < 0.05
+    assert "saturated" in nonlin("evaluate model data.csv --units")
+    header, *rows = csv.reader(nonlin("predict model data.csv").splitlines())
+    assert header == ["prediction", "probs.-2", "probs.=1+1", "probs.b, c"]
+    as_text = np.array(["'=1+1", "b, c", "-2"])[classes(200)["label"]]
+    assert np.mean([row[0] for row in rows] != as_text) == error
+    nonlin("predict model data.csv -o out.npy")
+    assert (np.load("out.npy") == np.array([row[1:] for row in rows], np.float32)).all()
+
+
+def test_a_table_option(nonlin, tmp_path):
+    nonlin("train net.json data.csv -o model --epochs 1")
+    (tmp_path / "titled.csv").write_text("Sales\n" + (tmp_path / "data.csv").read_text())
+    assert "title" in nonlin("evaluate model titled.csv", 1)
+    assert nonlin("evaluate model titled.csv --table skip=1") == nonlin("evaluate model data.csv")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train net.json data.csv -o data.csv", "would overwrite"),
+        ("train net.json absent.csv -o model", "absent.csv"),
+        ("train net.json data.csv -o absent/model", "no folder"),
+        ("train data.csv net.json -o model", "not valid TOML"),
+        ("train net.json data.csv -o model --learning-rate -1", "learning_rate"),
+        ("evaluate data.csv data.csv", "not a checkpoint"),
+    ],
+)
+def test_errors(nonlin, tmp_path, line, message):
+    assert message in nonlin(line, 1)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.csv", "net.json"]
+
+
+def test_ctrl_c_keeps_the_last_finished_epoch_and_resume_goes_on_from_it(nonlin):
+    line = "train net.json data.csv -o model --epochs 1000000"
+    with subprocess.Popen(
+        [sys.executable, "-m", "nonlin.cli", *line.split()],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        printed = 1 + len(process.stdout.readlines())
+    assert process.returncode == 130
+    finished = len(net.load("model").history)
+    assert finished in (printed, printed + 1)
+    nonlin(f"train net.json data.csv -o model --epochs {finished + 2} --resume")
+    nonlin(f"train net.json data.csv -o whole --epochs {finished + 2}")
+    assert_all_close(values(net.load("model")), values(net.load("whole")), 0)
+
+
+def test_a_missing_extra_is_named(nonlin, monkeypatch):
+    monkeypatch.setitem(sys.modules, "typer", None)
+    monkeypatch.delitem(sys.modules, "nonlin.cli.app", raising=False)
+    assert "pip install 'nonlin[cli]'" in nonlin("--help", 1)

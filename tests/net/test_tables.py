@@ -1,0 +1,152 @@
+"""Tables as people save them give the right values, or a message that says where and why."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nonlin import net
+
+CLEAN = 'age,income,city,bought\n30,1.5,Oslo,yes\n40,,"Lima, Peru",no\n50,2.5,Oslo,no\n'
+FRAME = {
+    "age": [30, 40, 50],
+    "income": [1.5, None, 2.5],
+    "city": ["Oslo", "Lima, Peru", "Oslo"],
+    "bought": ["yes", "no", "no"],
+}
+EXPECTED = {"numbers": [[30, 1.5], [40, 2], [50, 2.5]], "city": [1, 2, 1], "bought": [1, 0, 0]}
+
+
+def network(table=None, **numbers):
+    graph = net.Graph(table=table or {})
+    graph.data("numbers", **{"columns": ["age", "income"], "fill": "mean", **numbers})
+    graph.data("city", size=4, encoding="categories")
+    graph.data("bought", size=2, encoding="labels")
+    return net.Network(graph, dtype="float64")
+
+
+def read(model, feed):
+    model.prepare(feed)
+    return {name: array.tolist() for name, array in model.forward(feed, "test").items()}
+
+
+def saved(tmp_path, text):
+    path = tmp_path / "table.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def delimited(delimiter):
+    return CLEAN.replace(",", delimiter).replace(f"{delimiter} ", ", ")
+
+
+@pytest.mark.parametrize(
+    ("text", "table"),
+    [
+        (CLEAN, {}),
+        (CLEAN.rstrip(), {}),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
+        (CLEAN.replace("\n", "\r\n", 2), {}),
+        (CLEAN.replace("\n", "\r"), {}),
+        ("\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"), {}),
+        (CLEAN.replace("\n", ",,\n"), {}),
+        (CLEAN.replace(",", ", ").replace(",  ", ", "), {}),
+        (CLEAN.replace("age,income", "AGE ,Income"), {}),
+        (delimited(";"), {}),
+        (delimited("\t"), {}),
+        ("sep=;\n" + delimited(";"), {}),
+        (delimited(";").replace(".", ","), {"decimal": ","}),
+        ("Customers\n" + CLEAN, {"skip": 1}),
+        (CLEAN.replace(",,", ",NA,"), {"missing": "NA"}),
+        (CLEAN.partition("\n")[2], {"header": list(FRAME)}),
+    ],
+)
+def test_csv_as_saved(tmp_path, text, table):
+    assert read(network(table), saved(tmp_path, text)) == EXPECTED
+
+
+def test_frames_parquet_and_npz(tmp_path):
+    frame = pd.DataFrame(FRAME)
+    frame.to_parquet(tmp_path / "a[1].parquet")
+    frame[::-1].to_parquet(tmp_path / "a1.parquet")
+    numbers = frame[["age", "income"]].to_numpy()
+    np.savez(tmp_path / "a.npz", numbers=numbers, city=FRAME["city"], bought=FRAME["bought"])
+    frames = [frame, frame.convert_dtypes(), frame.astype({"city": "category"}).iloc[:, ::-1]]
+    for feed in (FRAME, *frames, tmp_path / "a[1].parquet", tmp_path / "a.npz"):
+        assert read(network(), feed) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("40", "forty"), r"column 'age', row 2 \(line 3\): 'forty' is not a number"),
+        (CLEAN.replace("40", "inf"), "column 'age', row 2.*not a finite"),
+        (CLEAN.replace("2.5,", ""), r"row 3 \(line 4\) has 3 cells.*before column 'bought'"),
+        (CLEAN.replace("2.5", "2,5"), r"row 3 \(line 4\) has 5 cells.*after column 'bought'"),
+        (CLEAN.replace("income", "incom"), "no column 'income'; did you mean 'incom'"),
+        (CLEAN.replace("city", "age"), "more than one column is called 'age'"),
+        (CLEAN.replace("yes", ""), "column 'bought', row 1.*an empty cell"),
+        (CLEAN + "1,1,Oslo,maybe\n1,1,Oslo,yes\n", "row 4.*'maybe' is the rarest of 3 labels"),
+        (CLEAN + '1,1,Oslo,"no\n1,1,Oslo,no\n', "line 5 is not valid CSV"),
+        (delimited(";").replace(".", ","), "column 'income', row 1.*decimal"),
+        ("Customers\n" + CLEAN, "title"),
+        ("Customers,,,\n" + CLEAN, "title"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.partition("\n")[0], "no rows"),
+        ("", "empty"),
+    ],
+)
+def test_a_bad_table(tmp_path, text, message):
+    model = network()
+    with pytest.raises(net.DataError, match=message):
+        model.prepare(saved(tmp_path, text))
+    assert read(model, FRAME) == EXPECTED
+
+
+def test_late_rows_are_neither_rounded_nor_dropped(tmp_path):
+    text = "age,income,city,bought\n" + "1,2,a,no\n" * 40_000 + "1.7,2,a,no\n"
+    numbers = read(network(), saved(tmp_path, text))["numbers"]
+    assert (len(numbers), numbers[-1]) == (40_001, [1.7, 2])
+
+
+def test_later_data_gets_the_preparation_of_the_training_data():
+    model = network(standardize=True, columns="*e", size=2)
+    with pytest.raises(net.DataError, match="call fit or prepare first"):
+        model.forward(FRAME)
+    model.prepare(FRAME)
+    later = {"income": [None] * 3, "AGE": [40, 60, 40], "city": ["oslo", "Rome", None], "page": "x"}
+    got = read(model, {**later, "bought": ["no"] * 3})
+    assert got["numbers"][1] == pytest.approx([20 / np.std([30, 40, 50]), 0])
+    assert got["city"] == [1, 0, 0]
+    with pytest.raises(net.DataError, match="'never' is not one of the labels"):
+        model.forward({**later, "bought": ["no", "never", "no"]})
+
+
+def test_empty_cells_and_ids_out_of_range_are_named():
+    with pytest.raises(net.DataError, match=r"column 'income', row 1.*an empty cell needs a value"):
+        network(fill=None).prepare(pd.DataFrame(FRAME))
+    graph = net.Graph()
+    graph.data("age", size=50, ids=True)
+    with pytest.raises(net.DataError, match=r"column 'age', row 2.*50 is not an id from 0 to 49"):
+        net.Network(graph).prepare(pd.DataFrame(FRAME))
+
+
+def test_a_category_has_one_spelling_in_every_format(tmp_path):
+    graph = net.Graph()
+    graph.data("code", size=3, encoding="categories")
+    model = net.Network(graph)
+    model.prepare(pd.DataFrame({"code": [7, None, 10, 10, 3, 7]}))
+    assert model.predict(saved(tmp_path, "code\n7\n\n10.0\n3\n\n")).tolist() == [2, 0, 1, 0]
+
+
+def test_words():
+    graph = net.Graph()
+    graph.data("text", encoding="words", vocabulary=["good", "isn't"])
+    words = net.Network(graph).predict({"text": ["It ISN’T good.", "", "Good, good"]})
+    assert [ids.tolist() for ids in words] == [[0, 2, 1], [], [1, 1]]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.npz", "a.xlsx"])
+def test_a_file_that_is_not_what_it_says(tmp_path, name):
+    (tmp_path / name).write_text(CLEAN)
+    with pytest.raises(net.DataError, match=name):
+        network().prepare(tmp_path / name)
