@@ -1,6 +1,7 @@
 """Cells, targets, the command line that picks among them, and the table that comes out."""
 
 import argparse
+import random
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ from rich.table import Table
 from benchmarks.timing import MODES, Contender, race
 
 DTYPES = {"float32": np.float32, "bfloat16": bfloat16}
-SIZES = {"64": 64} | {f"{n}K": n << 10 for n in (1, 4, 16, 64, 256)}
-SIZES |= {f"{n}M": n << 20 for n in (1, 4, 16)}
+ALL_DTYPES = DTYPES | {"float64": np.float64, "float16": np.float16}
+SIZES = {"16": 16, "64": 64} | {f"{n}K": n << 10 for n in (1, 4, 16, 64, 256)}
+SIZES |= {f"{n}M": n << 20 for n in (1, 4, 16, 64)}
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Suite:
 
 def normal(shape, dtype="float32", seed=0):
     values = np.random.default_rng(seed).standard_normal(shape, np.float32)
-    return (2 * values).astype(DTYPES[dtype], copy=False)
+    return (2 * values).astype(ALL_DTYPES[dtype], copy=False)
 
 
 def assert_close(got, expected, dtype="float32", terms=0):
@@ -74,7 +76,8 @@ def _eligible(cell, label, without):
         if any(word.lower() in rival.name.lower() for word in without):
             continue
         try:
-            _check(rival, cell)
+            if rival.competes:
+                _check(rival, cell)
         except AssertionError as error:
             print(f"{label}: {rival.name} is left out, its result is {error}", file=sys.stderr)
         else:
@@ -85,11 +88,14 @@ def _measure(suite, tags, options):
     cell, label = suite.cell(*tags), " ".join(tags)
     _check(cell.ours, cell)
     rivals = list(_eligible(cell, label, options.without))
-    if not rivals:
+    if not any(rival.competes for rival in rivals):
         sys.exit(f"{label}: no rival is left")
     times = race(cell.ours, rivals, 3 if options.quick else 9, cell.mode or options.mode)
     ours = times.pop(cell.ours.name)
-    return min(times.values()) / ours, label, ours, sorted(times.items(), key=lambda t: t[1])
+    ranked = sorted(rivals, key=lambda rival: (not rival.competes, times[rival.name]))
+    competing = [rival for rival in ranked if rival.competes]
+    shown = competing[: options.rivals] + ranked[len(competing) :]
+    return times[ranked[0].name] / ours, label, ours, [(r.name, times[r.name]) for r in shown]
 
 
 def show(title, headings, rows):
@@ -105,10 +111,10 @@ def verdict(what, figure, met):
     return met
 
 
-def _report(suite, results, shown):
+def _report(suite, results):
     rows = []
     for ratio, label, ours, rivals in sorted(results):
-        fastest = ", ".join(f"{name} {_microseconds(time)}" for name, time in rivals[:shown])
+        fastest = ", ".join(f"{name} {_microseconds(time)}" for name, time in rivals)
         rows.append((label, f"{ratio:.2f}×", _microseconds(ours), fastest))
     show(f"{suite.title}, worst first", ["cell", "speed-up", "nonlin, µs", "rivals, µs"], rows)
     ratios = [ratio for ratio, *_ in results]
@@ -139,6 +145,7 @@ def _parser(suites):
     add("--mode", choices=MODES, default="back-to-back", help="what surrounds each call")
     add("--without", nargs="+", default=[], metavar="RIVAL", help="leave out, e.g. `compile`")
     add("--rivals", type=int, default=2, metavar="N", help="show the fastest N (default 2)")
+    add("--sample", type=int, metavar="N", help="only N random cells of each table")
     return parser
 
 
@@ -149,8 +156,10 @@ def run(*suites):
     wanted = [set(word.split(",")) for word in options.only]
     for suite in suites:
         if picked := [t for t in product(*suite.tags) if all(w.intersection(t) for w in wanted)]:
+            if options.sample:
+                picked = random.sample(picked, min(options.sample, len(picked)))
             results = [_measure(suite, tags, options) for tags in picked]
-            met.append(_report(suite, results, options.rivals))
+            met.append(_report(suite, results))
     if not met:
         parser.error(f"no cell has the tags {' '.join(options.only)}")
     return all(met)

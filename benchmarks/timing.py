@@ -20,6 +20,7 @@ class Contender:
     call: Callable[[], object]
     prepare: Callable[[], object] = lambda: None  # before each turn, to choose a thread count
     threaded: bool = True
+    competes: bool = True  # or it is only shown, as a yardstick
 
 
 def wait_until_idle(window=0.005, patience=100):
@@ -76,6 +77,6 @@ def race(ours, rivals, rounds, mode):
         for contender in (ours, *rivals):
             times[contender].append(take_turn(contender, mode))
         if done >= 2:
-            best = min(min(times[rival]) for rival in rivals)
+            best = min(min(times[rival]) for rival in rivals if rival.competes)
             rivals = [rival for rival in rivals if min(times[rival]) < OUTCLASSED * best]
     return {contender.name: median(samples) for contender, samples in times.items()}

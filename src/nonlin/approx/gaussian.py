@@ -18,7 +18,7 @@ def mul_gauss(target: Target, a: Expr, x: Expr, rate: float) -> Expr:
     return where(z < -limit, 0, Exponential(target, z, -limit, 0, (factor, x, None)).times(a))
 
 
-def _times_tail_ratio(target: Target, a: Expr, t: Expr) -> Expr:
+def times_tail_ratio(target: Target, a: Expr, t: Expr) -> Expr:
     """a·Φ(-t)·exp(t²/2). The fit only corrects the asymptote, so its rounding hardly shows."""
     fit = coefficients.NORMAL_TAIL[target.width]
     top, bottom = horner(fit.numerator, t), horner(fit.denominator, t)
@@ -29,12 +29,12 @@ def _times_tail_ratio(target: Target, a: Expr, t: Expr) -> Expr:
 
 
 def mul_ndtr(target: Target, a: Expr, x: Expr) -> Expr:
-    tail = mul_gauss(target, _times_tail_ratio(target, a, abs(x)), x, 0.5)
+    tail = mul_gauss(target, times_tail_ratio(target, a, abs(x)), x, 0.5)
     return where(x > 0, a - tail, tail)
 
 
 def _erfc_of_size(target: Target, x: Expr) -> Expr:
-    return mul_gauss(target, _times_tail_ratio(target, lift(2), math.sqrt(2) * abs(x)), x, 1)
+    return mul_gauss(target, times_tail_ratio(target, lift(2), math.sqrt(2) * abs(x)), x, 1)
 
 
 def _erf_near_zero(target: Target, x: Expr) -> Expr:

@@ -38,7 +38,12 @@ class Requirement:
         values = [parameters[name] for name in self.names]
         if any(isinstance(value, Expr) for value in values):
             return
-        met = self.holds(*(np.asarray(v) if isinstance(v, list | tuple) else v for v in values))
+        try:
+            met = self.holds(*(np.asarray(v) if isinstance(v, list | tuple) else v for v in values))
+        except ValueError as error:
+            raise ValueError(
+                f"{owner} cannot compare {' and '.join(self.names)}: {error}"
+            ) from None
         if not (met if isinstance(met, bool) else met.all()):
             raise ValueError(f"{owner} needs {self.text}")
 

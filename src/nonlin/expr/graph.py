@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numbers
 import operator
+import os
+import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -18,6 +20,10 @@ Operand: TypeAlias = "Expr | float"
 NUMPY_CALLS: dict[str, Callable[..., Operand]] = {}
 
 _NODES: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
+_ADDING = threading.RLock()
+os.register_at_fork(
+    before=_ADDING.acquire, after_in_parent=_ADDING.release, after_in_child=_ADDING.release
+)
 _FOLDS: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -33,6 +39,17 @@ class FormulaError(TypeError):
 def _operator(op: str, *, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
     def method(self: Expr, other: Operand) -> Expr:
         return combine(op, other, self) if swap else combine(op, self, other)
+
+    return method
+
+
+class _NoSuchMethodError(FormulaError, AttributeError):
+    pass
+
+
+def _refusal(what: str, instead: str) -> Callable[..., NoReturn]:
+    def method(*_: object) -> NoReturn:
+        raise FormulaError(f"a formula cannot use {what}: write {instead}")
 
     return method
 
@@ -55,6 +72,7 @@ class Expr:
     __le__, __ge__ = _operator("le"), _operator("le", swap=True)
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
     __lshift__, __rshift__ = _operator("shl"), _operator("shr")  # `>>` shifts zeros in
     __hash__ = object.__hash__
 
@@ -83,6 +101,13 @@ class Expr:
             "write NumPy's function, such as np.exp(x) for math.exp(x)"
         )
 
+    __mod__ = __rmod__ = _refusal("%", "x - m * np.floor(x / m)")
+    __floordiv__ = __rfloordiv__ = _refusal("//", "np.floor(x / m)")
+    __round__ = __int__ = _refusal("round() or int()", "np.floor")
+    __getitem__ = __len__ = __iter__ = __matmul__ = _refusal(
+        "indexing, len(), a loop or @ on an input", "what happens to one element"
+    )
+
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise FormulaError("a formula cannot put its arguments in an array: use them directly")
 
@@ -93,6 +118,14 @@ class Expr:
 
     def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Expr:
         return _numpy_call(function.__name__, *args, **kwargs)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise _NoSuchMethodError(
+                f"a formula cannot use .{name} on its arguments: it describes one element, "
+                "with NumPy's functions, such as np.clip(x, 0, 1)"
+            )
 
     def __repr__(self) -> str:
         return f"<{self.op}{'' if self.attr is None else f' {self.attr}'}>"
@@ -105,8 +138,10 @@ class Expr:
 def node(op: str, *args: Expr, type: Type = "float", attr: Any = None) -> Expr:
     """The one node with these parts, exactly as given."""
     key = (op, type, repr(attr) if op == "const" else attr, *map(id, args))
-    found = _NODES.get(key)
-    return _NODES.setdefault(key, Expr(op, args, type, attr)) if found is None else found
+    if (found := _NODES.get(key)) is not None:
+        return found
+    with _ADDING:
+        return _NODES.setdefault(key, Expr(op, args, type, attr))
 
 
 def lift(value: Operand, type: Type = "float") -> Expr:
@@ -126,6 +161,8 @@ def lift(value: Operand, type: Type = "float") -> Expr:
 def combine(op: str, *operands: Operand) -> Expr:
     """Apply `op` to operands of one type, dropping work that cannot change a bit."""
     types = [x.type for x in operands if isinstance(x, Expr)] or ["float"]
+    if op == "add" and types == ["bool", "bool"]:
+        op = "or"  # as in NumPy
     logical = op in ("and", "or", "xor", "shl", "shr")
     if logical and "float" in types:
         raise FormulaError("`&`, `|`, `^` and `~` combine comparisons: write (x > 0) & (x < 1)")
@@ -147,5 +184,13 @@ def _numpy_call(name: str, *args: Any, **kwargs: Any) -> Expr:
             + ", ".join(sorted(NUMPY_CALLS))
         )
     args = tuple(x if x is None or isinstance(x, Expr) else lift(x) for x in args)
-    result = NUMPY_CALLS[name](*args, **kwargs)
+    try:
+        result = NUMPY_CALLS[name](*args, **kwargs)
+    except FormulaError:
+        raise
+    except TypeError:
+        raise FormulaError(
+            f"a formula cannot call {name} with these arguments: give all its values by position, "
+            "and no options such as out= or dtype="
+        ) from None
     return result if isinstance(result, Expr) else lift(result)

@@ -37,6 +37,9 @@ class Program:
 # No Python argument can have this name, so it meets none of a formula's own.
 DY = ops.input("(dy)")
 
+# Non-zero where an element counts. Unlike other inputs, it has no say in the result's dtype.
+MASK = ops.input("(where)")
+
 # The element's random word. A program that reads it takes no argument for it: it is run with a
 # `RandomWords`, and each device draws the words in the way that suits it.
 RANDOM = ops.input("(random)", "u32")

@@ -35,6 +35,10 @@ def clip(
     return a
 
 
+def _truth(x: Expr) -> Expr:
+    return x if x.type == "bool" else x != 0
+
+
 def sign(x: Expr) -> Expr:
     return ops.keep_nan(ops.where(x > 0, 1, ops.where(x < 0, -1, 0)), [lift(x)])
 
@@ -58,9 +62,9 @@ NUMPY_CALLS.update(
     greater_equal=operator.ge,
     equal=operator.eq,
     not_equal=operator.ne,
-    logical_and=operator.and_,
-    logical_or=operator.or_,
-    logical_not=operator.invert,
+    logical_and=lambda a, b: _truth(a) & _truth(b),
+    logical_or=lambda a, b: _truth(a) | _truth(b),
+    logical_not=lambda x: ~_truth(x),
     where=ops.where,
     isnan=ops.isnan,
     maximum=maximum,

@@ -41,6 +41,7 @@ class Parts(NamedTuple):
 
 _X = ops.input("x")
 DROPOUT = Program("dropout", (_X, CUT, GAIN), (dropped(_X * GAIN),))
+UNSCALED_DROPOUT = Program("dropout", (_X, CUT, GAIN), (dropped(_X),))  # keeps every bit
 
 
 def forward(formula: Formula, parts: Parts) -> Program:

@@ -11,10 +11,11 @@ from nonlin.expr import ops
 from nonlin.expr.graph import Expr, lift
 from nonlin.expr.ops import decay, row_max, row_sum, where
 from nonlin.expr.program import DY, Program
+from nonlin.expr.program import MASK as MASK
 
 Direction = Literal["forward", "backward", "backward_from_output"]
 
-X, Y, MASK, SCALE = ops.input("x"), ops.input("y"), ops.input("where"), ops.parameter("scale")
+X, Y, SCALE = ops.input("x"), ops.input("y"), ops.parameter("scale")
 
 
 class RowForm(NamedTuple):
@@ -62,7 +63,7 @@ class _Row:
 
 
 def _stretched(half: Expr) -> Expr:
-    return where(abs(half) == math.inf, half, half * abs(SCALE) * 2)
+    return where((half == 0) | (abs(half) == math.inf), half, half * abs(SCALE) * 2)
 
 
 def _weighed(weight: Expr, value: Expr) -> Expr:

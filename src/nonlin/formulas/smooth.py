@@ -107,7 +107,8 @@ def _root(x: Expr, b: float) -> Expr:
 
 def _below_zero(x: Expr, b: float) -> Expr:
     """squareplus(-|x|)."""
-    return where(x * x + b == 0, 0, 0.25 * b / (0.5 * _magnitude(x) + 0.5 * _root(x, b)))
+    mean = where(abs(x) > 2.0**60, _magnitude(x), 0.5 * (_magnitude(x) + _root(x, b)))
+    return where(x * x + b == 0, 0, 0.25 * b / mean)
 
 
 @formula(grad=lambda x, b: 0.5 * b * (1 / _root(x, b)) ** 3)

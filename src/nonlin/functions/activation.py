@@ -11,13 +11,14 @@ import numpy as np
 
 from nonlin.expr import program
 from nonlin.expr.formula import Formula, Requirement
-from nonlin.expr.graph import Expr
+from nonlin.expr.graph import Expr, FormulaError
 from nonlin.expr.program import Program
 from nonlin.functions import arrays
 from nonlin.functions.dispatch import adapter_for, compilable, is_symbolic
 from nonlin.functions.elementwise import Elementwise
 from nonlin.functions.gradients import Gradients
-from nonlin.functions.variants import PlainCalls, Variants
+from nonlin.functions.shortcuts import Shortcuts
+from nonlin.functions.variants import Variants
 
 # A function and the arguments with which it makes an activation again, after pickling.
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -35,16 +36,15 @@ class Activation:
         self.origin = self  # the activation that has the formula's own defaults
         self.derived: dict[str, Activation] = {}  # others made from this one, so they compile once
         self._variants: dict[Hashable, Variants] = {}
-        self._forward, self._backward, self._from_output = PlainCalls(), PlainCalls(), PlainCalls()
+        self._forward, self._backward, self._from_output = Shortcuts(), Shortcuts(), Shortcuts()
 
     def __call__(self, x: Any, /, *more: Any, out: Any = None, **parameters: Any) -> Any:
         """The value at `x`. Further inputs, then parameters, may follow by position."""
         if type(x) is np.ndarray:
-            plain = self._forward
-            if more or parameters:
-                y = plain.run_with(parameters, out, x, *more)
-            else:
-                y = plain.run(plain.plans, out, x)
+            short = self._forward
+            y = None if more or parameters else short.flat(short.plans, out, x)
+            if y is None:
+                y = short.serve(out, (x, *more), parameters)
             if y is not None:
                 return y
         return self._value((x, *more), parameters, out)
@@ -53,8 +53,11 @@ class Activation:
     def _value(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
         inputs, given = self.formula.signature.split(args, kwargs)
         if any(isinstance(value, Expr) for value in (*inputs, *given.values())):
+            if out is not None:
+                raise FormulaError(f"a formula cannot use out=: write y = {self.name}(...)")
             return self.formula(*inputs, **{**self.overrides, **given})
-        return self._run(self._forward, inputs, given, out, program.forward)[0]
+        operation, values = self.operation(given, program.forward)
+        return self._run(self._forward, (args, kwargs), operation, inputs, values, out)
 
     @cached_property
     def grad(self) -> Activation:
@@ -79,11 +82,9 @@ class Activation:
         or a tuple with an array or None for each.
         """
         if type(x) is np.ndarray and wrt is None:
-            dx = self._backward.run_with(parameters, out, x, *more)
+            dx = self._backward.serve(out, (x, *more), parameters)
             if dx is not None:
                 return dx
-        if "dy" in parameters and "dy" not in self.formula.signature.defaults:
-            more = (*more, parameters.pop("dy"))
         return self._gradients((x, *more), parameters, wrt, out)
 
     @compilable
@@ -95,19 +96,23 @@ class Activation:
         out: Any,
     ) -> Any:
         signature = self.formula.signature
+        if "dy" in kwargs and "dy" not in signature.defaults:
+            args, kwargs = (*args, kwargs["dy"]), {k: v for k, v in kwargs.items() if k != "dy"}
         inputs, given = signature.split(args, kwargs, ["dy"])
-        if wrt is None and len(signature.inputs) == 1:
-            return self._run(self._backward, inputs, given, out, program.backward, (0,))[0]
-        wanted = Gradients(signature, signature.inputs if wrt is None else wrt)
-        operation, values = self.operation(given, program.backward, wanted.positions)
-        return wanted.run(operation, (*inputs, *values), out)
+        if wrt is not None:
+            wanted = Gradients(signature, wrt)
+            operation, values = self.operation(given, program.backward, wanted.positions)
+            return wanted.run(operation, (*inputs, *values), out)
+        every_input = tuple(range(len(signature.inputs)))
+        operation, values = self.operation(given, program.backward, every_input)
+        return self._run(self._backward, (args, kwargs), operation, inputs, values, out)
 
     def backward_from_output(
         self, y: Any, dy: Any, /, *more: Any, out: Any = None, **parameters: Any
     ) -> Any:
         """dy·f'(x) from y = f(x), for when x was overwritten. Only as good as the rounded y."""
-        if type(y) is np.ndarray and not more:
-            dx = self._from_output.run_with(parameters, out, y, dy)
+        if type(y) is np.ndarray:
+            dx = self._from_output.serve(out, (y, dy, *more), parameters)
             if dx is not None:
                 return dx
         return self._gradient_from_output((y, dy, *more), parameters, out)
@@ -116,11 +121,11 @@ class Activation:
     def _gradient_from_output(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any
     ) -> Any:
-        build = program.backward_from_output
-        self._variants_of(build)  # says first if there is none
+        self._variants_of(program.backward_from_output)  # says first if there is none
         inputs, given = self.formula.signature.split(args, kwargs, ["dy"])
+        operation, values = self.operation(given, program.backward_from_output)
         self._check(self.formula.output_requires, {**self.overrides, **given})
-        return self._run(self._from_output, inputs, given, out, build)[0]
+        return self._run(self._from_output, (args, kwargs), operation, inputs, values, out)
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -151,17 +156,25 @@ class Activation:
 
     def _run(
         self,
-        plain: PlainCalls,
+        short: Shortcuts,
+        call: tuple[Sequence[Any], Mapping[str, Any]],
+        operation: Elementwise,
         inputs: Sequence[Any],
-        given: Mapping[str, Any],
+        values: Sequence[Any],
         out: Any,
-        build: Callable[..., Program],
-        *options: Hashable,
-    ) -> tuple[Any, ...]:
-        operation, values = self.operation(given, build, *options)
+    ) -> Any:
+        """One result or a tuple of them. Teaches the shortcuts, if they could serve this call."""
         results = operation(*inputs, *values, out=out)
-        plain.learn(operation, given, values, inputs)
-        return results
+        args, kwargs = call
+        if type(args[0]) is np.ndarray:
+            plain = len(results) == 1 and len(args) == len(inputs) and not kwargs
+            served = plain and short.learn_flat(operation, inputs, values)
+            from_output = short is self._from_output
+            checks = self.formula.requires or (from_output and self.formula.output_requires)
+            checks_arrays = checks and any(isinstance(value, np.ndarray) for value in values)
+            if not (served or checks_arrays) and out is None:
+                short.learn((*args, *kwargs, *kwargs.values()), operation, (*inputs, *values))
+        return results[0] if len(results) == 1 else results
 
     def _checked(self, given: Mapping[str, Any], *, always: bool = False) -> dict[str, Any]:
         if not given:

@@ -81,7 +81,11 @@ def check_out_layout(out: Array, shape: Shape, dtype: DType) -> None:
 
 
 def _overlaps_itself(array: Array) -> bool:
-    """Two colliding elements first differ along some axis, so compare its slices."""
+    """Two colliding elements first differ along some axis, so compare its slices.
+
+    From the widest stride down, the slices of an ordinary view lie apart, which is quick to see.
+    """
+    array = array.transpose(np.argsort(np.abs(array.strides))[::-1])
     while array.ndim:
         if overlap(array[:1], array[1:]):
             return True
@@ -102,7 +106,7 @@ def unaffected_by(out: Array, array: Any) -> Any:
         return array
     in_step = (
         array.ctypes.data == out.ctypes.data
-        and array.itemsize == out.itemsize
+        and array.dtype == out.dtype
         and Layout.of(array).broadcast(out.shape) == Layout.of(out).broadcast(out.shape)
     )
     return array if in_step else array.copy("K")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import operator
+import numbers
 import os
 from typing import Any, Literal
+
+import numpy as np
 
 from nonlin.expr.program import RandomWords
 from nonlin.formulas import block
@@ -14,7 +16,7 @@ from nonlin.functions.elementwise import Elementwise
 
 Scaling = Literal["train", "test"]
 
-_DROPOUT = Elementwise(block.DROPOUT)
+_DROPOUT, _UNSCALED = Elementwise(block.DROPOUT), Elementwise(block.UNSCALED_DROPOUT)
 
 
 @compilable
@@ -28,7 +30,8 @@ def dropout(
     leaves the kept values as they are, for a test pass that multiplies by 1 - p.
     """
     cut, gain = rate_arguments("p", p, scaling)
-    return _DROPOUT.drawing(random_words(seed, x))(x, cut, gain, out=out)[0]
+    words = random_words(seed, x)
+    return (_DROPOUT if gain != 1 else _UNSCALED).drawing(words)(x, cut, gain, out=out)[0]
 
 
 def rate_arguments(name: str, p: float, scaling: Scaling) -> tuple[float, float]:
@@ -47,9 +50,10 @@ def random_words(seed: Any, x: Any) -> RandomWords:
     if type(seed) is not int:
         if adapter_for([seed]):
             return RandomWords(seed)
-        if not hasattr(seed, "__index__"):
+        seed = seed[()] if isinstance(seed, np.ndarray) else seed
+        if not isinstance(seed, numbers.Integral):
             raise TypeError(f"seed must be an integer, not {type(seed).__name__}")
-        seed = operator.index(seed)
+        seed = int(seed)
     if not 0 <= seed < 2**64:
         raise ValueError(f"seed must lie in [0, 2**64), not {seed}")
     return RandomWords(seed)

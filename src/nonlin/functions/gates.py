@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout
@@ -49,19 +48,28 @@ class Glu(Configurable):
         up, gate = _halves(x, axis)
         backward = gated("sigmoid").backward
         if out is None and adapter_for([x, dy]):
-            return namespace_of(x).concat(backward(gate, up, dy)[::-1], axis=axis)
+            halves = backward(gate, up, dy)[::-1]
+            masked = isinstance(halves[0], np.ma.MaskedArray)
+            return (np.ma.concatenate if masked else namespace_of(x).concat)(halves, axis=axis)
         if out is None:
             dy = arrays.as_operand("dy", dy)
             dtype = arrays.float_dtype([v.dtype for v in (x, dy) if isinstance(v, np.ndarray)])
             out = allocator(Layout.packed(x.shape, dtype, Layout.of(x).order()))()
-        elif tuple(np.shape(out)) != tuple(x.shape):
+        elif not adapter_for([out]):
+            arrays.check_out_kind(out)
+        if tuple(np.shape(out)) != tuple(x.shape):
             raise ValueError(f"out must have the result's shape {x.shape}, not {np.shape(out)}")
         backward(gate, up, dy, out=_halves(out, axis)[::-1])
         return out
 
     def _located(self, x: Any, axis: int | None) -> tuple[Any, int]:
         x = x if adapter_for([x]) else arrays.as_array("x", x)
-        axis = normalize_axis_index(self._defaults["axis"] if axis is None else axis, x.ndim)
+        axis = self._defaults["axis"] if axis is None else axis
+        if not isinstance(axis, int | np.integer):
+            raise TypeError(f"axis must be an integer, not {axis!r}")
+        if not -x.ndim <= axis < x.ndim:
+            raise np.exceptions.AxisError(axis, x.ndim)
+        axis = int(axis % x.ndim)
         if x.shape[axis] % 2:
             raise ValueError(f"x needs an even length along axis {axis}, not {x.shape[axis]}")
         return x, axis

@@ -18,6 +18,8 @@ class Gradients:
 
     def __init__(self, signature: Signature, wrt: str | Sequence[str]) -> None:
         self._single = isinstance(wrt, str)
+        if not isinstance(wrt, Sequence):
+            raise TypeError(f"wrt must be a name or a tuple of names, not {wrt!r}")
         names = (wrt,) if isinstance(wrt, str) else tuple(wrt)
         if not names or len(set(names)) < len(names):
             raise ValueError(f"wrt must name one or more arguments, each once, not {wrt!r}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout, Shape
 from nonlin.expr.graph import Expr
-from nonlin.expr.program import DY, Program
+from nonlin.expr.program import DY, MASK, Program
 from nonlin.functions import arrays
 from nonlin.functions.arrays import FLOAT64, Array
 from nonlin.functions.operation import Operation, remember
@@ -22,6 +23,7 @@ class Launch(NamedTuple):
 
     run: Callable[..., None]
     allocators: list[Callable[[], Array]]
+    results: list[Layout]
 
 
 class ProgramOperation(Operation):
@@ -52,8 +54,10 @@ class ProgramOperation(Operation):
         for i, x in enumerate(arguments):
             if type(x) is not np.ndarray and type(x) is not float:
                 operands[i], plain = arrays.as_operand(self.names[i], x), False
-        run, allocators = self.launch_for(operands, outs, variant)
-        results = _use_outs(outs, operands, allocators) if outs else [new() for new in allocators]
+        if outs:
+            operands = _apart_from(outs, operands)
+        run, allocators, _ = self.launch_for(operands, outs, variant)
+        results = [new() if out is None else out for new, out in zip_longest(allocators, outs)]
         run(host, *operands, *results, *extra)
         if plain and results[-1].ndim:
             return tuple(results)
@@ -70,7 +74,7 @@ class ProgramOperation(Operation):
             None if type(x) is float else (x.shape, x.strides, x.dtype) for x in operands
         ]
         if outs:
-            layouts += [out is None or Layout.of(arrays.check_out_kind(out)) for out in outs]
+            layouts += [out is None or (out.shape, out.strides, out.dtype) for out in outs]
         key = (variant, *layouts)
         launches = self._launches
         return launches.get(key) or remember(launches, key, self._prepare(operands, outs))
@@ -88,7 +92,7 @@ class ProgramOperation(Operation):
             if out is not None:
                 arrays.check_out_layout(out, results[i].shape, results[i].dtype)
                 results[i] = Layout.of(out)
-        return Launch(self._plan(whole, layouts, results), allocators)
+        return Launch(self._plan(whole, layouts, results), allocators, results)
 
     def _like_input(self, position: int, result: Array, arguments: Sequence[Any]) -> Any:
         program = self.program
@@ -108,7 +112,7 @@ def result_layouts(
     """The layout of a whole result, and of each result. A Python number has no layout."""
     given = {leaf: x for leaf, x in zip(program.arguments, layouts, strict=True) if x}
     inputs = {leaf: layout for leaf, layout in given.items() if leaf.op == "input"}
-    dtype = arrays.float_dtype([layout.dtype for layout in inputs.values()])
+    dtype = arrays.float_dtype([x.dtype for leaf, x in inputs.items() if leaf is not MASK])
     shape = _common_shape({leaf: x.shape for leaf, x in inputs.items() if leaf is not DY})
     for leaf, layout in given.items():
         arrays.check_broadcasts(argument_name(leaf), layout.shape, shape)
@@ -126,25 +130,20 @@ def result_layouts(
 
 
 def _common_shape(shapes: dict[Expr, Shape]) -> Shape:
-    if len(set(shapes.values())) == 1:
-        return next(iter(shapes.values()))
-    try:
-        return np.broadcast_shapes(*shapes.values())
-    except ValueError:
-        listed = " and ".join(f"{argument_name(leaf)} {shape}" for leaf, shape in shapes.items())
-        raise ValueError(f"the shapes of {listed} do not broadcast together") from None
+    common: list[int] = []
+    for extents in zip_longest(*(shape[::-1] for shape in shapes.values()), fillvalue=1):
+        if len(stretched := set(extents) - {1}) > 1:
+            listed = " and ".join(f"{argument_name(x)} {shape}" for x, shape in shapes.items())
+            raise ValueError(f"the shapes of {listed} do not broadcast together")
+        common.insert(0, stretched.pop() if stretched else 1)
+    return tuple(common)
 
 
-def _use_outs(
-    outs: Sequence[Any], operands: list[Any], allocators: Sequence[Callable[[], Array]]
-) -> list[Array]:
-    """The results. Replaces any of `operands` that writing them would spoil with a copy."""
-    given = [out for out in outs if out is not None]
+def _apart_from(outs: Sequence[Any], operands: list[Any]) -> list[Any]:
+    """The operands, with a copy in place of any that writing `outs` would spoil."""
+    given = [arrays.check_out_kind(out) for out in outs if out is not None]
     for i, out in enumerate(given):
         if any(arrays.overlap(out, other) for other in given[:i]):
             raise ValueError("the arrays in out overlap each other")
-        operands[:] = [arrays.unaffected_by(out, x) for x in operands]
-    return [
-        outs[i] if i < len(outs) and outs[i] is not None else allocate()
-        for i, allocate in enumerate(allocators)
-    ]
+        operands = [arrays.unaffected_by(out, x) for x in operands]
+    return operands

@@ -43,7 +43,8 @@ class AlongAxes(ProgramOperation):
         self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
     ) -> tuple[Any, ...]:
         results = self._launch(_as_arrays(self, arguments), outs, host)
-        if self.reduces and not outs and not results[0].ndim:
+        scalars = self.reduces or not isinstance(arguments[0], np.ndarray)
+        if scalars and not outs and not results[0].ndim:
             return tuple(result[()] for result in results)
         return results
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -14,21 +13,24 @@ from nonlin.formulas.rows import Direction, RowForm
 from nonlin.functions import arrays
 from nonlin.functions.configurable import Configurable
 from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
-from nonlin.functions.launching import Launch
-from nonlin.functions.operation import remember
 from nonlin.functions.rows import along_axes, segmented
+from nonlin.functions.shortcuts import Shortcuts
 
 Axes = int | tuple[int, ...] | None
 
 _DEFAULT: Any = type("Default", (), {"__repr__": lambda _: "default"})()
 
-# Calls on NumPy arrays with no mask, scale or `out` go straight to their plan.
-_PLAIN: dict[Hashable, Launch] = {}
+_SHORTCUTS = Shortcuts()
 
 
 class _AlongAxis(Configurable):
     kind = "axis"
     _defaults = {"axis": -1, "scale": 1.0}  # noqa: RUF012
+
+    def with_defaults(self, **options: Any) -> Self:
+        _scales(options.get("scale", 1.0))
+        _axes(options.get("axis"), np.empty((0,) * 64))
+        return super().with_defaults(**options)
 
     def _run(
         self,
@@ -42,18 +44,11 @@ class _AlongAxis(Configurable):
     ) -> Any:
         axis = self._defaults["axis"] if axis is _DEFAULT else axis
         scale = self._defaults["scale"] if scale is _DEFAULT else scale
-        x, last = inputs[0], inputs[-1]
-        key: tuple[Any, ...] = ()
-        plain = where is None and out is None and type(scale) is float and scale == 1
-        if plain and type(x) is type(last) is np.ndarray and type(axis) is int:
-            key = (self.name, direction, axis, keepdims, x.shape, x.strides, x.dtype)
-            if last is not x:
-                key += (last.shape, last.strides, last.dtype)
-            if launch := _PLAIN.get(key):
-                result = launch.allocators[0]()
-                launch.run(0, *inputs, result)
+        if type(inputs[0]) is np.ndarray and out is None:
+            result = _SHORTCUTS.replay(self.name, direction, axis, where, scale, keepdims, *inputs)
+            if result is not None:
                 return result
-        return _along(self.name, direction, inputs, axis, where, scale, out, keepdims, key)
+        return _along(self.name, direction, inputs, axis, where, scale, out, keepdims)
 
 
 class Softmax(_AlongAxis):
@@ -208,14 +203,14 @@ def _along(
     scale: float,
     out: Any,
     keepdims: bool,
-    plain_key: Hashable,
 ) -> Any:
     masks, scales = _masks(where), _scales(scale)
     form = RowForm(name, direction, bool(masks), bool(scales))
     operation = along_axes(form, _axes(axis, inputs[0]), keepdims)
     (result,) = operation(*inputs, *masks, *scales, out=out)
-    if plain_key and type(result) is np.ndarray:
-        remember(_PLAIN, plain_key, operation.launch_for(inputs))
+    if type(inputs[0]) is np.ndarray and out is None:
+        call = (name, direction, axis, where, scale, keepdims, *inputs)
+        _SHORTCUTS.learn(call, operation, (*inputs, *masks, *scales))
     return result
 
 
@@ -243,7 +238,7 @@ def _axes(axis: Axes, x: Any) -> tuple[int, ...]:
         return (axis % ndim,)
     try:
         return tuple(sorted(normalize_axis_tuple(axis, ndim, "axis")))
-    except TypeError:
+    except (TypeError, OverflowError):
         raise TypeError(f"axis must be an integer, a tuple of them or None, not {axis!r}") from None
 
 
@@ -255,7 +250,7 @@ def _masks(where: Any) -> tuple[Any, ...]:
     mask = arrays.as_array("where", where)
     if mask.size and mask.dtype.kind not in "biu":  # an additive mask would be read upside down
         raise TypeError(f"where must hold booleans, not {mask.dtype}")
-    return (mask.astype(bool, copy=False),)
+    return (mask,)
 
 
 def _scales(scale: float) -> tuple[float, ...]:

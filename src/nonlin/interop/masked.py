@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import reduce
+from dataclasses import replace
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
-from nonlin.expr.program import DY
+from nonlin.expr import ops
+from nonlin.expr.program import MASK, Program
 from nonlin.functions import arrays
 from nonlin.functions.elementwise import Elementwise
 from nonlin.functions.operation import Operation
@@ -22,7 +24,10 @@ def apply(operation: Operation, arguments: Sequence[Any], outs: Sequence[Any]) -
         return operation.on_host([arguments[0].compressed()])
     assert isinstance(operation, Elementwise | AlongAxes | Segmented)
     data = [np.ma.getdata(x) if np.ma.isMaskedArray(x) else x for x in arguments]
-    masks = [np.ma.getmaskarray(x) for x in arguments if np.ma.isMaskedArray(x)]
+    values = arguments[:-1] if isinstance(operation, Segmented) else arguments
+    if any(map(np.ma.is_masked, arguments[len(values) :])):
+        raise ValueError("offsets and index cannot have masked entries")
+    masks = [np.ma.getmaskarray(x) for x in values if np.ma.isMaskedArray(x)]
     hidden = reduce(operator.or_, masks, np.zeros((), bool))
     if hidden.any():
         if any(out is not None and not np.ma.isMaskedArray(out) for out in outs):
@@ -35,9 +40,9 @@ def apply(operation: Operation, arguments: Sequence[Any], outs: Sequence[Any]) -
         out = outs[i] if i < len(outs) else None
         mask = _result_mask(hidden, operation, data, np.shape(result))
         if out is None:
-            out = np.ma.MaskedArray(result, mask.copy())
-            if np.ma.isMaskedArray(arguments[0]) and arguments[0].dtype == out.dtype:
-                out.fill_value = arguments[0].fill_value
+            like = arguments[0] if getattr(arguments[0], "dtype", None) == result.dtype else None
+            fill_value = getattr(like, "_fill_value", None)  # .fill_value fails for some dtypes
+            out = np.ma.MaskedArray(result, mask.copy(), fill_value=fill_value)
         elif np.ma.isMaskedArray(out):
             out.mask = mask
         wrapped.append(out)
@@ -60,11 +65,16 @@ def _ignoring(hidden: Any, operation: Any, data: list[Any]) -> tuple[Any, list[A
     if isinstance(operation, Segmented):
         nothing = 0 if operation.form.direction == "backward_from_output" else -np.inf
         return operation, [_filled(data[0], hidden, nothing), *data[1:]]
-    if operation.program.gradient_of:  # a finite input and no gradient add 0 to a parameter's
-        for i, leaf in enumerate(operation.program.arguments):
-            if leaf.op == "input" and np.shape(data[i]) == hidden.shape:
-                data[i] = _filled(data[i], hidden, 0 if leaf is DY else 1)
-    return operation, data
+    if not operation.program.gradient_of:
+        return operation, data
+    masking = _masking(operation.program)
+    return masking.drawing(operation.random) if operation.random else masking, [*data, ~hidden]
+
+
+@lru_cache(maxsize=64)
+def _masking(program: Program) -> Elementwise:
+    results = tuple(ops.where(MASK != 0, result, 0) for result in program.results)
+    return Elementwise(replace(program, arguments=(*program.arguments, MASK), results=results))
 
 
 def _filled(x: Any, hidden: Any, value: float) -> Any:

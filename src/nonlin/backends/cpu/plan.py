@@ -34,7 +34,7 @@ class Kernel:
         moved = sum(a.element.size for a in tile.accesses if a.walk not in ("scalar", "repeated"))
         self.bytes_moved = moved
         gathers = sum(access.walk == "strided" for access in tile.accesses)
-        instructions = tile.operations / tile.vectors.lanes + 4 * gathers
+        instructions = tile.operations / tile.vectors.lanes + 2 * gathers
         self.picoseconds = int(
             instructions * _PICOSECONDS_PER_INSTRUCTION + moved * _PICOSECONDS_PER_BYTE + 1
         )

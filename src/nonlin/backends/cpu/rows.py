@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
-
+from nonlin.backends.cpu.copying import plan_through_copies
 from nonlin.backends.cpu.folded import folds, plan_folded
 from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
@@ -40,7 +40,9 @@ def plan_rows(
     axes = _axes(shape, layouts)
     inside = merged((axes[i] for i in row_axes), 0)
     if len(inside) > 1 and all(axis.extent for axis in inside):
-        return _through_copies(program, width, shape, row_axes, arguments, results)
+        return plan_through_copies(
+            partial(plan_rows, program, width), shape, row_axes, arguments, results
+        )
     length = math.prod(axis.extent for axis in inside)
     depth = inside[0].strides if inside else (*item_sizes(layouts), 0)
     outside = merged((axis for i, axis in enumerate(axes) if i not in row_axes), 0)
@@ -140,32 +142,3 @@ def _short_kernel(
     return kernel_for(
         ShortTile, program, width, _accesses(layouts, steps), length, tuple(arrangements)
     )
-
-
-def _through_copies(
-    program: Program,
-    width: int,
-    shape: Shape,
-    row_axes: Sequence[int],
-    arguments: Sequence[Layout | None],
-    results: Sequence[Layout],
-) -> Callable[..., None]:
-    """For rows that no single stride walks: copy to a layout in which one does."""
-    order = [*(i for i in range(len(shape)) if i not in row_axes), *row_axes]
-    inputs = [x and Layout.packed(shape, x.dtype, order) for x in arguments]
-    outputs = [Layout.packed(x.shape, x.dtype, order) for x in results]
-    inner = plan_rows(program, width, shape, row_axes, inputs, outputs)
-
-    def run(host: int, *operands: Any) -> None:
-        copies = [
-            np.ndarray(x.shape, x.dtype, strides=x.strides) if x else operand
-            for x, operand in zip([*inputs, *outputs], operands, strict=True)
-        ]
-        for layout, copy, operand in zip(inputs, copies, operands, strict=False):
-            if layout:
-                copy[...] = operand
-        inner(host, *copies)
-        for copy, result in zip(copies[len(inputs) :], operands[len(inputs) :], strict=True):
-            result[...] = copy.reshape(result.shape)
-
-    return run

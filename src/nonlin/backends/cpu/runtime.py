@@ -14,6 +14,7 @@ from nonlin.backends.cpu.native import entries
 from nonlin.backends.cpu.native.abi import MAX_THREADS, python_function
 from nonlin.backends.cpu.native.allocator import AllocatorWriter, Cache, Handler
 from nonlin.backends.cpu.native.pool import Pool, PoolWriter
+from nonlin.backends.cpu.native.replay import write_replay
 from nonlin.codegen.llvm.builder import Module
 
 DEFAULT_MEMORY_LIMIT = 512 * 2**20
@@ -21,12 +22,14 @@ _FAST_CALL = 0x80
 
 
 class Runtime(NamedTuple):
-    """`native.entries` describes the first three."""
+    """The package `native` describes these."""
 
+    trim: Callable[[int, int], None]
     launch: Callable[..., None]
     flat: Callable[..., Any]
     recycled: Callable[..., Any]
-    trim: Callable[[int, int], None]
+    key: Callable[..., bytes | None]
+    replay: Callable[..., Any]
 
 
 def _forever(value: Any) -> Any:
@@ -52,11 +55,11 @@ def runtime() -> Runtime:
     entries.write_launch(module, execute)
     entries.write_flat(module, execute, cache)
     entries.write_recycled(module, cache)
+    write_replay(module, execute, cache)
     code = _forever(Compiled(str(module), isa))
     _cache[Cache.HANDLER] = id(_forever(_memory_handler(code)))
-    launch, flat, recycled = (_builtin(f, code.address(f)) for f in ("launch", "flat", "recycled"))
     trim = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("cache_trim"))
-    return Runtime(launch, flat, recycled, trim)
+    return Runtime(trim, *(_builtin(name, code.address(name)) for name in Runtime._fields[1:]))
 
 
 def _builtin(name: str, address: int) -> Any:

@@ -14,6 +14,8 @@ from nonlin.codegen.llvm.tile import Tile
 from nonlin.codegen.llvm.vectors import Scope, add
 from nonlin.expr.program import RANDOM, Program
 
+_AHEAD = 1024  # bytes
+
 
 class ElementwiseTile(Tile):
     """Operands: arguments, results, then for `random` the element's index and the seed.
@@ -66,10 +68,18 @@ class ElementwiseTile(Tile):
             for i in self._summed
             if self._results[i].access.walk == "repeated"
         }
+        with self.function.when(self.columns < vectors.lanes):
+            self._prefetch()
         if self._random:
             self._index = self.words[-2] + row * self.row_strides[-2]
         if self._random == "dense":
             self._draw_row(row, drawn)
+
+    def _prefetch(self) -> None:
+        """Masked accesses do not train the hardware's prefetcher."""
+        for line in (*self._loads.values(), *self._results):
+            if line.access.walk == "dense":
+                line.prefetch(_AHEAD // line.access.element.size)
 
     def _draw_row(self, row: Value, drawn: Variable) -> None:
         """Rows that follow each other in the stream are drawn together, at the first."""

@@ -51,7 +51,7 @@ class Line:
         if self.access.walk == "repeated":
             return vectors.splat(self.start.load(raw))
         if self.access.walk == "strided":
-            return vectors.gather(self._pointers(index), raw, mask)
+            return vectors.gather(self._pointers(index), raw, mask) if mask else self._pick(index)
         place, zeros = self._place(index), vectors.constant(0, raw)
         if mask is None:
             return self._in_memory_order(place.load(zeros.type))
@@ -65,9 +65,12 @@ class Line:
         """Store an encoded vector. `streaming` bypasses the cache, and needs an aligned place."""
         vectors, function = self.vectors, self.vectors.function
         suffix, unaligned = vectors.suffix(self.raw), function.constant(1, "i32")
-        if self.access.walk == "strided":
+        if self.access.walk == "strided" and mask is None:
+            for lane, place in enumerate(self._places(index)):
+                place.store(vectors.lane(value, lane))
+            return
+        if self.access.walk == "strided" and mask:
             name = f"masked.scatter.{suffix}.{vectors.suffix('ptr')}"
-            mask = mask or vectors.constant(1, "i1")
             function.call("void", name, value, self._pointers(index), unaligned, mask)
             return
         place, value = self._place(index), self._in_memory_order(value)
@@ -104,6 +107,19 @@ class Line:
         if self.access.walk != "reversed":
             return x
         return self.vectors.shuffle(x, x, range(self.vectors.lanes)[::-1])
+
+    def _pick(self, index: Word) -> Value:
+        """Plain loads, which are quicker than a gather instruction."""
+        vectors = self.vectors
+        vector = vectors.function.constant("poison", vectors.type(self.raw))
+        for lane, place in enumerate(self._places(index)):
+            instruction = f"insertelement {vector}, {place.load(self.raw)}, i32 {lane}"
+            vector = vectors.function.emit(vector.type, instruction)
+        return vector
+
+    def _places(self, index: Word) -> list[Value]:
+        first = self.start + self.stride * index
+        return [first + self.stride * lane for lane in range(self.vectors.lanes)]
 
     def _pointers(self, index: Word) -> Value:
         vectors = self.vectors

@@ -34,6 +34,7 @@ class ArrayField(IntEnum):
     TYPE = DATA - 1
     NDIM = DATA + 1  # 32 bits
     SHAPE = DATA + 2
+    STRIDES = DATA + 3
     DTYPE = DATA + 5
     FLAGS = DATA + 6  # 32 bits
 
@@ -41,7 +42,7 @@ class ArrayField(IntEnum):
 CONTIGUOUS, WRITEABLE, KEEP_ORDER = 0x3, 0x400, 2
 
 _PROCESS = ctypes.PyDLL(None)
-_NUMPY_SLOTS = {"NewLikeArray": 277, "SetHandler": 304, "DefaultHandler": 306}
+_NUMPY_SLOTS = {"NewFromDescr": 94, "NewLikeArray": 277, "SetHandler": 304, "DefaultHandler": 306}
 
 
 def symbol(name: str) -> int:
