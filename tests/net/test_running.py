@@ -138,6 +138,15 @@ def test_a_bad_feed(changes, message):
         net.Network(classifier()).forward({**classes(3), **changes})
 
 
+def test_checks_cannot_be_left_behind():
+    x = net.Sequences([1, 2, 3], [0, 3])
+    x.offsets[-1] = 10**6
+    with pytest.raises(net.DataError, match="offsets must"):
+        one_layer("addto", activation="sequence_softmax").predict({"x": x})
+    with pytest.raises(net.DataError, match="another network"):
+        net.Network(classifier()).fit(net.Network(classifier()).prepare(classes()))
+
+
 def test_sparse_rows_equal_dense_ones():
     feed = classes()
     feed["x"] = feed["x"].clip(0)

@@ -138,6 +138,13 @@ def test_a_category_has_one_spelling_in_every_format(tmp_path):
     assert model.predict(saved(tmp_path, "code\n7\n\n10.0\n3\n\n")).tolist() == [2, 0, 1, 0]
 
 
+def test_unicode_forms_are_one_category_and_other_lookalikes_are_pointed_out(caplog):
+    feed = {**FRAME, "age": ["−1", "2", "3"], "city": ["Zürich", "Zu\u0308rich", "ZÜRICH"]}
+    got = read(network(), feed)
+    assert (got["city"], got["numbers"][0][0]) == ([1, 1, 2], -1)
+    assert "'Zürich' and 'ZÜRICH' look alike" in caplog.text
+
+
 def test_words():
     graph = net.Graph()
     graph.data("text", encoding="words", vocabulary=["good", "isn't"])

@@ -50,7 +50,12 @@ def train(
         described, model = as_json(model.config), net.load(output)
         if as_json(model.config) != described:
             raise ValueError(f"cannot resume: {output} was trained from another config")
-    _set_up(model, table)
+    saved = list(_set_up(model, table).history)
+
+    def show(epoch: Any) -> None:
+        saved.append(epoch)
+        print(epoch, flush=True)
+
     try:
         model.fit(
             data,
@@ -62,11 +67,11 @@ def train(
             monitor=monitor,
             checkpoint=output,
             progress=True,
-            on_epoch=lambda epoch: print(epoch, flush=True),
+            on_epoch=show,
         )
     except KeyboardInterrupt:
         kept = f"{output} holds the last finished epoch; --resume goes on from it"
-        print(f"interrupted: {kept if model.history else 'no epoch had finished'}", file=sys.stderr)
+        print(f"interrupted: {kept if saved else 'no epoch had finished'}", file=sys.stderr)
         raise typer.Exit(130) from None
 
 

@@ -30,6 +30,10 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else _plain(value)
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | Mapping) else _plain(value)
 
@@ -41,7 +45,7 @@ def _input(value: Any) -> Any:
 Name: TypeAlias = Annotated[str, Field(min_length=1, max_length=1000)]
 Names: TypeAlias = Annotated[list[str], BeforeValidator(_listed)]
 Flag: TypeAlias = Annotated[bool, BeforeValidator(_plain)]
-Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_plain)]
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Size: TypeAlias = Annotated[Count, Field(gt=0)]
 
 

@@ -40,8 +40,8 @@ Batch: TypeAlias = Mapping[str, Fed]
 class Dataset:
     """A sample is a sequence where there are sequences, and else a row."""
 
-    def __init__(self, whole: Batch) -> None:
-        self.whole = whole
+    def __init__(self, whole: Batch, checked_by: object) -> None:
+        self.whole, self.checked_by = whole, checked_by
         counts = {fed.samples: name for name, fed in whole.items()}
         if len(counts) > 1:
             listed = " and ".join(f"{name!r} has {count}" for count, name in counts.items())

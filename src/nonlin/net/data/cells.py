@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,11 @@ TEXT = np.dtypes.StringDType()
 _CHUNK = 2**16  # cells
 _SWAPPED_MARKS = str.maketrans(",.", ".,")
 _TRUTH = {"true": "1", "false": "0"}
+
+
+def folded(text: str) -> str:
+    """Without the differences that a reader overlooks."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class Cells:
         if cell is None or (isinstance(cell, float | np.floating) and np.isnan(cell)):
             return ""
         text = (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+        text = unicodedata.normalize("NFC", text)
         if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
             return text[:-2]  # a column of whole numbers turns to floats when one is missing
         return "" if text in self.options.missing else text
@@ -100,6 +107,7 @@ class Cells:
         text = cell.strip()
         if not text or text in self.options.missing:
             return np.nan
+        text = text.replace("−", "-")
         if self.options.decimal == ",":
             text = text.translate(_SWAPPED_MARKS)
         return float(_TRUTH.get(text.lower(), text))

@@ -103,5 +103,5 @@ def _ragged(record: list[str], names: list[str], line: int, row: int) -> DataErr
     where = f"before column {names[count]!r}" if count < width else f"after column {names[-1]!r}"
     return DataError(
         f"row {row} (line {line}) has {count} cells and the header has {width}: it ends {where}"
-        + (_TITLE if row == 1 and count > width else "")
+        + (_TITLE if count > width and (row == 1 or width == 1) else "")
     )

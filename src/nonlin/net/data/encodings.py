@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import logging
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from nonlin.net.data.batches import Fed
-from nonlin.net.data.cells import Cells
+from nonlin.net.data.cells import Cells, folded
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError
 from nonlin.net.layers.data import Data
@@ -119,6 +118,9 @@ def _vocabulary(layer: Data, cells: Cells) -> list[str]:
     for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
         for entry in words(text) if layer.options.encoding == "words" else [text] * bool(text):
             counts[entry] += count
+    if not counts:
+        cells.refuse(codes >= 0, f"is in a column with no {layer.options.encoding} at all")
+    _warn_of_lookalikes(layer.name, counts)
     by_frequency = sorted(counts, key=lambda entry: (-counts[entry], entry))
     if layer.options.encoding != "labels":
         return by_frequency[: layer.size - 1]
@@ -131,24 +133,29 @@ def _vocabulary(layer: Data, cells: Cells) -> list[str]:
         return sorted(counts, key=lambda label: (label.casefold(), label))
 
 
+def _warn_of_lookalikes(name: str, entries: Iterable[str]) -> None:
+    """They stay apart, since "a" and "A" may well be two classes."""
+    first: dict[str, str] = {}
+    for entry in entries:
+        if (other := first.setdefault(folded(entry).rstrip("."), entry)) != entry:
+            log.warning("%s: %r and %r look alike, but are counted apart", name, other, entry)
+            return
+
+
 def _looked_up(texts: Sequence[str], vocabulary: Sequence[str]) -> HostArray:
     """Each text's place, or else that of the one entry in another letter case, or else -1."""
     exact = {entry: i for i, entry in enumerate(vocabulary)}
-    spellings = Counter(map(_folded, vocabulary))
-    loose = {key: i for i, entry in enumerate(vocabulary) if spellings[key := _folded(entry)] == 1}
-    return np.array([exact.get(text, loose.get(_folded(text), -1)) for text in texts], np.int64)
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    spellings = Counter(map(folded, vocabulary))
+    loose = {key: i for i, entry in enumerate(vocabulary) if spellings[key := folded(entry)] == 1}
+    return np.array([exact.get(text, loose.get(folded(text), -1)) for text in texts], np.int64)
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(_folded(text))
+    return _WORD.findall(folded(text))
 
 
 def _word_ids(texts: Sequence[str], codes: HostArray, vocabulary: Sequence[str]) -> Fed:
-    known = {_folded(word): i for i, word in enumerate(vocabulary, UNKNOWN + 1)}
+    known = {folded(word): i for i, word in enumerate(vocabulary, UNKNOWN + 1)}
     sentences = [[known.get(word, UNKNOWN) for word in words(text)] for text in texts]
     ids = np.array([i for sentence in sentences for i in sentence], np.int64)
     return Fed(ids, Segments(offsets_of([len(sentence) for sentence in sentences]))).take(codes)

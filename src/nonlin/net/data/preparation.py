@@ -33,6 +33,8 @@ class Preparation:
     def dataset(self, feed: Any, layers: Sequence[Node], *, learning: bool = False) -> Dataset:
         """The data that `layers` read. What is learned is kept only if all of it is good."""
         if isinstance(feed, Dataset):
+            if feed.checked_by is not self:
+                raise DataError("the feed was prepared by another network")
             return feed
         source, learned, whole = self._opened(feed), dict(self.learned), {}
         readers = _labels_read(layers)
@@ -43,8 +45,9 @@ class Preparation:
                     whole[layer.name] = self._fed(reading, source, readers.get(layer, ()))
                     if learning:
                         learned[layer.name] = reading.learned
-        dataset = Dataset(whole)
-        self.learned = learned
+        dataset = Dataset(whole, self)
+        if learning:
+            self.learned = learned
         return dataset
 
     def _opened(self, feed: Any) -> Table | Mapping[str, Any]:
@@ -70,6 +73,7 @@ class Preparation:
             )
         given, segments = source[layer.name], None
         if isinstance(given, Sequences):
+            given = Sequences(given.rows, given.offsets, given.sub_offsets)  # they may have changed
             segments, given = Segments(given.offsets, given.sub_offsets), given.rows
         if sparse.issparse(given):
             return Fed(_sparse_rows(layer, given), segments, sparse=True)

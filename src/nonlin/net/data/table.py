@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.net.config import TableOptions
-from nonlin.net.data.cells import Cells
+from nonlin.net.data.cells import Cells, folded
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError, choices
 
@@ -38,16 +38,16 @@ class Table:
 
     def matching(self, patterns: Sequence[str], taken: Collection[str]) -> list[str]:
         """A `*` stands for any text, but never finds a column that is `taken` by name."""
-        names, named = [], {_folded(name) for name in (*taken, *patterns)}
+        names, named = [], {folded(name) for name in (*taken, *patterns)}
         for pattern in patterns:
             if "*" not in pattern or pattern in self.names:
                 names.append(pattern)
                 continue
-            parts = [re.escape(part) for part in _folded(pattern).split("*")]
+            parts = [re.escape(part) for part in folded(pattern).split("*")]
             middle = "".join(f"(?>.*?{part})" for part in parts[1:-1])
             wanted = re.compile(f"{parts[0]}{middle}.*{parts[-1]}", re.DOTALL)
-            free = [name for name in self.names if name.strip() and _folded(name) not in named]
-            found = [name for name in free if wanted.fullmatch(_folded(name))]
+            free = [name for name in self.names if name.strip() and folded(name) not in named]
+            found = [name for name in free if wanted.fullmatch(folded(name))]
             if not found:
                 raise self._missing(pattern)
             names += found
@@ -57,13 +57,13 @@ class Table:
     def _positions(self) -> dict[str, int | None]:
         """Exact names, then those in any letter case. None where there are two."""
         positions: dict[str, int | None] = {}
-        for keys in ([f"~{_folded(name)}" for name in self.names], [f"={n}" for n in self.names]):
+        for keys in ([f"~{folded(name)}" for name in self.names], [f"={n}" for n in self.names]):
             counts = Counter(keys)
             positions |= {key: i if counts[key] == 1 else None for i, key in enumerate(keys)}
         return positions
 
     def _position(self, name: str) -> int:
-        for key in (f"={name}", f"~{_folded(name)}"):
+        for key in (f"={name}", f"~{folded(name)}"):
             if key in self._positions:
                 if (position := self._positions[key]) is None:
                     raise DataError(f"more than one column is called {name!r}")
@@ -74,10 +74,6 @@ class Table:
         return DataError(
             f"the data has no column {name!r}; {choices(name, self.names)}{self.advice}"
         )
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
 
 
 def as_array(column: Any) -> HostArray:

@@ -32,7 +32,7 @@ class Cpu(Device):
         """On a cache line, since a vector that straddles two costs twice as much."""
         size = math.prod(shape) * self.dtype.itemsize
         block = np.zeros(size + _CACHE_LINE, np.uint8)
-        return np.ndarray(shape, self.dtype, block.data, -block.ctypes.data % _CACHE_LINE)
+        return np.ndarray(shape, self.dtype, block, -block.ctypes.data % _CACHE_LINE)
 
     def from_host(self, values: Any) -> Array:
         if values.dtype == self.dtype:
