@@ -36,7 +36,7 @@ def cell(rival, name, size):
     module, in_torch = learnable.modules(CHANNELS)[name], globals()[name]
     names = [name for name, _ in module.named_parameters()]
     x, dy = (normal((SIZES[size] // CHANNELS, CHANNELS), seed=seed) for seed in range(2))
-    arrays = [x, *(p.detach().numpy() + np.float32(0.01) for p in module.parameters())]
+    arrays = [x, *((p.detach() + 0.01).numpy() for p in module.parameters())]
     wide = [array.astype(np.float64) for array in arrays]
     expected = rivals.with_gradients(in_torch, *wide, dy=dy.astype(np.float64))[0].call()
 

@@ -61,7 +61,7 @@ def twins(job, ours, theirs, function):
     all_threads = partial(torch.set_num_threads, rivals.THREADS)
     return Cell(
         Contender("nonlin", job(ours, function), all_threads),
-        rivals.pytorch(job(theirs, function)),
+        rivals.pytorch(job(theirs, function), thread_counts=[rivals.THREADS]),
         lambda result: assert_close(result, result),  # which fails for NaN
     )
 

@@ -74,6 +74,12 @@ def test_out():
     assert np.array_equal(x.compute(), filled)
 
 
+def test_blocks_leave_nothing_in_the_memory_cache():
+    nl.release_memory()
+    nl.gelu(da.ones(2**18, chunks=2**16)).sum().compute()
+    assert nl.cached_memory() == 0
+
+
 def test_frames():
     frame = pd.DataFrame(X, columns=list("abcd"))
     lazy = dd.from_pandas(frame, npartitions=2)

@@ -67,6 +67,18 @@ def test_row_gradients_are_ours_even_for_empty_rows_and_ties(name):
     close(jax.jit(jax.hessian(function))(row), jax.jit(jax.hessian(textbook))(row))
 
 
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+@pytest.mark.parametrize("length", [4, 4096])  # XLA fuses long rows in another way
+def test_unmasked_rows_keep_their_edge_cases(name, length):
+    x, function = np.zeros((4, length), np.float32), nl.get(name)
+    x[0], x[1, 1:], x[2, :2], x[3, 1] = -np.inf, -np.inf, np.inf, np.nan
+    x = np.tile(x, (16, 1))
+    y, pull = jax.vjp(function, x)
+    dy = np.resize(DY, y.shape).astype(np.float32)
+    close(np.clip(y, -1e30, None), np.clip(function(x), -1e30, None))
+    close(pull(dy)[0], function.backward(x, dy), 1e-4)
+
+
 def test_traced_segments():
     for function, segments in ((nl.segment_softmax, IDS), (nl.sequence_softmax, OFFSETS)):
         loss = jax.grad(lambda x, segments, f=function: (f(x, segments) * DY).sum())

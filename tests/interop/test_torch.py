@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import nonlin as nl
-from nonlin.interop.torch import standard, threads
+from nonlin.interop.torch import autograd, standard, threads
 from tests.interop.cases import CALLS, X, assert_like_numpy
 
 DTYPES = {
@@ -37,7 +37,7 @@ def test_every_kind_of_call(name):
 
 @pytest.mark.parametrize("name", [name for name in CALLS if name != "stats"])
 def test_every_kind_of_call_in_standard_operators(name, monkeypatch):
-    monkeypatch.setattr("nonlin.interop.torch.autograd.launch", standard.evaluate)
+    monkeypatch.setattr(autograd, "launch", lambda *call, **_: standard.evaluate(*call))
     assert_like_numpy(name, CALLS[name](torch.tensor), torch.Tensor.numpy)
 
 
@@ -46,8 +46,9 @@ def test_every_kind_of_call_in_standard_operators(name, monkeypatch):
 def test_the_bits_are_those_of_numpy_arrays(dtype, size):
     x = torch.randn(size, generator=torch.Generator().manual_seed(0)).to(dtype)
     array = x.double().numpy().astype(DTYPES[dtype])
+    x.requires_grad_()
     for function in (nl.gelu, nl.logsumexp):
-        y = function(x)
+        y = function(x).detach()
         assert y.dtype == dtype
         assert np.array_equal(y.double(), np.asarray(function(array), float))
 

@@ -103,7 +103,8 @@ assert torch.equal(torch.compile(f, fullgraph=True, backend="aot_eager")(x), f(x
 
 def test_what_a_graph_cannot_hold_breaks_it_and_still_works():
     def function(x):
-        return nl.fused("elu")(x, alpha=2) * nl.stats(x).max + nl.selu.grad.grad(x)
+        made_here = nl.get("softmax", scale=2)(x) + nl.get("elu", alpha=3)(x) + nl.fused("elu")(x)
+        return made_here * nl.stats(x).max + nl.selu.grad.grad(x)
 
     x = torch.linspace(-2, 2, 5)
     assert_close(torch.compile(function, backend="eager")(x), function(x))

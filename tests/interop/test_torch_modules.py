@@ -1,11 +1,12 @@
 import copy
 import io
+import pickle
 
 import pytest
 import torch
 from torch import distributed, nn
 from torch.testing import assert_close
-from transformers import activations
+from transformers import AutoConfig, AutoModel, AutoTokenizer, activations
 
 import nonlin as nl
 from examples import learnable
@@ -127,6 +128,27 @@ def test_a_model_can_be_copied_pickled_and_traced():
     assert_close(traced.eval()(x), network().eval()(x))
 
 
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+@pytest.mark.parametrize("padded", [False, True])
+def test_transformers_attention_drops_with_our_kernel(family, attention, padded):
+    sizes = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    rates = ["hidden_dropout_prob", "attention_probs_dropout_prob"]
+    rates += ["attn_pdrop", "embd_pdrop", "resid_pdrop"]
+    config = AutoConfig.for_model(family, **sizes, **dict.fromkeys(rates, 1e-9))
+    torch.manual_seed(0)
+    model = AutoModel.from_config(config, attn_implementation=attention).train()
+    for parameter in model.parameters():
+        nn.init.normal_(parameter)
+    tokens = torch.arange(12).reshape(2, 6) % 9
+    mask = tokens < 7 if padded else None
+    fast = pickle.loads(pickle.dumps(accelerate(copy.deepcopy(model))))
+    with torch.profiler.profile(acc_events=True) as profile:
+        y = fast(tokens, attention_mask=mask).last_hidden_state
+    assert "aten::bernoulli_" not in {event.name for event in profile.events()}
+    assert_close(y, model(tokens, attention_mask=mask).last_hidden_state, rtol=1e-3, atol=1e-3)
+
+
 def test_learnable_parameters_lie_along_the_channel_axis():
     alpha, c, x = torch.rand(3) + 0.5, torch.rand(3, 3), torch.randn(2, 3, 4, 3)
     module = Activation(snake, learnable={"alpha": alpha}, channel_axis=1)
@@ -186,10 +208,8 @@ def test_distributed_data_parallel_equals_one_process(tmp_path, monkeypatch):
     "name", ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"]
 )
 def test_pretrained_models_give_the_same_outputs(name):
-    from transformers import AutoModel, AutoTokenizer
-
     model = AutoModel.from_pretrained(name)
-    text = ["An activation is written once, and every kernel follows from that."] * 4
+    text = ["An activation is written once, and every kernel follows from that. " * 4] * 4
     tokens = AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")
     before = model(**tokens).last_hidden_state
     after = accelerate(model)(**tokens).last_hidden_state

@@ -37,7 +37,8 @@ def adapter_for(values: Iterable[object]) -> Any:
     """The adapter for a call with these arguments, or None if NumPy can hold them all."""
     best = None
     for value in values:
-        if type(value) is not np.ndarray and (found := _lookup(type(value))):
+        kind: type = type(value)
+        if kind is not np.ndarray and (found := _lookup(kind)):
             best = min(found, best or found)
     return best and _load(best[1])
 
@@ -96,7 +97,7 @@ def namespace_of(x: object) -> Any:
 def _dynamo_is_tracing() -> bool:
     import torch
 
-    return torch.compiler.is_dynamo_compiling()
+    return bool(torch.compiler.is_dynamo_compiling())
 
 
 @lru_cache(maxsize=256)

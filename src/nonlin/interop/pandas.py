@@ -38,7 +38,7 @@ class _Pandas:
     """The labels of the first argument with the most axes. The others are matched to them."""
 
     def __init__(self, arguments: Sequence[Any]) -> None:
-        self.like = max(filter(self.owns, arguments), key=np.ndim, default=None)
+        self.like: Any = max(filter(self.owns, arguments), key=np.ndim, default=None)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, _KINDS)
@@ -108,7 +108,8 @@ def _values(name: str, value: Any) -> np.ndarray[Any, Any]:
 
 
 def _stored_as(dtype: Any) -> np.dtype[Any]:
-    return np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
+    stored: np.dtype[Any] = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    return stored
 
 
 def _like(like: Any, values: Any) -> Any:

@@ -1,11 +1,12 @@
 """Rewrites a program in the operations that every array library has."""
 
 import math
+import operator
 from collections.abc import Callable, Collection
 
 from nonlin.approx import coefficients
 from nonlin.approx.floats import clamp
-from nonlin.approx.gaussian import _times_tail_ratio
+from nonlin.approx.gaussian import times_tail_ratio
 from nonlin.approx.philox import element_word
 from nonlin.approx.target import Target
 from nonlin.expr import ops
@@ -47,9 +48,11 @@ def _scaled(a: Expr, factor: Expr) -> Expr:
     return a * factor if a.op == "const" else where(factor == 0, 0, a * factor)
 
 
-def _bell(_: int, x: Expr) -> Expr:
+def _sides(x: Expr) -> tuple[Expr, Expr]:
+    """σ(-|x|) and σ(|x|). A value and its slopes then share one exponential and one division."""
     e = exp(-abs(x))
-    return e / ((1 + e) * (1 + e))
+    upper = 1 / (1 + e)
+    return e * upper, upper
 
 
 def _tanhshrink(width: int, x: Expr) -> Expr:
@@ -62,7 +65,7 @@ def _tanhshrink(width: int, x: Expr) -> Expr:
 
 def _erfc(width: int, x: Expr) -> Expr:
     size = ops.at_most(abs(x), _TAIL_ENDS)
-    ratio = _times_tail_ratio(Target(width, fma=True), lift(2), math.sqrt(2) * size)
+    ratio = times_tail_ratio(Target(width, fma=True), lift(2), math.sqrt(2) * size)
     tail = ratio * exp(-size * size)
     return where(x < 0, 2 - tail, tail)
 
@@ -76,9 +79,9 @@ _REWRITES: dict[str, Callable[..., Expr]] = {
     "max": lambda _, x, bound: where(bound > x, bound, x),
     "min": lambda _, x, bound: where(bound < x, bound, x),
     "fma": lambda _, a, b, c: a * b + c,
-    "sigmoid": lambda _, x: 1 / (1 + exp(-x)),
+    "sigmoid": lambda _, x: where(x < 0, *_sides(x)),
     "softplus": lambda _, x: ops.at_least(x, 0) + ops.log1p(exp(-abs(x))),
-    "bell": _bell,
+    "bell": lambda _, x: operator.mul(*_sides(x)),
     "tanhshrink": _tanhshrink,
     "erf": _erf,
     "erfc": _erfc,

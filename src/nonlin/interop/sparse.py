@@ -43,7 +43,7 @@ def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) ->
     _check_zeros_stay(operation, values)
     if operation.random:
         entries.insert(0, _levels(pattern, operation.random.seed))
-    like = next(x for x in values if sparse.issparse(x))
+    like: Any = next(x for x in values if sparse.issparse(x))
     return [
         _with_data(pattern, y).asformat(like.format)
         if shape == whole.shape
@@ -125,8 +125,8 @@ def _check_zeros_stay(operation: Elementwise, values: Sequence[Any]) -> None:
     for result in _on_entries(operation.program)(*kept, *zeros):
         if (filled := np.ravel(result)[np.ravel(result) != 0]).size:
             raise ValueError(
-                f"{operation.program.name} turns 0 into {filled[0]:.6g}, so the result is not sparse: "
-                "use x.toarray(), or apply it to x.data for the stored entries alone"
+                f"{operation.program.name} turns 0 into {filled[0]:.6g}, so the result is not "
+                "sparse: use x.toarray(), or apply it to x.data for the stored entries alone"
             )
 
 

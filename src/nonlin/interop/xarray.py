@@ -93,7 +93,7 @@ class _Xarray:
 
 
 def _for_each_variable(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
-    """Variables of one shape would share a dropout mask, and an axis means another thing in each."""
+    """Variables would share a dropout mask, and an axis means another thing in each."""
     if not isinstance(operation, Elementwise) or operation.random or outs:
         raise TypeError("only plain elementwise calls take a Dataset: pass one of its variables")
     datasets = [x for x in arguments if isinstance(x, xr.Dataset)]

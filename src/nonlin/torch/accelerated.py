@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, wraps
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn.modules.module import _has_any_global_hook
 
 from nonlin.functions.activation import Activation
 from nonlin.functions.fused import fused
+from nonlin.torch.attention import OurDropout, is_attention
 from nonlin.torch.known import Known, Meaning, known
 from nonlin.torch.modules import Dropout, suits_us
 
@@ -21,20 +23,37 @@ _block = lru_cache(maxsize=256)(fused)
 @cache
 def accelerated(original: type) -> type | None:
     """The subclass that stands in for `original`, if we know exactly that class."""
-    entry = known(original)
+    if issubclass(original, _Accelerated):
+        return None
+    entry, name = known(original), f"Accelerated{original.__name__}"
     if entry:
         bases: tuple[type, ...] = (AcceleratedActivation, original)
     elif original is nn.Dropout:
         bases = (_Accelerated, Dropout)
     elif original is nn.Sequential:
         bases = (FusingSequential,)
+    elif is_attention(original):  # Transformers finds these by name, and reads their signatures
+        bases, name = (_Accelerated, original), original.__name__
     else:
         return None
     # torch.fx tells leaves by their module, and would otherwise freeze a dropout's mode.
     members = {"__module__": original.__module__, "_original": original, "_known": entry}
     if entry:
         members |= {"_from_size": entry.from_size, "_own_forward": original.forward}  # type: ignore[attr-defined]
-    return type(f"Accelerated{original.__name__}", bases, members)
+    if is_attention(original):
+        members["forward"] = _with_our_dropout(original.forward)  # type: ignore[attr-defined]
+    return type(name, bases, members)
+
+
+def _with_our_dropout(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(forward)
+    def wrapper(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if not self.training or is_compiling() or torch.jit.is_tracing():
+            return forward(self, *args, **kwargs)
+        with OurDropout():
+            return forward(self, *args, **kwargs)
+
+    return wrapper
 
 
 def _blank(original: type) -> Any:
@@ -83,7 +102,8 @@ class FusingSequential(_Accelerated, nn.Sequential):
             for module in self._modules.values():
                 input = module(input)
             return input
-        modules, i = [*self._modules.values(), None], 0
+        modules: list[Any] = [*self._modules.values(), None]
+        i = 0
         while (module := modules[i]) is not None:
             after = modules[i + 1]
             meaning = (

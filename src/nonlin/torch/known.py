@@ -16,7 +16,7 @@ from nonlin.functions.registry import get
 Meaning = tuple[Any, dict[str, Any]] | None
 
 # Below so many elements, PyTorch's single operator beats our call through Python.
-_CHEAP, _COSTLY, _SLOW = 2**19, 2**16, 2**13
+_CHEAP, _COSTLY, _SLOW = 2**19, 2**18, 2**15
 
 
 class Known(NamedTuple):
@@ -83,7 +83,7 @@ _BOUNDS = {"min_val": "min_val", "max_val": "max_val"}
 _PYTORCH = {
     nn.CELU: _same("celu", _SLOW, alpha="alpha"),
     nn.ELU: _same("elu", _SLOW, alpha="alpha"),
-    nn.GELU: Known("gelu", _SLOW, _gelu),
+    nn.GELU: Known("gelu", _COSTLY, _gelu),
     nn.GLU: _same("glu", _CHEAP, axis="dim"),
     nn.Hardshrink: _same("hardshrink", _CHEAP, lambd="lambd"),
     nn.Hardsigmoid: _same("hardsigmoid", _CHEAP),
@@ -92,7 +92,7 @@ _PYTORCH = {
     nn.LeakyReLU: _same("leaky_relu", _CHEAP, negative_slope="negative_slope"),
     nn.LogSigmoid: _same("log_sigmoid", _SLOW),
     nn.LogSoftmax: _same("log_softmax", _CHEAP, axis="dim"),
-    nn.Mish: _same("mish", _SLOW),
+    nn.Mish: _same("mish", _SLOW // 4),
     nn.PReLU: Known("leaky_relu", _CHEAP, _prelu),
     nn.ReLU: _same("relu", _CHEAP),
     nn.ReLU6: _same("hardtanh", _CHEAP, **_BOUNDS),
@@ -103,7 +103,7 @@ _PYTORCH = {
     nn.Softplus: Known("softplus", _SLOW, _softplus),
     nn.Softshrink: _same("softshrink", _CHEAP, lambd="lambd"),
     nn.Softsign: _same("softsign", _COSTLY),
-    nn.Tanh: _same("tanh", _SLOW),
+    nn.Tanh: _same("tanh", _SLOW // 2),
     nn.Tanhshrink: _same("tanhshrink", _SLOW),
     nn.Threshold: _same("threshold", _CHEAP, threshold="threshold", value="value"),
 }
@@ -113,10 +113,10 @@ _TRANSFORMERS = {
     "AccurateGELUActivation": _same("gelu_tanh", 0),
     "ClippedGELUActivation": Known("gelu_10", 0, _clipped_gelu),
     "FastGELUActivation": _same("gelu_tanh", 0),
-    "GELUActivation": _same("gelu", _SLOW),
+    "GELUActivation": _same("gelu", _COSTLY),
     "GELUTanh": _same("gelu_tanh", _SLOW),
     "LaplaceActivation": _same("hf:laplace", 0),
-    "MishActivation": _same("mish", _SLOW),
+    "MishActivation": _same("mish", _SLOW // 4),
     "NewGELUActivation": _same("gelu_tanh", 0),
     "QuickGELUActivation": _same("quick_gelu", _SLOW),
     "ReLUSquaredActivation": _same("squared_relu", _COSTLY),

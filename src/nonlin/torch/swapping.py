@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from torch import nn
 
@@ -13,6 +13,8 @@ from nonlin.torch.accelerated import accelerated, can_fuse
 from nonlin.torch.known import known
 
 M = TypeVar("M", bound=nn.Module)
+
+_SEQUENTIAL = accelerated(cast(type, nn.Sequential))
 
 
 class Change(NamedTuple):
@@ -47,7 +49,7 @@ def accelerate(model: M, report: Callable[[Change], object] | None = None) -> M:
 
 
 def _swap(path: str, module: nn.Module) -> list[Change]:
-    before = type(module)
+    before: type = type(module)
     if before is nn.Sequential or not (after := accelerated(before)):
         return []
     module.__class__ = after
@@ -64,5 +66,5 @@ def _fuse(path: str, module: nn.Module) -> list[Change]:
         if can_fuse(first, second) and first._known.name not in (*names("axis"), "glu")
     ]
     if changes:
-        module.__class__ = accelerated(nn.Sequential)
+        module.__class__ = _SEQUENTIAL
     return changes

@@ -95,7 +95,14 @@ def _run_block(
     make: Callable[[], Any], words: _Words | None, *blocks: Any, block_id: Sequence[int] = ()
 ) -> Any:
     operation = make()
-    return (operation.drawing(words.of(block_id)) if words else operation)(*blocks)
+    if words:
+        operation = operation.drawing(words.of(block_id))
+    if not all(type(x) in (np.ndarray, float) for x in blocks):
+        return operation(*blocks)
+    # Not in recycled memory: a worker that spills a block must really get that memory back.
+    like = next(x for x in blocks if type(x) is not float)
+    results = describe(operation, blocks)[1]
+    return operation(*blocks, out=tuple(np.empty_like(like, t, shape=s) for s, t in results))
 
 
 def _as(block: Any, dtype: DType) -> Any:

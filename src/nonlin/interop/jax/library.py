@@ -18,7 +18,6 @@ class Jax(Library):
     special: Mapping[str, Callable[..., Any]] = {
         "erf": jax.lax.erf,
         "erfc": jax.lax.erfc,
-        "sigmoid": jax.lax.logistic,
     }
 
     def dtype(self, dtype: DType) -> Any:

@@ -14,6 +14,7 @@ from nonlin.expr.program import Program, RandomWords
 from nonlin.functions.elementwise import Elementwise
 from nonlin.interop import array_api, row_rules
 from nonlin.interop.derived import clip_position, running, slopes
+from nonlin.interop.jax import plain_rows
 from nonlin.interop.jax.library import JAX
 from nonlin.interop.results import describe, stretched_axes
 
@@ -83,9 +84,13 @@ def _over_rows(operation: Any) -> Callable[..., Sequence[Any]]:
         (y,) = compiled(*primals)
         return [y], [row_rules.tangent(run, _evaluate, operation, primals, y, tangents[0])]
 
-    is_forward = operation.form.direction == "forward"
     compiled: Callable[..., Sequence[Any]]
-    compiled = _compiled(forward, rule) if is_forward else jax.jit(backward)
+    if plain_rows.is_plain(operation):
+        compiled = jax.jit(partial(plain_rows.forward, operation))
+    elif operation.form.direction == "forward":
+        compiled = _compiled(forward, rule)
+    else:
+        compiled = jax.jit(backward)
     return compiled
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch, is_grad_enabled
+from torch._C import _current_graph_task_id, _functorch, is_grad_enabled
 from torch.autograd import Function, forward_ad
 
 from nonlin.functions.elementwise import Elementwise
@@ -41,7 +41,7 @@ def is_ordinary(operation: Any, arguments: Sequence[Any]) -> bool:
 def run_ordinary(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
     if needs_grad(arguments):
         return _record(operation, None, *arguments)  # type: ignore[no-any-return]
-    return launch(operation, arguments)
+    return launch(operation, arguments, training=_current_graph_task_id() >= 0)
 
 
 def needs_grad(arguments: Sequence[Any]) -> bool:
@@ -53,7 +53,7 @@ def needs_grad(arguments: Sequence[Any]) -> bool:
 
 
 def is_transformed() -> bool:
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
 def _needs_standard_operators(arguments: Sequence[Any]) -> bool:

@@ -19,12 +19,18 @@ _CALLS: list[Callable[..., Any]] = []
 def call_in_graph(
     function: Callable[..., Any], is_method: bool, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    if function.__name__ == "stats":  # it gives Python numbers, so the graph must break
-        return _call_outside(_handle(function), *args, **kwargs)
+    if function.__name__ == "stats" or (is_method and not _exists(args[0], len(args[0].__dict__))):
+        return _call_outside(function, args, kwargs)
     if not is_method:
         return _call(_handle(function), *args, **kwargs)
     id(args[0])  # makes Dynamo guard on which object this is
     return _call(_handle(function, args[0]), *args[1:], **kwargs)
+
+
+@torch.compiler.assume_constant_result
+def _exists(owner: object, attributes: int) -> bool:
+    """An object that traced code made is an empty shell, until the graph has run."""
+    return len(vars(owner)) >= attributes
 
 
 @torch.compiler.assume_constant_result
@@ -33,9 +39,11 @@ def _handle(function: Callable[..., Any], *owner: object) -> int:
     return len(_CALLS) - 1
 
 
-@torch.compiler.disable
-def _call_outside(handle: int, /, *args: Any, **kwargs: Any) -> Any:
-    return _CALLS[handle](*args, **kwargs)
+@torch.compiler.disable(reason="call nl.stats, and make nonlin's functions, outside the graph")
+def _call_outside(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    return function(*args, **kwargs)
 
 
 @torch.compiler.allow_in_graph

@@ -20,7 +20,9 @@ from nonlin.functions.operation import remember
 from nonlin.interop.library import numpy_dtype
 from nonlin.interop.torch.threads import host
 
-_RECYCLED_FROM = 128 * 1024  # bytes; from here malloc may ask the system for fresh pages
+# The bytes from which malloc gives fresh pages: in training, which frees many results at once, and
+# in inference, where it hands back the block that was just freed and is still in the cache.
+_RECYCLED_FROM = {True: 128 * 2**10, False: 32 * 2**20}
 
 
 class _Launch(NamedTuple):
@@ -31,12 +33,12 @@ class _Launch(NamedTuple):
 _LAUNCHES: dict[Hashable, _Launch] = {}
 
 
-def launch(operation: Any, arguments: Sequence[Any]) -> list[Any]:
+def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> list[Any]:
     """New results, from plain CPU tensors and floats."""
     if type(operation) is not Elementwise:
         return through_numpy(operation, arguments)
     random = operation.random
-    key, words = [operation.program, random and random.strides], []
+    key, words = [operation.program, training, random and random.strides], []
     for x in arguments:
         if type(x) is float:
             key.append(None)
@@ -46,7 +48,7 @@ def launch(operation: Any, arguments: Sequence[Any]) -> list[Any]:
             words.append(x.data_ptr())
     signature = tuple(key)
     run, allocators = _LAUNCHES.get(signature) or remember(
-        _LAUNCHES, signature, _prepare(operation, arguments)
+        _LAUNCHES, signature, _prepare(operation, arguments, training)
     )
     results = []
     for allocate in allocators:
@@ -68,7 +70,7 @@ def through_numpy(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] 
     return [given[i] if i in given else _tensor(np.asarray(y)) for i, y in enumerate(results)]
 
 
-def _prepare(operation: Elementwise, arguments: Sequence[Any]) -> _Launch:
+def _prepare(operation: Elementwise, arguments: Sequence[Any], training: bool) -> _Launch:
     program = operation.program
     layouts = [
         None if type(x) is float else _layout(argument_name(leaf), x)
@@ -78,7 +80,7 @@ def _prepare(operation: Elementwise, arguments: Sequence[Any]) -> _Launch:
     strides = operation.random and (operation.random.strides or packed_strides(whole.shape, 1))
     width = whole.element.working_width
     run = plan_elementwise(program, width, whole.shape, layouts, results, strides)
-    return _Launch(run, [_allocator(result) for result in results])
+    return _Launch(run, [_allocator(result, training) for result in results])
 
 
 def _layout(name: str, x: Tensor) -> Layout:
@@ -86,10 +88,10 @@ def _layout(name: str, x: Tensor) -> Layout:
     return Layout(tuple(x.shape), tuple(dtype.itemsize * step for step in x.stride()), dtype)
 
 
-def _allocator(layout: Layout) -> Callable[[], Tensor]:
+def _allocator(layout: Layout, training: bool) -> Callable[[], Tensor]:
     """Large results take recycled memory, which spares page faults that cost more than a kernel."""
     dtype = torch.bfloat16 if layout.dtype == BFLOAT16_BITS else getattr(torch, layout.dtype.name)
-    if np.prod(layout.shape) * layout.dtype.itemsize < _RECYCLED_FROM:
+    if np.prod(layout.shape) * layout.dtype.itemsize < _RECYCLED_FROM[training]:
         steps = [stride // layout.dtype.itemsize for stride in layout.strides]
         return partial(
             torch.empty(0, dtype=dtype, device="cpu").new_empty_strided, layout.shape, steps

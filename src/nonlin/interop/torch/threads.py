@@ -23,7 +23,7 @@ def _openmp() -> tuple[int, bool]:
     if not _STATUS.exists():
         return 0, False
     flags = int(_STATUS.read_bytes().rpartition(b")")[2].split()[6])
-    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
     return ctypes.cast(entry, ctypes.c_void_p).value or 0, bool(flags & _FORKED_WITHOUT_EXEC)
 
 
