@@ -8,9 +8,10 @@ import pytest
 from scipy import special
 
 import nonlin as nl
-from tests.gpu.promises import NAMES, assert_is_softmax, check_backward, check_value, normal
+from tests.gpu.promises import NAMES, check_backward, check_value, normal
 from tests.gpu.tools import run_tool
 from tests.oracle import inputs
+from tests.oracle.rows import Rows
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wdouble-promotion", "-Wshadow"]
 SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -74,11 +75,11 @@ def test_every_function_keeps_its_bounds_in_place(runner):
 def test_softmax(runner):
     long = np.float32([0, *[-1] * 1_000_000])
     for x in (normal(1), normal(10), normal(33), normal(50257), long):
-        assert_is_softmax(runner("softmax", x), x, 0)
+        Rows(x).softmax().check(runner("softmax", x))
     x, dy = normal(100), normal(100, seed=1)
     for name in ("softmax", "log_softmax"):
-        np.testing.assert_allclose(runner(name, x), nl.get(name)(x), 4e-6)
-        np.testing.assert_allclose(runner(name, x, dy), nl.get(name).backward(x, dy), 1e-5, 1e-6)
+        getattr(Rows(x), name)().check(runner(name, x))
+        getattr(Rows(x), f"{name}_backward")(dy).check(runner(name, x, dy))
     assert not runner("softmax", np.float32([])).size
     assert not runner("softmax", np.float32([-np.inf] * 3)).any()
     assert np.isnan(runner("softmax", np.float32([1, np.nan]))).all()

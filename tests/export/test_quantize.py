@@ -6,6 +6,12 @@ import numpy as np
 import pytest
 
 import nonlin as nl
+from nonlin.backends.cpu import jit
+from nonlin.codegen.element import Element
+from nonlin.codegen.llvm.isa import ISAS
+from nonlin.codegen.llvm.memory import SCALAR, Access
+from nonlin.codegen.llvm.table import LOOKUP, TableTile
+from tests.gpu.tools import run_tool
 from tests.instruction_sets import on_every_isa
 from tests.oracle import inputs, reference
 
@@ -46,6 +52,33 @@ def test_every_length_and_stride_on_every_instruction_set():
     for isa, pairs in on_every_isa(lookups, scramble, arrays).items():
         for got, expected in pairs:
             np.testing.assert_array_equal(got, expected, isa, strict=True)
+
+
+# Looks up 251 codes in place, and writes them to standard output.
+AARCH64_START = """
+.global _start
+_start: adr x0, words; mov x1, 251; mov x2, 1; adr x3, strides; mov x4, 0; bl tile
+        mov x0, 1; adr x1, codes; mov x2, 251; mov x8, 64; svc 0
+        mov x0, 0; mov x8, 93; svc 0
+.data
+words: .quad codes, table, codes
+strides: .zero 48
+codes: .byte {}
+table: .byte {}
+"""
+
+
+@pytest.mark.slow
+def test_neon(tmp_path):
+    rng, dense = np.random.default_rng(0), Access(Element("uint", 8), "dense")
+    codes, table = (rng.permutation(256).astype(np.int8)[:n] for n in (251, 256))
+    start = AARCH64_START.format(*(", ".join(map(str, x)) for x in (codes, table)))
+    machine = jit.target_machine(ISAS[-1], "aarch64-unknown-linux-gnu")
+    source = TableTile(LOOKUP, ISAS[-1], (dense, SCALAR, dense)).source()
+    (tmp_path / "tile.o").write_bytes(machine.emit_object(jit.parse(source, machine)))
+    run_tool("aarch64-linux-gnu-as", "-o", "start.o", input=start, cwd=tmp_path)
+    run_tool("aarch64-linux-gnu-ld", "start.o", "tile.o", cwd=tmp_path)
+    assert run_tool("qemu-aarch64", tmp_path / "a.out", text=False) == table[codes].tobytes()
 
 
 def test_out_may_be_the_input_or_overlap_it():

@@ -7,6 +7,7 @@ import tempfile
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -60,8 +61,8 @@ class ndarray:
     def __getitem__(self, key):
         return self._like(self.host[key])
 
-    def transpose(self, *axes):
-        return self._like(self.host.transpose(*axes))
+    def __len__(self):
+        return len(self.host)
 
     def get(self):
         return self.host.copy()
@@ -106,7 +107,8 @@ def emulated():
 
     with pytest.MonkeyPatch.context() as patch:
         with pytest.MonkeyPatch.context() as importing:
-            importing.setitem(sys.modules, "cupy", cupy)
+            if not find_spec("cupy"):
+                importing.setitem(sys.modules, "cupy", cupy)
             adapter = import_module("nonlin.interop.cupy")
         patch.setattr(adapter, "cupy", cupy)
         patch.setattr(driver, "launch", launch_here)

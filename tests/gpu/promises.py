@@ -6,7 +6,7 @@ from ml_dtypes import finfo
 
 import nonlin as nl
 from tests.oracle import expectation, inputs, reference
-from tests.oracle.bounds import HALF_ULPS, Bound, ulp, widen
+from tests.oracle.bounds import Bound, widen
 
 NAMES = nl.names(kind="elementwise")
 SHADER_VALUE, SHADER_SLOPE = Bound(16, 4), Bound(32, 8)
@@ -45,18 +45,3 @@ def assert_close(got, expected, ulps=32):
     np.testing.assert_allclose(
         got, expected, tolerance, tolerance * sizes.sum() / max(sizes.size, 1)
     )
-
-
-def assert_is_softmax(got, x, axis, dy=None):
-    """Within (16 + 2 gap) ULP. With `dy`, the backward pass, in ULPs of its terms."""
-    gap = widen(x).max(axis, keepdims=True) - widen(x)
-    truth = size = y = np.exp(-gap) / np.exp(-gap).sum(axis, keepdims=True)
-    if dy is not None:
-        dy = widen(dy)
-        truth = y * (dy - (y * dy).sum(axis, keepdims=True))
-        size = y * (abs(dy) + (y * abs(dy)).sum(axis, keepdims=True))
-    allowed = (16 + 2 * gap) * ulp(size, np.promote_types(x.dtype, np.float32))
-    allowed += HALF_ULPS * ulp(truth, x.dtype) * (x.itemsize == 2)
-    assert got.dtype == x.dtype
-    worst = (abs(widen(got) - truth) / allowed).max()
-    assert worst <= 1

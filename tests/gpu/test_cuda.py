@@ -59,7 +59,7 @@ def test_elementwise_kernels_move_16_bytes_at_a_time(planned, dtype):
 def test_a_softmax_row_is_read_once(planned, length):
     nl.softmax(asarray(normal((4, length))))
     ((kernel, *_),) = planned
-    assert "for (" not in kernel.source
+    assert "for (" not in kernel.source.partition("__global__")[2]
     assert wide_accesses(kernel, "ld") == wide_accesses(kernel, "st") >= 1
 
 

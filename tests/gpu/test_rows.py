@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import nonlin as nl
-from tests.gpu.promises import assert_close, assert_is_softmax, normal
+from tests.gpu.promises import assert_close, normal
+from tests.oracle.rows import Rows
 
 slow = pytest.mark.slow
 
@@ -18,6 +19,7 @@ slow = pytest.mark.slow
         ((3, 1001), -1, np.float16),
         ((40, 36), 0, np.float32),
         ((2, 50257), -1, np.float32),
+        pytest.param((4, 3071), -1, np.float32, marks=slow),
         ((3, 4, 5, 8), (1, 3), np.float32),
         pytest.param((9, 1), -1, np.float32, marks=slow),
         pytest.param((3, 4096), -1, np.float32, marks=slow),
@@ -31,15 +33,16 @@ def test_softmax_and_its_backward(gpu, shape, axis, dtype):
     x, dy = normal(shape, dtype), normal(shape, dtype, 1)
     d = gpu.put(x)
     nl.softmax(d, axis, out=d)
-    assert_is_softmax(gpu.get(d), x, axis)
-    assert_is_softmax(gpu(nl.softmax.backward, x, dy, axis), x, axis, dy)
+    Rows(x, axis).softmax().check(gpu.get(d))
+    Rows(x, axis).softmax_backward(dy).check(gpu(nl.softmax.backward, x, dy, axis))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
 def test_softmax_in_cudas_other_dtypes(gpu, dtype):
-    if not gpu.shader:
-        x = normal((5, 333), dtype)
-        assert_is_softmax(gpu(nl.softmax, x), x, -1)
+    if gpu.shader:
+        pytest.skip(f"WebGPU has no {dtype}")
+    x = normal((5, 333), dtype)
+    Rows(x).softmax().check(gpu(nl.softmax, x))
 
 
 @pytest.mark.parametrize("shape", [(6, 50), pytest.param((2, 70001), marks=slow)])
@@ -49,8 +52,10 @@ def test_masks_and_scales_in_every_direction(gpu, name, shape):
     options = {"where": normal(shape[1], seed=1) > -1, "scale": -0.75}
     y = function(x, **options)
     dy = normal(y.shape, seed=2)
-    assert_close(gpu(function, x, **options), y)
-    assert_close(gpu(function.backward, x, dy, **options), function.backward(x, dy, **options))
+    rows = Rows(x, **options)
+    getattr(rows, name)().check(gpu(function, x, **options).reshape(len(x), -1))
+    expected = getattr(rows, f"{name}_backward")(dy.reshape(len(x), -1))
+    expected.check(gpu(function.backward, x, dy, **options))
     if name != "logsumexp":
         backward = function.backward_from_output
         assert_close(gpu(backward, y, dy, **options), backward(y, dy, **options))
@@ -73,7 +78,7 @@ def test_empty_rows(gpu):
 def test_a_long_sum_stays_accurate(gpu):
     x = np.full(1_000_001, -1, np.float32)
     x[0] = 0
-    assert_is_softmax(gpu(nl.softmax, x), x, 0)
+    Rows(x).softmax().check(gpu(nl.softmax, x))
 
 
 @pytest.mark.parametrize("columns", [(), pytest.param((8,), marks=slow), (3,)])
@@ -82,8 +87,7 @@ def test_segments(gpu, columns):
     x, dy = (normal((offsets[-1], *columns), seed=seed) for seed in range(2))
     got = gpu.get(nl.sequence_softmax(gpu.put(x), offsets))
     for start, stop in pairwise(offsets):
-        if start < stop:
-            assert_is_softmax(got[start:stop], x[start:stop], 0)
+        Rows(x[start:stop], 0).softmax().check(got[start:stop])
     x, dy, ids = x[:500], dy[:500], np.random.default_rng(0).integers(0, 150, 500, np.int32)
     backward = nl.segment_softmax.backward
     assert_close(gpu(backward, x, dy, ids), backward(x, dy, ids))

@@ -22,9 +22,15 @@ from nonlin.functions.registry import get
 from nonlin.functions.selftest import case_for
 from nonlin.functions.softmax import Softmax
 
-_ELEMENTS = {f"float{bits}": Element("float", bits) for bits in (32, 16, 64)}
-_ELEMENTS["bfloat16"] = Element("bfloat", 16)
-_DTYPES = {"c": 1, "glsl": 2, "wgsl": 2, "cuda": 4}  # how many of those each target has
+_ELEMENTS = {"bfloat16": Element("bfloat", 16)} | {
+    f"float{n}": Element("float", n) for n in (16, 32, 64)
+}
+_DTYPES = {
+    "c": ["float32"],
+    "cuda": [*_ELEMENTS],
+    "glsl": ["float32", "float16"],
+    "wgsl": ["float32", "float16"],
+}
 
 # What follows the prefix in the names that a file makes for itself, in any letter case.
 _OWN_NAMES = re.compile(
@@ -86,7 +92,7 @@ def _check_options(
 ) -> Element:
     if to not in _DTYPES:
         raise ValueError(f"to must be one of {', '.join(_DTYPES)}, not {to!r}")
-    shader, dtypes = to in ("glsl", "wgsl"), [*_ELEMENTS][: _DTYPES[to]]
+    shader, dtypes = to in ("glsl", "wgsl"), _DTYPES[to]
     if (name := getattr(dtype, "__name__", str(dtype))) not in dtypes:
         raise ValueError(f"dtype must be {' or '.join(dtypes)} for {to}, not {name}")
     if form not in (forms := ["kernel", *["function"] * shader]):

@@ -58,7 +58,7 @@ def _run(
 
 def _out(device: Device, out: Any) -> View | None:
     view = device.view_of(out)
-    if out is not None and (view is None or device.array_of(view).device != out.device):
+    if out is not None and view is None:
         raise TypeError(f"out must be an array on {device.name}, not {type(out).__name__}")
     return view
 
@@ -120,13 +120,12 @@ def _check_outs(outs: Sequence[View | None], layouts: Sequence[Layout]) -> None:
     for i, (out, layout) in enumerate(zip(outs, layouts, strict=False)):
         if out:
             arrays.check_out_layout(out.phantom(), layout.shape, layout.dtype)
-            if any(_overlap(out, other) for other in outs[:i]):
+            if any(other and _overlap(out, other) for other in outs[:i]):
                 raise ValueError("the arrays in out overlap each other")
 
 
-def _overlap(a: View, b: object) -> bool:
-    same_space = isinstance(b, View) and a.memory.space is b.memory.space
-    return same_space and arrays.overlap(a.phantom(), b.phantom())  # type: ignore[attr-defined]
+def _overlap(a: View, b: View) -> bool:
+    return a.memory.space is b.memory.space and arrays.overlap(a.phantom(), b.phantom())
 
 
 def _unaffected_by(device: Device, out: View, x: View | float, whole: Layout) -> View | float:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nonlin.backends.cpu.plan import allocator
-from nonlin.backends.cpu.table import plan_lookup
+from nonlin.backends.cpu.runtime import runtime
+from nonlin.backends.cpu.table import plan_flat_lookup, plan_lookup
 from nonlin.backends.layout import Layout
 from nonlin.functions import arrays
 from nonlin.functions.activation import Activation
@@ -31,7 +32,8 @@ class Quantized:
 
     def __init__(self, name: str, table: Array, input: Coding, output: Coding) -> None:
         self.name, self.input, self.output, self.dtype = name, input, output, table.dtype
-        self._table = table
+        self._table, self._flat = table.copy(), runtime().flat
+        self._plans = {self.dtype: plan_flat_lookup(self._table.ctypes.data).words}
 
     @property
     def table(self) -> Array:
@@ -39,26 +41,23 @@ class Quantized:
 
     def __call__(self, codes: Any, /, *, out: Any = None) -> Any:
         """The results' codes, as a NumPy array."""
-        if type(codes) is not np.ndarray or codes.dtype != self.dtype or out is not None:
-            return self._checked_call(codes, out)
-        run, allocate = _prepare(codes.shape, codes.strides, self.dtype, None)
-        run(0, codes, result := allocate(), self._table)
-        return result
+        result = self._flat(self._plans, out, codes)
+        return self._in_any_layout(codes, out) if result is None else result
 
-    def _checked_call(self, codes: Any, out: Any) -> Any:
+    def _in_any_layout(self, codes: Any, out: Any) -> Any:
         x, mask = self._read(codes), np.ma.getmask(codes)
-        if out is None and np.ma.isMaskedArray(codes):
-            return np.ma.array(self(x), mask=mask.copy())
+        if out is not None:
+            arrays.check_out_layout(arrays.check_out_kind(out), x.shape, x.dtype)
+            if mask.any() and not np.ma.isMaskedArray(out):
+                raise TypeError("out must be a masked array, since codes is one")
+            x = arrays.unaffected_by(out, x)
+        run, allocate = _prepare(Layout.of(x), None if out is None else Layout.of(out))
+        run(0, x, self._table, result := allocate() if out is None else out)
         if out is None:
-            return arrays.like_input(self(x), [codes])
-        arrays.check_out_layout(arrays.check_out_kind(out), x.shape, x.dtype)
-        if mask.any() and not np.ma.isMaskedArray(out):
-            raise TypeError("out must be a masked array, since codes is one")
-        run, _ = _prepare(x.shape, x.strides, x.dtype, out.strides)
-        run(0, arrays.unaffected_by(out, x), out, self._table)
-        if np.ma.isMaskedArray(out):
-            out.mask = mask.copy()
-        return out
+            result = arrays.like_input(result, [codes])
+        if np.ma.isMaskedArray(result):
+            result.mask = mask.copy()
+        return result
 
     def _read(self, codes: Any) -> Array:
         array = arrays.as_array("codes", codes)
@@ -69,6 +68,9 @@ class Quantized:
         if (array.astype(self.dtype) != array).any():
             raise ValueError(f"codes must lie in the range of {self.dtype}")
         return array.astype(self.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Quantized, (self.name, self._table, self.input, self.output)
 
     def __repr__(self) -> str:
         return f"<{self.dtype} {self.name} from {tuple(self.input)} to {tuple(self.output)}>"
@@ -114,12 +116,9 @@ def scalar_parameters(activation: Activation) -> list[float]:
 
 
 @lru_cache(maxsize=256)
-def _prepare(
-    shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, out: tuple[int, ...] | None
-) -> tuple[Callable[..., None], Callable[[], Array]]:
-    codes = Layout(shape, strides, dtype)
-    fresh = Layout.packed(shape, dtype, codes.order())
-    return plan_lookup(codes, fresh if out is None else Layout(shape, out, dtype)), allocator(fresh)
+def _prepare(codes: Layout, out: Layout | None) -> tuple[Callable[..., None], Callable[[], Array]]:
+    fresh = Layout.packed(codes.shape, codes.dtype, codes.order())
+    return plan_lookup(codes, out or fresh), allocator(fresh)
 
 
 def _code_type(dtype: Any) -> DType:

@@ -36,11 +36,11 @@ def case_for(function: Routine | Table) -> Case:
 
 
 def _answers(routine: Routine, first: Array, others: Sequence[Array]) -> tuple[Array, Array]:
-    """A formula may cancel in float32, so the tolerance covers what it does near each point."""
+    """A formula may cancel or overflow in float32, so what it does near each point counts too."""
     steps = np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1, dtype=np.float32)[:, None]
     near = first * (1 + steps * 2.0**-23)
     exact, rounded = (_evaluate(routine, near, others, dtype) for dtype in ("f8", "f4"))
-    expected = exact[:, _NEIGHBOURS]
+    expected = np.where(np.isfinite(rounded), exact, rounded)[:, _NEIGHBOURS]
     moves = np.maximum(abs(exact - expected[:, None]), 4 * abs(rounded - exact))
     size = (
         abs(expected) if routine.is_elementwise else abs(expected) + abs(expected).mean() * 2.0**-4

@@ -25,7 +25,12 @@ class _Tensors(CudaDevice):
         self._place = place
 
     def view_of(self, x: Any) -> View | None:
-        return self._view(x) if isinstance(x, Tensor) else None
+        if not isinstance(x, Tensor):
+            return None
+        lists_segments = (
+            x.device != self._place and x.is_cpu and x.ndim and not x.is_floating_point()
+        )
+        return None if lists_segments else self._view(x)
 
     def _view(self, x: Tensor) -> View:
         if x.device != self._place:
@@ -57,7 +62,10 @@ class _Tensors(CudaDevice):
 def run(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
     tensors = [x for x in (*arguments, *outs) if isinstance(x, Tensor)]
     place = max(tensors, key=lambda x: x.is_cuda).device
+    given = [out for out in outs if out is not None]
+    if any(out.device != place or out.is_neg() for out in given):
+        raise ValueError(f"out must be a plain tensor on {place}")
     with torch.cuda.device(place):
         results = on_device.run(_Tensors(place), operation, arguments, outs)
-    torch.autograd.graph.increment_version([out for out in outs if out is not None])
+    torch.autograd.graph.increment_version(given)
     return results

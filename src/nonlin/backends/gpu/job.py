@@ -26,6 +26,14 @@ class Operand(NamedTuple):
     part_stride: int = 0
 
 
+def leader_of(arguments: Sequence[Operand], results: Sequence[Operand]) -> int:
+    """The place of the operand to suit: one that moves in the most loops, and a result if so."""
+    operands = [*arguments, *results]
+    order: list[int] = [*range(len(arguments), len(operands)), *range(len(arguments))]
+    order.sort(key=lambda i: operands[i].strides.count(0))
+    return order[0]
+
+
 @dataclass(frozen=True)
 class Job:
     """The loops are `kept` ones, at least one, and then reduced ones, each from the innermost.

@@ -13,13 +13,13 @@ from nonlin.codegen.gpu.kernel import kernel_for
 from nonlin.codegen.gpu.schedule import Access, Kernel, Schedule
 
 ALIGNMENT = 256  # bytes: of every memory, and of every window on one
-SEED = -2  # with -1, the slots of a seed's halves among the numbers
 
+_SEED_SLOTS = {"seed0": -2, "seed1": -1}  # a seed's halves come last among the numbers
 _NUMBER = Element("float", 32)
 
 
 class Window(NamedTuple):
-    """Bytes of a memory. It may stick out of the end."""
+    """Bytes of a memory. It may be larger than what is there."""
 
     slot: int
     start: int
@@ -44,33 +44,22 @@ class Launch(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, limits: Limits, table_slot: int | None = None) -> Launch:
-        sharing = Sharing.of(job, limits)
-        stored = [x for x in (*job.arguments, *job.results) if x.element]
-        own = {x: Window.on(x, job) for x in stored}
-        windows = _joined([*own.values()]) if limits.shares_buffers else [*own.values()]
-        buffers = {
-            x: next(b for b, w in enumerate(windows) if w.meets(own[x]))
-            if limits.shares_buffers
-            else i
-            for i, x in enumerate(own)
-        }
+        sharing, (windows, buffers) = Sharing.of(job, limits), _bind(job, limits)
         words = _words(job, sharing, {x: windows[i].start for x, i in buffers.items()})
-        seed = table = None
+        schedule = _schedule(job, sharing, buffers)
         if job.seed:
-            seed, words["seed_at"] = len(windows), 2 * job.seed.start
+            schedule, words["seed_at"] = schedule._replace(seed=len(windows)), 2 * job.seed.start
             windows.append(Window(job.seed.slot, 0, ALIGNMENT))
         if job.table is not None and table_slot is not None:
-            table = len(windows)
+            schedule = schedule._replace(table=len(windows))
             windows.append(Window(table_slot, 0, job.table.nbytes))
         if len(windows) > limits.buffers:
             raise ValueError(
                 f"{job.program.name} needs {len(windows)} arrays at once, and this device can bind "
                 f"{limits.buffers}: pass some parameters as numbers"
             )
-        schedule = _schedule(job, sharing, buffers)._replace(seed=seed, table=table)
         kernel = kernel_for(limits.language, job.program, schedule)
-        slots = {f"number{i}": x.slot for i, x in enumerate(job.arguments)}
-        slots |= {"seed0": SEED, "seed1": SEED + 1}
+        slots = {f"number{i}": x.slot for i, x in enumerate(job.arguments)} | _SEED_SLOTS
         names = [name for name, _ in kernel.words]
         given = {i: slots[name] for i, name in enumerate(names) if name in slots}
         values = [0 if name in slots else int(words[name]) for name in names]
@@ -82,6 +71,15 @@ class Launch(NamedTuple):
         for position, slot in self.numbers.items():
             words[position] = numbers[slot]
         return [types[type](x) for (_, type), x in zip(self.kernel.words, words, strict=True)]
+
+
+def _bind(job: Job, limits: Limits) -> tuple[list[Window], dict[Operand, int]]:
+    """The kernel's buffers, and which one each array is in."""
+    own = {x: Window.on(x, job) for x in (*job.arguments, *job.results) if x.element}
+    if not limits.shares_buffers:
+        return [*own.values()], {x: i for i, x in enumerate(own)}
+    windows = _joined([window._replace(start=max(window.start, 0)) for window in own.values()])
+    return windows, {x: [w.meets(own[x]) for w in windows].index(True) for x in own}
 
 
 def _joined(windows: Sequence[Window]) -> list[Window]:
@@ -96,23 +94,23 @@ def _joined(windows: Sequence[Window]) -> list[Window]:
 
 
 def _schedule(job: Job, sharing: Sharing, buffers: dict[Operand, int]) -> Schedule:
-    operands = (*job.arguments, *job.results)
+    def access(x: Operand) -> Access:
+        return Access(x.element or _NUMBER, sharing.walk(job, x), buffers.get(x, -1))
+
     return Schedule(
-        job.width,
-        tuple(
-            Access(x.element or _NUMBER, sharing.walk(job, x), buffers.get(x, -1)) for x in operands
-        ),
-        job.kept,
-        len(job.extents) - job.kept,
-        sharing.across,
-        sharing.packet,
-        sharing.lanes,
-        sharing.threads,
-        sharing.steps if sharing.resident else 0,
-        sharing.leader if sharing.skewed else None,
-        sharing.walk(job, job.index) if job.index else None,
-        None,
-        None,
+        width=job.width,
+        accesses=tuple(map(access, (*job.arguments, *job.results))),
+        kept=job.kept,
+        reduced=len(job.extents) - job.kept,
+        across=sharing.across,
+        packet=sharing.packet,
+        lanes=sharing.lanes,
+        threads=sharing.threads,
+        resident=sharing.steps if sharing.resident else 0,
+        split=job.parts > 1,
+        ragged=sharing.skewed or job.extents[job.kept * sharing.across] % sharing.packet > 0,
+        skewed_by=sharing.leader if sharing.skewed else None,
+        random=sharing.walk(job, job.index) if job.index else None,
     )
 
 

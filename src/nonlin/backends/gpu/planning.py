@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
-from nonlin.backends.gpu.job import Job, Operand
+from nonlin.backends.gpu.job import Job, Operand, leader_of
 from nonlin.backends.gpu.plan import Plan
 from nonlin.backends.gpu.scheduling import Limits
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of, merged, packed_strides
@@ -48,36 +49,34 @@ class Call(NamedTuple):
     seed: Placed | None = None
 
     def job(self, reduced: Sequence[int] | None) -> Job:
-        shape, still = self.shape, (0,) * len(self.shape)
-        operands = [
-            x.over(shape) if x else Operand(i, None, 0, still)
-            for i, x in enumerate((*self.arguments, *self.results))
-        ]
-        count, end = len(self.arguments), len(operands)
-        leader = min(
-            [*range(count, end), *range(count)], key=lambda i: operands[i].strides.count(0)
+        operands, count = self._operands(), len(self.arguments)
+        end = count + len(self.results)
+        leader = leader_of(operands[:count], operands[count:end])
+        axes = axes_of(self.shape, [x.strides for x in operands])
+        kept = [axis for i, axis in enumerate(axes) if i not in (reduced or ())]
+        groups = [kept] if reduced is None else [kept, [axes[i] for i in reduced]]
+        groups = [_loops(group, leader, len(operands)) for group in groups]
+        extents, steps = zip(*chain(*groups), strict=True)
+        moved = tuple(
+            x._replace(strides=s) for x, s in zip(operands, zip(*steps, strict=True), strict=True)
         )
+        job = Job(
+            self.program, self.width, extents, len(groups[0]), moved[:count], moved[count:end]
+        )
+        index = moved[end] if self.random else None
+        return replace(job, index=index, seed=self.seed and self.seed.over(()))
+
+    def _operands(self) -> list[Operand]:
+        """The arguments, the results, and any index into the random stream."""
+        shape, placed = self.shape, (*self.arguments, *self.results)
+        still = (0,) * len(shape)
+        operands = [
+            x.over(shape) if x else Operand(i, None, 0, still) for i, x in enumerate(placed)
+        ]
         if self.random:
             strides = self.random.strides or packed_strides(shape, 1)
             operands.append(Operand(0, _INDEX, self.random.origin, strides))
-        axes = axes_of(shape, [x.strides for x in operands])
-        kept = _loops([x for i, x in enumerate(axes) if i not in (reduced or ())], leader, operands)
-        loops = kept + (
-            [] if reduced is None else _loops([axes[i] for i in reduced], leader, operands)
-        )
-        moved = [
-            x._replace(strides=tuple(a.strides[i] for a in loops)) for i, x in enumerate(operands)
-        ]
-        return Job(
-            self.program,
-            self.width,
-            tuple(loop.extent for loop in loops),
-            len(kept),
-            tuple(moved[:count]),
-            tuple(moved[count:end]),
-            moved[end] if self.random else None,
-            self.seed and self.seed.over(()),
-        )
+        return operands
 
 
 @lru_cache(maxsize=1024)
@@ -94,9 +93,9 @@ def plan_call(call: Call, limits: Limits, memories: int) -> Plan:
     return plan
 
 
-def _loops(axes: Sequence[Axis], leader: int, operands: Sequence[Operand]) -> list[Axis]:
+def _loops(axes: Sequence[Axis], leader: int, operands: int) -> list[Axis]:
     count = math.prod(axis.extent for axis in axes)
-    return merged(axes, leader) if count > 1 else [Axis(count, (0,) * len(operands))]
+    return merged(axes, leader) if count > 1 else [Axis(count, (0,) * operands)]
 
 
 def _summed_axes(call: Call, result: int) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from nonlin.backends.gpu.job import Job, Operand
+from nonlin.backends.gpu.job import Job, Operand, leader_of
 from nonlin.codegen.gpu.languages import Language
 from nonlin.codegen.gpu.schedule import Walk
 
@@ -19,7 +19,7 @@ class Limits(NamedTuple):
     language: type[Language]
     packet_bytes: int
     threads: int  # in a group
-    resident: int  # the values of a row that one thread can keep in registers
+    resident: int  # the 32-bit registers in which one thread can keep its part of a row
     span: int  # the bytes of one buffer that a launch can reach
     buffers: int
     shares_buffers: bool  # a launch may not write memory that two of its buffers cover
@@ -36,7 +36,7 @@ class Sharing(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, limits: Limits) -> Sharing:
-        leader = _leader(job)
+        leader = leader_of(job.arguments, job.results)
         across = _is_across(job, job.operands[leader])
         packet, skewed = _packet(job, job.operands[leader], across, limits)
         if across:
@@ -47,8 +47,8 @@ class Sharing(NamedTuple):
             columns, slots = job.columns, min(_power_of_two(job.rows / packet), _WARP)
             lanes = min(_power_of_two(columns / (2 * _STEPS)), _THREADS // slots)
         steps = max(-(-columns // lanes), 1)
-        inputs = sum(leaf.op == "input" for leaf in job.program.arguments)
-        fits = steps == 1 or (across and steps * packet * inputs <= limits.resident)
+        registers = job.width // 32 * sum(leaf.op == "input" for leaf in job.program.arguments)
+        fits = steps == 1 or (across and steps * packet * registers <= limits.resident)
         return cls(across, packet, lanes, steps, fits and job.parts == 1, leader, skewed)
 
     @property
@@ -85,13 +85,6 @@ class Sharing(NamedTuple):
             if phases == _phases(job.operands[self.leader], fast, self.packet)
             else "strided"
         )
-
-
-def _leader(job: Job) -> int:
-    """The operand to suit: the first that has an element at every position, results first."""
-    count, operands = len(job.arguments), job.operands
-    order: list[int] = [*range(count, count + len(job.results)), *range(count)]
-    return min(order, key=lambda i: operands[i].strides.count(0))
 
 
 def _is_across(job: Job, leader: Operand) -> bool:

@@ -33,36 +33,35 @@ class Segments(NamedTuple):
 def plan_segments(call: Call, segments: Segments, plan: Plan) -> Plan:
     if 0 in call.shape:
         return plan
-    starts, lengths, order = segments.offsets[:-1], np.diff(segments.offsets), segments.order
-    if order is None:
-        _add_runs(plan, call.job([0]), np.stack([starts, starts, lengths], 1)[lengths > 0])
-        return plan
+    starts, lengths = segments.offsets[:-1], np.diff(segments.offsets)
+    runs = np.stack([starts, starts, lengths], 1)[lengths > 0]
+    if segments.order is None:
+        _add_runs(plan, call.job([0]), runs)
+    else:
+        _add_sorted(plan, call, runs, segments.order)
+    return plan
+
+
+def _add_sorted(plan: Plan, call: Call, runs: Integers, order: Integers) -> None:
+    """Gather the rows in order, take the runs there, and put the results back."""
 
     def scratch(like: Placed) -> Placed:
-        layout = Layout.packed(call.shape, like.layout.dtype)
+        floats = like if like.layout.element.is_float else call.results[0]
+        layout = Layout.packed(call.shape, floats.layout.dtype)
         return Placed(plan.reserve(call.shape[0] * layout.strides[0]), 0, layout)
 
     def move(source: Placed, read: Integers, target: Placed, written: Integers) -> None:
         job = Call(COPY, call.width, call.shape, None, (source,), (target,)).job([0])
         _add_runs(plan, job, np.stack([read, written, np.ones_like(read)], 1))
 
-    in_order, places = (
-        [x and scratch(_as_floats(x, call)) for x in call.arguments],
-        np.arange(len(order)),
-    )
-    results = tuple(map(scratch, call.results))
-    for source, target in zip(call.arguments, in_order, strict=True):
+    arguments = tuple(x and scratch(x) for x in call.arguments)
+    results, places = tuple(map(scratch, call.results)), np.arange(len(order))
+    for source, target in zip(call.arguments, arguments, strict=True):
         if source and target:
             move(source, order, target, places)
-    sorted_call = call._replace(arguments=tuple(in_order), results=results)
-    plan_segments(sorted_call, Segments(segments.offsets), plan)
+    _add_runs(plan, call._replace(arguments=arguments, results=results).job([0]), runs)
     for source, target in zip(results, call.results, strict=True):
         move(source, places, target, order)
-    return plan
-
-
-def _as_floats(argument: Placed, call: Call) -> Placed:
-    return argument if argument.layout.element.is_float else call.results[0]
 
 
 def _add_runs(plan: Plan, job: Job, runs: Integers) -> None:

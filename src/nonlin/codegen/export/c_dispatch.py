@@ -27,8 +27,10 @@ def write_dispatch(writer: Writer, groups: Groups, prefix: str) -> None:
         return
     with writer.block(f"typedef enum {prefix}_function", f"}} {prefix}_function;\n"):
         writer.line(*(f"{_constant(prefix, name)}," for name in [*directions[0], "function_count"]))
-    fields = {k: v for name, x in directions[0].items() for k, v in _fields(name, x).items()}
-    fields = fields or {"unused": 0}
+    pairs = [pair for name, x in directions[0].items() for pair in _fields(name, x).items()]
+    fields = dict(pairs) or {"unused": 0}
+    if len(fields) < len(pairs):
+        raise ValueError("two parameters would share a field: pass a dict of names and functions")
     with writer.block(f"typedef struct {prefix}_parameters", f"}} {prefix}_parameters;\n"):
         writer.line(*(f"float {field};" for field in fields))
     with writer.block(

@@ -75,8 +75,7 @@ class _Body:
         schedule, row = self._schedule, self._row
         if schedule.resident:
             self._resident = self._resident or [
-                self._loaded(self._roots, f"({row.lane} + {step * schedule.lanes})")
-                for step in range(schedule.resident)
+                self._loaded(self._roots, row.step(step)) for step in range(schedule.resident)
             ]
             for packet, scopes in self._resident:
                 for j, scope in enumerate(scopes):
@@ -84,12 +83,12 @@ class _Body:
                 yield packet, scopes
             return
         start = f"{row.part} * {schedule.lanes} + {row.lane}"
-        step = f"{self._language.word('parts')} * {schedule.lanes}"
+        step = f"{row.parts} * {schedule.lanes}"
         with self._writer.loop(start, row.columns, step) as column:
-            yield self._loaded(roots, column)
+            yield self._loaded(roots, row.packet(column))
 
-    def _loaded(self, roots: Sequence[Expr], column: str) -> tuple[Packet, list[Scope]]:
-        packet, rows = self._row.packet(column), self._of_rows
+    def _loaded(self, roots: Sequence[Expr], packet: Packet) -> tuple[Packet, list[Scope]]:
+        rows = self._of_rows
         scopes = [dict(rows[j % len(rows)]) for j in range(packet.size)]
         self._load(roots, packet, scopes)
         return packet, scopes

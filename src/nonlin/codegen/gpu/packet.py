@@ -28,17 +28,21 @@ class Packet:
         first: str,
         extent: str,
         size: int,
+        ragged: bool = True,
     ) -> None:
         self._language, self._places, self._loop, self.size = language, places, loop, size
         self._writer = writer = language.writer
-
-        def inside(low: int, high: int) -> str:
-            above = f"{first} + {low} >= 0 && " if language.schedule.skewed_by is not None else ""
-            return writer.let("bool", f"{above}{first} + {high} < {extent}")
-
-        self.valid = [inside(j, j) for j in range(size)]
-        self._whole = inside(0, size - 1) if size > 1 else self.valid[0]
-        self._any = inside(size - 1, 0) if size > 1 else self.valid[0]
+        self._ragged = ragged and language.schedule.ragged and size > 1
+        if not self._ragged:
+            self._whole = self._any = writer.let("bool", f"{first} < {extent}")
+            self.valid = [self._whole] * size
+            return
+        skewed = language.schedule.skewed_by is not None
+        start = self._clamped(f"-{first}") if skewed else "0u"
+        stop = self._clamped(f"{extent} - {first}")
+        self.valid = [writer.let("bool", f"{start} <= {j}u && {j}u < {stop}") for j in range(size)]
+        self._whole = writer.let("bool", f"{start} == 0u && {stop} == {size}u")
+        self._any = writer.let("bool", f"{start} < {stop}")
 
     def load(self, operand: int) -> list[str]:
         """The items of an operand. They are decoded apart, so that no load waits for another."""
@@ -53,10 +57,11 @@ class Packet:
         with writer.block(f"if ({self._whole})"):
             loaded = storage.load_words(indices[0], len(words))
             writer.line(*(f"{word} = {value};" for word, value in zip(words, loaded, strict=True)))
-        with writer.block("else"):
-            for j, (valid, index) in enumerate(zip(self.valid, indices, strict=True)):
-                item = storage.placed(storage.load_item(index), j)
-                writer.line(f"if ({valid}) {{ {words[j // storage.per_word]} |= {item}; }}")
+        if self._ragged:
+            with writer.block("else"):
+                for j, (valid, index) in enumerate(zip(self.valid, indices, strict=True)):
+                    item = storage.placed(storage.load_item(index), j)
+                    writer.line(f"if ({valid}) {{ {words[j // storage.per_word]} |= {item}; }}")
         return storage.unpack(words)
 
     def store(self, operand: int, values: Sequence[str]) -> None:
@@ -67,8 +72,9 @@ class Packet:
             return
         with writer.block(f"if ({self._whole})"):
             storage.store_words(indices[0], storage.pack(items))
-        with writer.block("else"):
-            self._store_each(storage, indices, items)
+        if self._ragged:
+            with writer.block("else"):
+                self._store_each(storage, indices, items)
 
     def storage(self, operand: int) -> Storage:
         access = self._language.schedule.accesses[operand]
@@ -94,6 +100,16 @@ class Packet:
             for index in (indices[::4] if dense else indices)
             for word in self._writer.apply(words, "u32", *self._halves(index), *shared)
         ]
+
+    def _clamped(self, position: str) -> str:
+        """Within the packet, so that 32 bits can compare it."""
+        writer, size = self._writer, self.size
+        position = writer.let("index", position)
+        position = writer.select("index", f"{position} < 0", 0, position)
+        return writer.let(
+            "u32",
+            writer.cast("u32", writer.select("index", f"{position} < {size}", position, size)),
+        )
 
     def _seed(self) -> list[str]:
         language, buffer = self._language, self._language.schedule.seed

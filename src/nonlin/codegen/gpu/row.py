@@ -18,9 +18,9 @@ class Row:
         slots, lanes = schedule.rows_per_group, schedule.lanes
         self.lane = let(f"thread % {lanes}" if schedule.across else f"thread / {slots}")
         slot = f"thread / {lanes}" if schedule.across else f"thread % {slots}"
-        self.part = let(f"group % {word('parts')}" if schedule.reduced else 0)
-        block = f"group / {word('parts')}" if schedule.reduced else "group"
-        row = let(f"{block} * {slots} + {slot}")
+        self.parts = word("parts") if schedule.split else "1"
+        self.part = let(f"group % {self.parts}")
+        row = let(f"group / {self.parts} * {slots} + {slot}")
         self._live = self._writer.let("bool", f"{row} < {word('rows')}")
 
         kept = self._positions("kept", schedule.kept, row, None if schedule.across else "")
@@ -35,7 +35,14 @@ class Row:
             self._skew = let(f"{self._places[schedule.skewed_by]} & {schedule.packet - 1}")
         self.columns = self._if_live(self._count_columns())
 
-    def packet(self, column: str) -> Packet:
+    def step(self, number: int) -> Packet:
+        """One of a resident row's packets. Only those near its ends can stick out."""
+        schedule = self._schedule
+        one_length = schedule.reduced == 1 and schedule.table is None
+        inner = one_length and 0 < number < schedule.resident - 2
+        return self.packet(f"({self.lane} + {number * schedule.lanes})", ragged=not inner)
+
+    def packet(self, column: str, *, ragged: bool = True) -> Packet:
         schedule = self._schedule
         if not schedule.reduced:
             return self.own_packet()
@@ -44,16 +51,13 @@ class Row:
         places = self._moved(self._places, "reduced", positions)
         loop, first = ("reduced0", positions[0]) if schedule.across else ("kept0", self._first)
         extent = self._length if schedule.across else self._language.word("kept0")
-        # A skewed packet starts below 0, so an empty extent has to lie lower still.
-        extent = self._writer.select(
-            "index", f"{column} < {self.columns}", extent, -schedule.packet
-        )
-        return Packet(self._language, places, loop, first, extent, schedule.packet)
+        extent = self._writer.select("index", f"{column} < {self.columns}", extent, 0)
+        return Packet(self._language, places, loop, first, extent, schedule.packet, ragged)
 
     def own_packet(self) -> Packet:
         """For what a row has one of. Each part of a row has a result of its own."""
         language, schedule, places = self._language, self._schedule, self._places
-        if schedule.reduced:
+        if schedule.split:
             places = self._moved(places, "part", [self.part])
         if schedule.across:
             return Packet(language, places, "", "0", self._if_live("1"), 1)

@@ -29,10 +29,12 @@ class Schedule(NamedTuple):
     lanes: int
     threads: int
     resident: int  # the packets of a row that each thread keeps in registers; 0 reads them again
+    split: bool  # several groups share each row
+    ragged: bool  # a packet may stick out of its loop
     skewed_by: int | None  # the operand whose alignment says where a row's packets begin
     random: Walk | None  # the walk of the element's index, which follows the operands
-    seed: int | None  # the buffer that holds the seed, unless the launch gives it
-    table: int | None  # the buffer that lists each row's first column read, written, and length
+    seed: int | None = None  # the buffer that holds the seed, unless the launch gives it
+    table: int | None = None  # the buffer with each row's first column read, written, and length
 
     @property
     def rows_per_group(self) -> int:

@@ -23,6 +23,8 @@ class Total:
 
     def add(self, values: Sequence[str], valid: Sequence[str]) -> None:
         writer = self._writer
+        if len(set(valid)) == 1:
+            values, valid = [self._tree(values)], valid[:1]
         pairs = zip(valid, values, strict=True)
         step = self._tree([writer.select("float", c, x, self._nothing) for c, x in pairs])
         if not self._excess:

@@ -20,19 +20,19 @@ _PART = "<16 x i8>"
 
 
 class TableTile(Tile):
-    """Operands: the codes, the result, and the table, whose entries follow the codes' bits."""
+    """Operands: the codes, the address of a table indexed by their bits, and the result."""
 
     def __init__(self, program: Program, isa: Isa, accesses: Sequence[Access]) -> None:
-        super().__init__(program, isa, 8, accesses, extra=1)
+        super().__init__(program, isa, 8, accesses)
         self.operations = 48
-        self._table = self.words[-1].pointer()
+        self._table = self.words[1].pointer()
         look_up = self._choose(isa)
         with self.function.loop(0, self.rows) as row:
-            codes, results = self.row(0, row), self.row(1, row)
+            codes, results = self.row(0, row), self.row(2, row)
 
             def step(indices: list[Value], mask: Value | None) -> None:
-                for index in indices:
-                    results.store_raw(index, look_up(codes.load_raw(index, mask)), mask)
+                (index,) = indices
+                results.store_raw(index, look_up(codes.load_raw(index, mask)), mask)
 
             self.sweep(0, self.columns, 1, step)
 

@@ -32,9 +32,11 @@ template <class Packet> __device__ inline void nonlin_store(void *place, const P
 #ifdef __CUDA_ARCH__
     if (sizeof packet % 16 == 0) {
         for (int i = 0; i < (int)sizeof packet / 16; i++) {
-            uint4 part;
-            memcpy(&part, (const char *)&packet + 16 * i, 16);
-            __stwb((uint4 *)place + i, part);
+            unsigned int w[4];
+            memcpy(w, (const char *)&packet + 16 * i, 16);
+            asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                         :: "l"(__cvta_generic_to_global((char *)place + 16 * i)),
+                            "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
         }
         return;
     }
