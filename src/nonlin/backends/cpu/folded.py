@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
 
 from nonlin.backends.cpu.jit import host_isa
+from nonlin.backends.cpu.native.abi import SHARED_BYTES
 from nonlin.backends.cpu.plan import Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, item_sizes
-from nonlin.codegen.llvm.rows_folded import EVERY_PASS, MAX_FOLDED, Extra, FoldedTile
+from nonlin.codegen.llvm.rows_folded import MAX_FOLDED, Extra, FoldedTile
 from nonlin.expr.program import Program
 from nonlin.expr.stages import Stages
 
-_CHUNK, _MAX_CHUNKS = 16384, 32  # the least elements that a thread takes, and the most shares
+_CHUNK = 16384  # the fewest elements that a thread takes
 
 
 def _folded_band(rows: int, lanes: int) -> int:
@@ -53,30 +51,20 @@ def plan_folded(
     across = outside[0].strides[:-1] if rows > 1 else item_sizes(layouts)
     kernel = kernel_for(FoldedTile, program, width, tuple(map(access_of, layouts, across)), False)
     band, lines = _folded_band(rows, host_isa().lanes(width)), outside[1:]
-    pieces = min(max(length * rows // _CHUNK, 1), _MAX_CHUNKS) if lines[0].extent == 1 else 1
+    stages = Stages.of(program.results).stages
+    entry = MAX_FOLDED * width // 8 * sum(len(stage.reductions) for stage in stages)
+    pieces = min(max(length * rows // _CHUNK, 1), SHARED_BYTES // entry)
+    if lines[0].extent > 1:  # then the threads share those
+        pieces = 1
     chunk_length = -(-length * rows // (pieces * band)) * band // rows
     chunks = -(-length // chunk_length)
-    # PASS and TABLE come with each launch.
-    extras = [0, 0, chunks, 0, chunk_length, band, length]
-    chunk_strides = (*(stride * chunk_length for stride in depth.strides[:-1]), 0, 0, 0, 1, 0, 0, 0)
+    next_chunk = (*(stride * chunk_length for stride in depth.strides[:-1]), 1, *still[1:])
     line, *others = (Axis(axis.extent, axis.strides[:-1] + still) for axis in lines)
-    axes = [Axis(rows, across + still), line, Axis(chunks, chunk_strides), *others]
-    stages = Stages.of(program.results).stages
-    launch = Plan.of(
+    return Plan.of(
         kernel,
-        axes,
+        [Axis(rows, across + still), line, Axis(chunks, next_chunk), *others],
         (rows, 1),
-        offsets=[*[0] * len(layouts), *extras],
+        offsets=[*[0] * len(layouts), 0, chunks, chunk_length, band, length, 0, 0],
+        passes=len(stages) + 1 if chunks > 1 else 1,
         weight=chunk_length,
     ).run
-    table_size = chunks * MAX_FOLDED * sum(len(stage.reductions) for stage in stages)
-
-    def run(host: int, *operands: Any) -> None:
-        if chunks == 1:
-            launch(host, *operands, EVERY_PASS)
-            return
-        table = np.empty(table_size)
-        for number in range(len(stages) + 1):
-            launch(host, *operands, number, table)
-
-    return run

@@ -2,7 +2,7 @@
 
 The run is read as a wider band, whose width is a multiple of both the rows and the lanes, and the
 band's totals are folded back onto the rows. A long run is also cut into chunks for several threads:
-then each launch is one pass, and the chunks meet in a table between passes.
+then the runtime makes a call for each pass, and the chunks meet in a table between passes.
 """
 
 from __future__ import annotations
@@ -19,19 +19,18 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.stages import Stage
 
 MAX_FOLDED = 128  # rows
-EVERY_PASS = -1
 
 
 class Extra(IntEnum):
     """The operands after the results. The tile's columns are the rows."""
 
-    PASS = -7  # which one to run, or EVERY_PASS
-    TABLE = -6  # MAX_FOLDED floats for each reduction and chunk; unused for EVERY_PASS
-    CHUNKS = -5
-    CHUNK = -4  # this one's number
-    CHUNK_LENGTH = -3
-    BAND = -2
-    LENGTH = -1
+    CHUNK = -7  # this one's number
+    CHUNKS = -6
+    CHUNK_LENGTH = -5
+    BAND = -4
+    LENGTH = -3
+    PASS = -2  # which one to run; a single chunk runs them all at once
+    TABLE = -1  # MAX_FOLDED floats for each reduction and chunk; a single chunk has its own
 
 
 class FoldedTile(AcrossTile):
@@ -42,7 +41,7 @@ class FoldedTile(AcrossTile):
         self.band, wanted = words[Extra.BAND], words[Extra.PASS]
         reductions = [expr for stage in self.stages for expr in stage.reductions]
         self._slots = {expr: slot for slot, expr in enumerate(reductions)}
-        alone = wanted.equals(EVERY_PASS)
+        alone = words[Extra.CHUNKS].equals(1)
         own_table = function.allocate(self.vectors.float, MAX_FOLDED * len(reductions))
         self._table = function.select(alone, own_table, words[Extra.TABLE].pointer())
         for number, stage in enumerate(self.stages):

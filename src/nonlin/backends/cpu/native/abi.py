@@ -7,6 +7,7 @@ from typing import Any
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 MAX_OPERANDS = 256
+SHARED_BYTES = 32 * 1024  # between the passes of a plan
 MAX_THREADS = 256
 
 
@@ -24,7 +25,8 @@ class PlanField(IntEnum):
     PICOSECONDS = 4  # for one element
     STREAM_FROM = 5  # elements
     FLAT_INPUTS = 6
-    HEADER = 7
+    PASSES = 7  # over 1: the last two operands are the pass's number, and memory that all share
+    HEADER = 8
 
 
 class ArrayField(IntEnum):

@@ -10,7 +10,7 @@ import time
 from enum import IntEnum
 
 from nonlin.backends.cpu.native import placement
-from nonlin.backends.cpu.native.abi import MAX_THREADS, PlanField, symbol
+from nonlin.backends.cpu.native.abi import MAX_THREADS, SHARED_BYTES, PlanField, symbol
 from nonlin.backends.cpu.native.tasks import Job, PlanView, default_float_state, write_run_task
 from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 from nonlin.codegen.llvm.isa import Isa
@@ -60,7 +60,7 @@ class PoolWriter:
         self._work = self._write_work()
         self._worker = self._write_worker()
         self._guest = self._write_guest()
-        self.execute = self._write_execute()
+        self.execute = self._write_execute(self._write_pass())
 
     def _at(self, f: Function, field: Word) -> Value:
         return f.constant(self._state).word(field)
@@ -129,8 +129,18 @@ class PoolWriter:
         f.call("void", self._work, job, job.word(Job.ARRIVED).atomic("add", 1))
         return f
 
-    def _write_execute(self) -> Function:
+    def _write_execute(self, one_pass: Function) -> Function:
         f = self._module.function("execute", "void", "i64", "ptr", "i64", "i64")
+        plan, words = f.arguments[:2]
+        passes, end = plan[PlanField.PASSES], words.word(plan[PlanField.OPERANDS])
+        with f.loop(0, passes) as number:
+            with f.when(passes > 1):
+                end[-2], end[-1] = number, f.allocate("i8", SHARED_BYTES).address()
+            f.call("void", one_pass, *f.arguments)
+        return f
+
+    def _write_pass(self) -> Function:
+        f = self._module.function("one_pass", "void", "i64", "ptr", "i64", "i64")
         plan, words, columns, host = f.arguments
         job = f.allocate("i64", Job.SIZE)
         job[Job.PLAN], job[Job.WORDS], job[Job.COLUMNS] = plan, words.address(), columns
