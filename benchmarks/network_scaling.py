@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-import time
+import timeit
 import tracemalloc
 from pathlib import Path
 
@@ -79,12 +79,11 @@ CASES = {
 
 
 def measure(call):
-    """The best of three times in seconds, and the peak in bytes."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+    """The best of three times in seconds, and the peak in bytes.
+
+    `timeit` pauses the garbage collector, whose full passes a small job is too short to meet.
+    """
+    times = timeit.repeat(call, number=1, repeat=3)
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]

@@ -161,7 +161,7 @@ def test_sparse_rows_equal_dense_ones():
 @pytest.mark.parametrize("shapes", [(32, 784, 128), (784, 32, 128), (32, 128, 128), (37, 300, 200)])
 @pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
 def test_a_product_in_pieces(shapes, orders, monkeypatch):
-    monkeypatch.setattr(blas, "_has_small_kernels", lambda: True)
+    monkeypatch.setattr(blas, "_small", lambda: blas.Small(10**6, 1200))
     blas._pieces.cache_clear()
     a, b = (np.asarray(normal(*shapes[i : i + 2]), order=orders[i]) for i in (0, 1))
     out = np.zeros(shapes[::2])

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from threadpoolctl import threadpool_info
 
 from nonlin.net.devices.interface import HostArray
 
-# With AVX-512, OpenBLAS has kernels for small products that neither pack their operands nor use
-# threads. A product of a few times that size runs faster as several small ones, and its result
-# stays in the cache of the core that reads it next.
-_CORES_WITH_SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
-_SMALL = 10**6  # multiplications
-_SMALL_RESULT = 1200  # elements; a further limit when b is transposed and the sums are long
+
+class Small(NamedTuple):
+    """The largest product that OpenBLAS runs on one thread.
+
+    One a few times as large is faster as several small ones. They wake no worker, leave the result
+    in the cache of the core that reads it next and, with AVX-512, need no packed operands.
+    """
+
+    multiplications: int = 0
+    transposed_result: int = 2**63  # elements; a further limit if b is transposed and sums are long
+
+
+_SMALL_BY_CORE = {
+    **dict.fromkeys(["SkylakeX", "Cooperlake", "SapphireRapids"], Small(10**6, 1200)),
+    **dict.fromkeys(["Haswell", "Zen"], Small(2**19 - 1)),
+}
 _LONG_SUM = 32
-_WORTH_THREADS = 4 * _SMALL
+_WORTH_THREADS = 4  # times as large
 _MAX_PIECES = 8
 _MIN_ROWS = 4
 
@@ -31,16 +42,17 @@ def in_pieces(a: HostArray, b: HostArray, out: HostArray) -> tuple[HostArray, ..
 @lru_cache(maxsize=1024)
 def _pieces(a: tuple[int, int], b: tuple[int, int], b_strides: tuple[int, int]) -> int:
     """Into how many equal bands of rows to cut `a`."""
-    rows, (depth, columns) = a[0], b
-    most_rows = _SMALL // (depth * columns or 1)
-    if b_strides[0] < b_strides[1] and depth >= _LONG_SUM:
-        most_rows = min(most_rows, _SMALL_RESULT // columns)
-    if rows <= most_rows or rows * depth * columns > _WORTH_THREADS or not _has_small_kernels():
+    rows, (depth, columns), small = a[0], b, _small()
+    if not 0 < rows * depth * columns <= _WORTH_THREADS * small.multiplications:
         return 1
-    even = (n for n in range(2, _MAX_PIECES + 1) if rows % n == 0)
+    most_rows = small.multiplications // (depth * columns)
+    if b_strides[0] < b_strides[1] and depth >= _LONG_SUM:
+        most_rows = min(most_rows, small.transposed_result // columns)
+    even = (n for n in range(1, _MAX_PIECES + 1) if rows % n == 0)
     return next((n for n in even if _MIN_ROWS <= rows // n <= most_rows), 1)
 
 
 @cache
-def _has_small_kernels() -> bool:
-    return any(pool.get("architecture") in _CORES_WITH_SMALL_KERNELS for pool in threadpool_info())
+def _small() -> Small:
+    cores = (pool.get("architecture") for pool in threadpool_info())
+    return next((_SMALL_BY_CORE[core] for core in cores if core in _SMALL_BY_CORE), Small())
