@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.mark.parametrize("page", ["README.md", "docs/activations.md", "docs/softmax.md"])
 def test_the_examples_run(page, tmp_path):
-    examples = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    examples = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text("utf-8"))
     assert examples
     script = tmp_path / "page.py"
     script.write_text("\n".join(examples), "utf-8")

@@ -21,9 +21,7 @@ NUMPY_CALLS: dict[str, Callable[..., Operand]] = {}
 
 _NODES: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
 _ADDING = threading.RLock()
-os.register_at_fork(
-    before=_ADDING.acquire, after_in_parent=_ADDING.release, after_in_child=_ADDING.release
-)
+os.register_at_fork(after_in_child=lambda: globals().update(_ADDING=threading.RLock()))
 _FOLDS: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,

@@ -33,7 +33,7 @@ class Activation:
         self.__doc__ = formula.doc
         self.kind = "elementwise" if len(formula.signature.inputs) == 1 else "gated"
         self.overrides: dict[str, Any] = {}
-        self.origin = self  # the activation that has the formula's own defaults
+        self._origin: Activation | None = None
         self.derived: dict[str, Activation] = {}  # others made from this one, so they compile once
         self._variants: dict[Hashable, Variants] = {}
         self._forward, self._backward, self._from_output = Shortcuts(), Shortcuts(), Shortcuts()
@@ -128,6 +128,11 @@ class Activation:
         return self._run(self._from_output, (args, kwargs), operation, inputs, values, out)
 
     @property
+    def origin(self) -> Activation:
+        """The activation that has the formula's own defaults."""
+        return self._origin or self
+
+    @property
     def defaults(self) -> dict[str, Any]:
         """Each parameter's value when a call gives none."""
         return {**self.formula.signature.defaults, **self.overrides}
@@ -139,7 +144,7 @@ class Activation:
         overrides = self._checked(parameters, always=True)
         recipe = (partial(Activation.with_defaults, **overrides), (self.origin,))
         other = Activation(self.formula, recipe)
-        other.origin, other._variants, other.overrides = self.origin, self._variants, overrides
+        other._origin, other._variants, other.overrides = self.origin, self._variants, overrides
         return other
 
     def operation(
@@ -173,7 +178,8 @@ class Activation:
             checks = self.formula.requires or (from_output and self.formula.output_requires)
             checks_arrays = checks and any(isinstance(value, np.ndarray) for value in values)
             if not (served or checks_arrays) and out is None:
-                short.learn((*args, *kwargs, *kwargs.values()), operation, (*inputs, *values))
+                spelt = (len(args), *args, *kwargs, *kwargs.values())
+                short.learn(spelt, operation, (*inputs, *values))
         return results[0] if len(results) == 1 else results
 
     def _checked(self, given: Mapping[str, Any], *, always: bool = False) -> dict[str, Any]:

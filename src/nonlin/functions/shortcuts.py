@@ -43,7 +43,7 @@ class Shortcuts:
     def serve(self, out: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = None if kwargs else self.flat(self.plans, out, *args)
         if result is None and out is None:
-            return self.replay(*args, *kwargs, *kwargs.values())
+            return self.replay(len(args), *args, *kwargs, *kwargs.values())
         return result
 
     def learn_flat(

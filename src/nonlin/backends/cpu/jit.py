@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from functools import cache
 from typing import Any
 
@@ -61,9 +62,17 @@ class Compiled:
     def __init__(self, source: str, isa: Isa) -> None:
         with _LOCK:
             machine = target_machine(isa)
-            self._engine = llvm.create_mcjit_compiler(parse(source, machine), machine)
-            self._engine.finalize_object()
+            module = parse(source, machine)
+            self._owned = [llvm.create_mcjit_compiler(module, machine)]
+            self._owned[0].finalize_object()
+        weakref.finalize(self, _dispose, self._owned).atexit = False
 
     def address(self, name: str) -> int:
         with _LOCK:
-            return int(self._engine.get_global_value_address(name))
+            return int(self._owned[0].get_global_value_address(name))
+
+
+def _dispose(owned: list[Any]) -> None:
+    with _LOCK:
+        owned[0].close()
+        owned.clear()
