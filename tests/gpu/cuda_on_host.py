@@ -59,7 +59,7 @@ class ndarray:
         return ndarray(view.shape, view.dtype, self.data, view.strides, offset)
 
     def __getitem__(self, key):
-        return self._like(self.host[key])
+        return self._like(self.host[key, ...] if isinstance(key, int) else self.host[key])
 
     def __len__(self):
         return len(self.host)

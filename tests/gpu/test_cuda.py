@@ -124,6 +124,6 @@ def test_tensors_and_autograd_reach_the_kernels(stream, monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=stream.ptr)
     )
-    monkeypatch.setattr(autograd, "launch", torch_cuda.run)
+    monkeypatch.setattr(autograd, "launch", lambda *args, **_: torch_cuda.run(*args))
     torch.testing.assert_close(gradients(), expected)
     assert len(stream.launches) == 4

@@ -1,6 +1,7 @@
 """DeviceArray, `to_device` and `devices`."""
 
 import multiprocessing
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,6 +23,8 @@ def test_devices_are_listed_and_reached(name):
     assert {"webgpu", name} <= set(nl.devices())
     d = nl.to_device(np.float32([1, 2]), name)
     assert nl.to_device(d, name) is d
+    d = pickle.loads(pickle.dumps(d))
+    assert d.device == name
     np.testing.assert_array_equal(nl.to_device(d, "cpu"), np.float32([1, 2]), strict=True)
 
 
@@ -59,6 +62,16 @@ def test_gradients_by_numbers_and_vectors_stay_on_the_device(name):
     gradient = line.backward(nl.to_device(x, name), 1.0, wrt="c")
     assert gradient.device == name
     assert_close(np.asarray(gradient), np.float32([20, x.sum()]))
+
+
+def test_more_gradients_than_an_adapter_has_bindings(name, monkeypatch):
+    d = nl.to_device(np.float32([1, 2]), name)
+    monkeypatch.setattr(d.backend, "limits", d.backend.limits._replace(buffers=6))
+    series = nl.activation(lambda x, c=(1.0,) * 6: sum(c[i] * x**i for i in range(6)))
+    gradient = series.backward(d, 1.0, nl.to_device(normal(6), name), wrt="c")
+    np.testing.assert_array_equal(gradient, 1 + 2 ** np.arange(6))
+    with pytest.raises(ValueError, match="needs 8 arrays at once"):
+        series(d, tuple(nl.to_device(normal(2), name) for _ in range(6)))
 
 
 def test_errors_name_their_cause(name):

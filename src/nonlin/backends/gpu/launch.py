@@ -78,8 +78,16 @@ def _bind(job: Job, limits: Limits) -> tuple[list[Window], dict[Operand, int]]:
     own = {x: Window.on(x, job) for x in (*job.arguments, *job.results) if x.element}
     if not limits.shares_buffers:
         return [*own.values()], {x: i for i, x in enumerate(own)}
-    windows = _joined([window._replace(start=max(window.start, 0)) for window in own.values()])
+    inside = [window._replace(start=max(window.start, 0)) for window in own.values()]
+    windows = _joined([_widened(window, inside, limits.span) for window in inside])
     return windows, {x: [w.meets(own[x]) for w in windows].index(True) for x in own}
+
+
+def _widened(window: Window, others: Sequence[Window], span: int) -> Window:
+    """To cover all the windows on its memory, if one buffer can."""
+    _, starts, stops = zip(*(w for w in others if w.slot == window.slot), strict=True)
+    whole = Window(window.slot, min(starts), max(stops))
+    return whole if whole.stop - whole.start <= span else window
 
 
 def _joined(windows: Sequence[Window]) -> list[Window]:

@@ -85,7 +85,7 @@ def plan_call(call: Call, limits: Limits, memories: int) -> Plan:
     if call.axes is not None:
         plan.add(call.job(call.axes))
         return plan
-    for axes, positions in _by_summed_axes(call).items():
+    for axes, positions in _passes(call, limits):
         summed = tuple(i for i in positions if _summed_axes(call, i))
         program = _part_of(call.program, tuple(positions), summed)
         part = call._replace(program=program, results=tuple(call.results[i] for i in positions))
@@ -106,15 +106,21 @@ def _summed_axes(call: Call, result: int) -> tuple[int, ...]:
     )
 
 
-def _by_summed_axes(call: Call) -> dict[tuple[int, ...], list[int]]:
-    """One pass for each way of summing. Whole results join the last, as they may spoil an input."""
+def _passes(call: Call, limits: Limits) -> list[tuple[tuple[int, ...], list[int]]]:
+    """Each pass's summed axes and results. Whole ones join the last, as they may spoil an input."""
     groups: dict[tuple[int, ...], list[int]] = {}
     for i in range(len(call.results)):
         groups.setdefault(_summed_axes(call, i), []).append(i)
-    if len(groups) > 1:
-        whole = groups.pop((), [])
-        groups[[*groups][-1]] += whole
-    return groups
+    whole = groups.pop((), [])
+    spare = limits.buffers - len({x.slot for x in call.arguments if x}) - len(whole)
+    most = max(spare // 2, 1)  # a long sum needs a second buffer, for its parts
+    passes = [
+        (axes, sums[i : i + most])
+        for axes, sums in groups.items()
+        for i in range(0, len(sums), most)
+    ]
+    axes, sums = passes.pop() if passes else ((), [])
+    return [*passes, (axes, sums + whole)]
 
 
 @lru_cache(maxsize=256)

@@ -83,6 +83,9 @@ class DeviceArray:
     def _like(self, phantom: np.ndarray[Any, Any]) -> DeviceArray:
         return DeviceArray(self.backend, self.view.like(phantom))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (np.asarray(self), self.device)
+
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype} {self.shape} on {self.device}>"
 
@@ -101,6 +104,13 @@ def concat(parts: Sequence[DeviceArray], axis: int = 0) -> DeviceArray:
         device.copy(part.view, rest[: len(part)].view)
         rest = rest[len(part) :]
     return whole
+
+
+def _restored(array: np.ndarray[Any, Any], name: str) -> DeviceArray:
+    from nonlin.backends.webgpu import adapters
+
+    device = adapters.device(name)
+    return DeviceArray(device, device.upload(array))
 
 
 def _basic_index(part: Any) -> Any:
