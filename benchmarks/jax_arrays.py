@@ -35,7 +35,7 @@ def cell(name, job, size):
     )
 
 
-TAGS = [[*NAMES, "softmax", "log_softmax"], ["value", "grad"], ["64K", "4M"]]
+TAGS = [[*NAMES, "softmax", "log_softmax"], ["value", "grad"], ["4K", "1M", "4M"]]
 SUITE = Suite("Under JAX", cell, TAGS, every_cell=1 / 1.5)
 
 if __name__ == "__main__":

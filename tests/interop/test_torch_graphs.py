@@ -101,6 +101,7 @@ assert torch.equal(torch.compile(f, fullgraph=True, backend="aot_eager")(x), f(x
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo de")  # it remarks on the caches that it meets
 def test_what_a_graph_cannot_hold_breaks_it_and_still_works():
     def function(x):
         made_here = nl.get("softmax", scale=2)(x) + nl.get("elu", alpha=3)(x) + nl.fused("elu")(x)

@@ -40,7 +40,12 @@ def in_primitives(program: Program, width: int, special: Collection[str]) -> lis
 
     known = {leaf: lift(value) for leaf, value in program.fixed.items()}
     known[RANDOM] = element_word(INDEX, SEED)
-    return fold(simplify(fold(program.results, rebuilt, known)), step)
+    return fold(simplify(fold(program.results, _sharing_bell, known)), step)
+
+
+def _sharing_bell(expr: Expr, *args: Expr) -> Expr:
+    """`simplify` would expand this with a division of its own."""
+    return _scaled(args[0], ops.bell(args[1])) if expr.op == "mul_bell" else rebuilt(expr, *args)
 
 
 def _scaled(a: Expr, factor: Expr) -> Expr:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from nonlin.expr.program import Program, RandomWords
+from nonlin.expr.walk import ordered
 from nonlin.functions.elementwise import Elementwise
 from nonlin.interop import array_api, row_rules
 from nonlin.interop.derived import clip_position, running, slopes
@@ -59,16 +60,19 @@ def _tangents(operation: Elementwise, arguments: Sequence[Any], given: Sequence[
     whole, results = describe(operation, arguments)
     moving = tuple(i for i, tangent in enumerate(given) if not isinstance(tangent, SymbolicZero))
     wide = [x.astype(jnp.promote_types(x.dtype, jnp.float32)) for x in arguments]
-    partials = iter(run(running(operation, slopes(operation.program, moving)), wide))
+    program = slopes(operation.program, moving)
+    partials = iter(run(running(operation, program), wide))
+    has_flats = any(expr.op in ("where", "max", "min") for expr in ordered(program.results))
+    chain = _selecting_zero if has_flats else jnp.multiply
     tangents = []
     for shape, dtype in results:
-        total = sum(_chain(given[i], next(partials)) for i in moving)
+        total = sum(chain(given[i], next(partials)) for i in moving)
         total = jnp.sum(total, stretched_axes(shape, whole.shape))
         tangents.append(total.reshape(shape).astype(JAX.dtype(dtype)))
     return tangents
 
 
-def _chain(tangent: Any, slope: Any) -> Any:
+def _selecting_zero(tangent: Any, slope: Any) -> Any:
     return jnp.where(slope == 0, 0, tangent) * slope
 
 
