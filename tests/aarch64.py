@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from nonlin.backends.cpu import jit, plan
-from nonlin.backends.cpu.native.abi import PlanField
+from nonlin.backends.cpu.native.abi import SHARED_BYTES, PlanField
 from nonlin.backends.cpu.native.tasks import Job, write_run_task
 from nonlin.backends.cpu.runtime import runtime
 from nonlin.codegen.llvm.builder import Module
@@ -66,6 +66,16 @@ class _Emulator:
 
     def launch(self, packed, host, *operands):
         header = np.frombuffer(packed, np.int64).tolist()
+        if (passes := header[PlanField.PASSES]) == 1:
+            self._pass(header, operands)
+            return
+        blanks = [0] * (header[PlanField.OPERANDS] - len(operands) - 2)
+        shared = np.zeros(SHARED_BYTES, np.uint8)
+        for number in range(passes):
+            self._pass(header, [*operands, *blanks, number, shared])
+
+    def _pass(self, header, operands):
+        packed = np.array(header, np.int64).tobytes()
         words = [0] * header[PlanField.OPERANDS]
         image, places = bytearray(8 * (Job.SIZE + len(words))) + packed, []
         for i, operand in enumerate(operands):

@@ -4,9 +4,12 @@ import os
 import shutil
 from functools import partial
 
+import numpy as np
 import pytest
 
 import nonlin as nl
+from nonlin.formulas.statistics import SUMMARY
+from nonlin.functions.rows import AlongAxes
 from tests import aarch64
 from tests import test_array_layouts as layouts
 from tests import test_dropout as dropout
@@ -61,6 +64,12 @@ def test_segments(on_aarch64, form):
         on_aarch64(segments.check_segments, form, columns, dtype, scrambled=False)
 
 
+def summarise_rows(x):
+    """`nl.stats` hands its kernel bare addresses, which cannot travel to the emulator."""
+    return AlongAxes(SUMMARY, (1,), keepdims=False)(x)
+
+
 def test_stats(on_aarch64):
-    x = stats.DATA["1000 ± 0.1"]
-    stats.assert_summarises(on_aarch64(nl.stats, x), x)
+    x = stats.DATA["1e9 ± 0.001"][:9000].reshape(9, 1000)
+    rows = on_aarch64(summarise_rows, x)
+    stats.assert_summarises(nl.Stats.merged(np.transpose(rows)), x)

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import nonlin as nl
-from nonlin.backends.cpu import jit, plan
+from nonlin.backends.cpu import jit, plan, runtime
 from nonlin.codegen.llvm.isa import ISAS
 from tests.instruction_sets import Worker
 from tests.oracle.inputs import DTYPES
@@ -29,9 +29,18 @@ def undefined_symbols(elf):
     ]
 
 
-def machine_code(source, isa):
-    machine = jit.target_machine(isa, f"{isa.architecture}-unknown-linux-gnu")
-    return machine, jit.parse(source, machine)
+def linux_machine(isa):
+    return jit.target_machine(isa, f"{isa.architecture}-unknown-linux-gnu")
+
+
+def object_code(source, isa):
+    machine = linux_machine(isa)
+    return machine.emit_object(jit.parse(source, machine))
+
+
+def assembly(source, isa):
+    machine = linux_machine(isa)
+    return machine.emit_assembly(jit.parse(source, machine))
 
 
 def every_primitive(x):
@@ -68,9 +77,8 @@ def faults(workload, isa):
     found, idle = [], plan.Compiled("define void @tile() { ret void }", jit.host_isa())
 
     def inspect(source, _):
-        machine, module = machine_code(source, isa)
-        found.append(undefined_symbols(machine.emit_object(module)))
-        if isa.name == "avx2" and "zmm" in machine.emit_assembly(machine_code(source, isa)[1]):
+        found.append(undefined_symbols(object_code(source, isa)))
+        if isa.name == "avx2" and "zmm" in assembly(source, isa):
             found[-1].append("a zmm register")
         return idle
 
@@ -94,11 +102,22 @@ def test_no_kernel_has_an_undefined_symbol_or_too_wide_a_register(workload, isa)
     assert not any(found)
 
 
+@pytest.mark.parametrize("isa", TARGETS.values(), ids=list(TARGETS))
+def test_the_runtime_has_no_undefined_symbol(isa, monkeypatch):
+    def capture(source, _):
+        raise LookupError(source)
+
+    monkeypatch.setattr(runtime, "host_isa", lambda: isa)
+    monkeypatch.setattr(runtime, "Compiled", capture)
+    with pytest.raises(LookupError) as captured:
+        runtime.runtime.__wrapped__()
+    assert undefined_symbols(object_code(captured.value.args[0], isa)) == []
+
+
 def test_the_inspection_sees_a_library_call_and_a_zmm_register():
     source = """define <16 x float> @f(<16 x float> %x) {
         %y = call <16 x float> @llvm.sin.v16f32(<16 x float> %x)
         ret <16 x float> %y
     }"""
-    machine, module = machine_code(source, ISAS[0])
-    assert undefined_symbols(machine.emit_object(module)) == ["sinf"]
-    assert "zmm" in machine.emit_assembly(module)
+    assert undefined_symbols(object_code(source, ISAS[0])) == ["sinf"]
+    assert "zmm" in assembly(source, ISAS[0])

@@ -131,7 +131,10 @@ def growth(kind, count):
 
     def calls(i):
         nl.relu(small), nl.relu(small, out=small), nl.leaky_relu(small, float(i))
-        nl.softmax(x[: 20 + i % 20_000]), nl.relu(x[: 8192 + i % 20_000])
+        nl.softmax(small), nl.relu(x[:8192])
+
+    def shapes(i):
+        nl.softmax(x[: 20 + i % 30_000]), nl.relu(x[: 8192 + i % 30_000])
 
     def formulas(i):
         act = nl.activation(lambda x, a=1.0: np.tanh(x) * a + i)
@@ -139,7 +142,7 @@ def growth(kind, count):
 
     def resident(steps):
         for i in steps:
-            {"calls": calls, "formulas": formulas}[kind](i)
+            {"calls": calls, "shapes": shapes, "formulas": formulas}[kind](i)
         gc.collect()
         nl.release_memory()
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
@@ -152,9 +155,10 @@ def growth(kind, count):
 @pytest.mark.parametrize(
     ("kind", "count", "allowed"),
     [
-        ("calls", 8_000, MIB),
-        ("formulas", 60, 3 * MIB),
-        pytest.param("calls", 200_000, 4 * MIB, marks=pytest.mark.slow),
+        ("calls", 20_000, MIB / 2),
+        ("formulas", 24, 2 * MIB),
+        pytest.param("calls", 200_000, MIB, marks=pytest.mark.slow),
+        pytest.param("shapes", 120_000, 4 * MIB, marks=pytest.mark.slow),
         pytest.param("formulas", 1000, 8 * MIB, marks=pytest.mark.slow),
     ],
 )

@@ -167,6 +167,27 @@ def test_ctrl_c_interrupts_calls_and_compilations_and_leaves_them_working():
     assert run_alone(script, timeout=30) == "0.8413 0.8651\n"
 
 
+def test_the_traceback_of_an_interrupted_compilation_can_be_collected():
+    def script():
+        import gc
+
+        import llvmlite.binding as llvm
+
+        def interrupt(*_):
+            raise KeyboardInterrupt
+
+        nl.relu(1.0)
+        llvm.create_mcjit_compiler = interrupt
+        try:
+            nl.tanh(1.0)
+        except KeyboardInterrupt as error:
+            error.cycle = error  # as when a notebook keeps it
+        gc.collect()
+        print("alive")
+
+    assert run_alone(script) == "alive\n"
+
+
 @on_linux
 def test_memory_error_is_raised_and_survived_and_the_cache_gives_way_first():
     def script():
