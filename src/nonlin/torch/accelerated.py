@@ -21,9 +21,9 @@ _block = lru_cache(maxsize=256)(fused)
 
 
 @cache
-def accelerated(original: type) -> type | None:
+def accelerated(original: Any) -> type | None:
     """The subclass that stands in for `original`, if we know exactly that class."""
-    if issubclass(original, _Accelerated):
+    if _Accelerated in original.__mro__:
         return None
     entry, name = known(original), f"Accelerated{original.__name__}"
     if entry:
@@ -39,16 +39,17 @@ def accelerated(original: type) -> type | None:
     # torch.fx tells leaves by their module, and would otherwise freeze a dropout's mode.
     members = {"__module__": original.__module__, "_original": original, "_known": entry}
     if entry:
-        members |= {"_from_size": entry.from_size, "_own_forward": original.forward}  # type: ignore[attr-defined]
+        members |= {"_from_size": entry.from_size, "_own_forward": original.forward}
     if is_attention(original):
-        members["forward"] = _with_our_dropout(original.forward)  # type: ignore[attr-defined]
+        members["forward"] = _with_our_dropout(original.forward)
     return type(name, bases, members)
 
 
 def _with_our_dropout(forward: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(forward)
     def wrapper(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if not self.training or is_compiling() or torch.jit.is_tracing():
+        worthwhile = self.training and not is_compiling() and not torch.jit.is_tracing()
+        if not (worthwhile and all(x.is_cpu for x in self.parameters())):
             return forward(self, *args, **kwargs)
         with OurDropout():
             return forward(self, *args, **kwargs)
