@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 SUITES = ["elementwise", "overhead", "threads", "memory", "softmax", "segments", "blocks"]
+SUITES += ["networks", "network_scaling", "export"]
 SUITES += ["pytorch", "learnable", "models", "jax_arrays", "dask_arrays"]
-SUITES += ["networks", "network_scaling"]
 
 runs = [subprocess.run([sys.executable, "-m", f"benchmarks.{suite}"]) for suite in SUITES]
 sys.exit(any(run.returncode for run in runs))

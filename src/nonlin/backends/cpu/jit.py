@@ -48,7 +48,10 @@ def target_machine(isa: Isa, triple: str | None = None) -> Any:
 
 def parse(source: str, machine: Any) -> Any:
     """The code is already vectors, so it only needs its variables moved to registers."""
-    module = llvm.parse_assembly(source, llvm.create_context())
+    context = llvm.create_context()
+    module = llvm.parse_assembly(source, context)
+    # In a collected cycle, such as a traceback's, the context could otherwise be freed first.
+    weakref.finalize(module, id, context).atexit = False
     module.triple = machine.triple
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()

@@ -16,7 +16,7 @@ from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 from nonlin.codegen.llvm.isa import Isa
 
 # Times in nanoseconds.
-_WORK_PER_THREAD = 1_200  # less than this is not worth handing to a spinning worker
+_WORK_PER_THREAD = 2_000  # less than this is not worth handing to a spinning worker
 _WORK_PER_HOST_THREAD = 3_000
 _WORK_TO_WAKE = 150_000
 _SPIN_ALONE = 4_000  # then a waiting thread yields its core to whoever else wants it
