@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 SUITES = ["elementwise", "overhead", "threads", "memory", "softmax", "segments", "blocks"]
-SUITES += ["networks", "network_scaling", "export"]
+SUITES += ["networks", "network_scaling", "placement", "deployment", "export"]
 SUITES += ["pytorch", "learnable", "models", "jax_arrays", "dask_arrays"]
 
 runs = [subprocess.run([sys.executable, "-m", f"benchmarks.{suite}"]) for suite in SUITES]

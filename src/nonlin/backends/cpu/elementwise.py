@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from nonlin.backends.cpu.plan import MAX_TASKS, Plan, access_of, kernel_for
+from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
 from nonlin.codegen.llvm.elementwise import ElementwiseTile
 from nonlin.codegen.llvm.memory import SCALAR, Access, Walk, walk_of
@@ -60,45 +61,50 @@ def plan_elementwise(
     kernel = kernel_for(ElementwiseTile, program, width, accesses, summed, random)
     tile = _tile(axes, accesses, MAX_TILE if random else _TILE, bool(summed))
 
-    tasks, task_steps = MAX_TASKS, [0] * len(strides)
-    for i in summed:
-        task_steps[count + i] = 8 * math.prod(results[i].shape)
-    if summed:  # each task has totals of its own, which must stay small beside the input
-        affordable = max(size // 8, 2**15) // max(sum(task_steps), 1)
-        tasks = max(min(affordable, size // _TILE, _MAX_SUM_TASKS), 1)
-    plan = Plan.of(
-        kernel,
-        axes,
-        tile,
-        max_tasks=tasks,
-        task_steps=task_steps,
-    )
     if not summed:
-        return plan.run
-    return _summing(plan.run, {count + i: results[i] for i in summed}, tasks)
+        return Plan.of(kernel, axes, tile).run
+    return _summing(kernel, axes, tile, size, {count + i: results[i] for i in summed})
 
 
-def _summing(run: Callable[..., None], sums: dict[int, Layout], tasks: int) -> Callable[..., None]:
-    """Gives each task float64 totals of its own, and adds them up in a fixed order."""
-    steps = []
-    for position, result in sums.items():
-        totals = Layout.packed(result.shape, _FLOAT64)
-        rounding = plan_elementwise(_COPY, 64, result.shape, [totals], [result])
-        steps.append((position, (tasks, *result.shape), rounding))
+def _summing(
+    kernel: Kernel, axes: Sequence[Axis], tile: tuple[int, int], size: int, sums: dict[int, Layout]
+) -> Callable[..., None]:
+    """Gives each task a line of float64 totals, and adds the lines up in a fixed order."""
+    *starts, used = accumulate((math.prod(result.shape) for result in sums.values()), initial=0)
+    line = used + -used % 8  # tasks on different threads share no cache line
+    affordable = max(size // 64, 4096) // max(line, 1)  # the totals stay small beside the input
+    tasks = max(min(affordable, size // _TILE, _MAX_SUM_TASKS), 1)
+    offsets, task_steps = [0] * len(axes[0].strides), [0] * len(axes[0].strides)
+    roundings = []
+    for start, (position, result) in zip(starts, sums.items(), strict=True):
+        offsets[position], task_steps[position] = 8 * start, 8 * line
+        total = Layout.packed(result.shape, _FLOAT64)
+        roundings.append(
+            (position, start, plan_elementwise(_COPY, 64, total.shape, [total], [result]))
+        )
+    run = Plan.of(kernel, axes, tile, max_tasks=tasks, offsets=offsets, task_steps=task_steps).run
+    add_lines = _plan_line_sum(Layout.packed((tasks, line), _FLOAT64)) if tasks > 1 else None
 
     def run_and_add(host: int, *operands: Any) -> None:
-        targets = list(operands)
-        for position, shape, _ in steps:
-            targets[position] = np.zeros(shape)
+        targets, totals = list(operands), np.zeros(tasks * line)
+        for position in sums:
+            targets[position] = totals
         run(host, *targets)
-        for position, _, rounding in steps:
-            totals = targets[position]
-            if tasks > 1:
-                with np.errstate(all="ignore"):
-                    totals = totals.sum(axis=0, keepdims=True)
-            rounding(host, totals, operands[position])
+        if add_lines:
+            parts, totals = totals, np.zeros(line)
+            add_lines(host, parts, totals)
+        for position, start, rounding in roundings:
+            rounding(host, totals[start:], operands[position])
 
     return run_and_add
+
+
+def _plan_line_sum(lines: Layout) -> Callable[..., None]:
+    tasks, length = lines.shape
+    dense = access_of(lines, 8)
+    kernel = kernel_for(ElementwiseTile, _COPY, 64, (dense, dense), (0,), None)
+    axes = [Axis(length, (8, 8)), Axis(tasks, (8 * length, 0))]
+    return Plan.of(kernel, axes, (_SUMMED_COLUMNS, tasks)).run
 
 
 def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) -> Plan:
