@@ -20,11 +20,11 @@ def check_gradients(
 ) -> dict[str, float]:
     """Each trainable parameter's worst error, relative to its largest gradient.
 
-    It checks so many `entries` of each, on a float64 copy in the mode "check", and raises
-    AssertionError if an error is above `tolerance`.
+    It checks so many `entries` of each, on a float64 copy on the CPU in the mode "check", and
+    raises AssertionError if an error is above `tolerance`.
     """
     values = {name: parameter.snapshot() for name, parameter in model.parameters.items()}
-    copy = Network(model.config, model.seed, np.float64, _saved=values)
+    copy = Network(model.config, model.seed, np.float64, "cpu", _saved=values)
     copy.preparation.learned = dict(model.preparation.learned)
     trainer = copy.trainer
     trainer.check_trainable()

@@ -20,6 +20,7 @@ from nonlin.net.errors import CheckpointError, ConfigError
 from nonlin.net.files import replacing
 from nonlin.net.layers.activations import activation_spec
 from nonlin.net.optimizers import OPTIMIZERS, OptimizerState
+from nonlin.net.placement import Placement
 from nonlin.net.training import Best, Epoch, TrainingState
 
 if TYPE_CHECKING:
@@ -58,9 +59,10 @@ def snapshot(model: Network) -> Snapshot:
     return Snapshot(state, tensors)
 
 
-def restore(kind: type[Network], saved: Snapshot) -> Network:
+def restore(kind: type[Network], saved: Snapshot, device: Placement = None) -> Network:
     state = saved.state
-    model = kind(state["config"], state["seed"], state["dtype"], _saved=_group(saved, "value"))
+    values = _group(saved, "value")
+    model = kind(state["config"], state["seed"], state["dtype"], device, _saved=values)
     learned = state["preparation"].items()
     model.preparation.learned = {name: Learned.model_validate(each) for name, each in learned}
     method, settings = state["optimizer"]
@@ -86,7 +88,7 @@ def write(path: str | os.PathLike[str], saved: Snapshot) -> None:
             raise OSError(f"cannot write {path}: {error}") from None
 
 
-def read(path: str | os.PathLike[str], kind: type[Network]) -> Network:
+def read(path: str | os.PathLike[str], kind: type[Network], device: Placement) -> Network:
     Path(path).open("rb").close()  # for the usual errors about a missing file
     try:
         with safe_open(path, "numpy") as file:
@@ -98,7 +100,7 @@ def read(path: str | os.PathLike[str], kind: type[Network]) -> Network:
     if metadata.get("checksum") != _checksum(metadata.get("state", ""), tensors):
         raise CheckpointError(f"{path} is damaged: its checksum does not match")
     try:
-        return restore(kind, Snapshot(json.loads(metadata["state"]), tensors))
+        return restore(kind, Snapshot(json.loads(metadata["state"]), tensors), device)
     except ConfigError as error:
         raise CheckpointError(f"cannot build the network in {path}: {error}") from None
     except (LookupError, TypeError, ValueError) as error:

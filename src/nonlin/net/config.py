@@ -97,7 +97,8 @@ class Config(Schema):
     layer: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MAX_LAYERS)]
     parameter: list[dict[str, Any]] = []
     table: dict[str, Any] = {}
-    dropout_scaling: Literal["train", "test"] = "train"  # these three are defaults for the layers
+    device: str = "cpu"  # these four are defaults for the layers
+    dropout_scaling: Literal["train", "test"] = "train"
     show_layer_stat: Flag = False
     log_error_clipping: Flag = False
 

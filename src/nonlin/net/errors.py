@@ -24,6 +24,15 @@ class DivergedError(NetworkError, FloatingPointError):
     """A cost is no longer a finite number."""
 
 
+def blame(error: BaseException, layer: str) -> None:
+    """Put the layer's name in the message or, if that is made in a way of its own, in a note."""
+    plain = type(error).__str__ is BaseException.__str__
+    if plain and [type(part) for part in error.args] in ([], [str]):
+        error.args = (": ".join([f"layer {layer!r}", *error.args]),)
+    else:
+        error.add_note(f"in layer {layer!r}")
+
+
 def choices(wrong: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the first few."""
     names = list(known)

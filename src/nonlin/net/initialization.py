@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonlin.net.config import ParameterOptions, validated
-from nonlin.net.devices import Device, HostArray
+from nonlin.net.devices import Device, Devices, HostArray
 from nonlin.net.errors import ConfigError, choices
 from nonlin.net.parameter import Parameter
 from nonlin.net.seeds import derived_seed
@@ -42,8 +42,13 @@ class ParameterStore:
     """With `saved` values, nothing is drawn."""
 
     def __init__(
-        self, tables: Iterable[Mapping[str, Any]], seed: int, saved: Mapping[str, HostArray] | None
+        self,
+        tables: Iterable[Mapping[str, Any]],
+        devices: Devices,
+        seed: int,
+        saved: Mapping[str, HostArray] | None,
     ) -> None:
+        self._devices = devices
         self.parameters: dict[str, Parameter] = {}
         self.seed, self._saved, self._elements = seed, saved, 0
         self._options: dict[str, ParameterOptions] = {}
@@ -55,13 +60,18 @@ class ParameterStore:
     def get(self, name: str, shape: Shape, device: Device, initializer: Initializer) -> Parameter:
         options = self._options.get(name) or ParameterOptions(name=name)
         if name not in self.parameters:
-            _check_device(name, options.device or device.name, device)
+            _check_device(name, self._devices[options.device or device.name], device)
+            if math.prod(shape) > device.max_elements:
+                raise ConfigError(
+                    f"parameter {name!r} has shape {shape}, and an array on {device.name!r} holds "
+                    f"{device.max_elements:,} numbers: put this layer on 'cpu'"
+                )
             value = self._initial(options, shape, device.dtype, initializer)
             self.parameters[name] = Parameter(
                 name, device, value, static=options.static, decay=options.decay
             )
         parameter = self.parameters[name]
-        _check_device(name, parameter.device.name, device)
+        _check_device(name, parameter.device, device)
         if parameter.shape != shape:
             raise ConfigError(f"parameter {name!r} has shape {parameter.shape}, not {shape}")
         return parameter
@@ -96,9 +106,11 @@ class ParameterStore:
         return initializer(random, shape, dtype)
 
 
-def _check_device(name: str, home: str, device: Device) -> None:
-    if home != device.name:
-        raise ConfigError(f"parameter {name!r} is on {home!r}, and its layer on {device.name!r}")
+def _check_device(name: str, home: Device, device: Device) -> None:
+    if home is not device:
+        raise ConfigError(
+            f"parameter {name!r} is on {home.name!r}, and its layer on {device.name!r}"
+        )
 
 
 def _given(options: ParameterOptions, shape: Shape, dtype: Any) -> HostArray:

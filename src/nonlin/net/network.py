@@ -13,7 +13,7 @@ from nonlin.net import checkpoint as checkpoints
 from nonlin.net.config import TableOptions, read_config, validated
 from nonlin.net.data.batches import Dataset
 from nonlin.net.data.preparation import Preparation
-from nonlin.net.devices import HostArray
+from nonlin.net.devices import Devices, HostArray
 from nonlin.net.diagnosis import Report, UnitWatcher
 from nonlin.net.errors import ConfigError, DataError, choices
 from nonlin.net.files import check_writable
@@ -21,10 +21,13 @@ from nonlin.net.initialization import ParameterStore
 from nonlin.net.layers.judge import Judge
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.validation import Validation
+from nonlin.net.lazy import is_lazy, predict_lazily
 from nonlin.net.optimizers import Optimizer
 from nonlin.net.passes import Pass
+from nonlin.net.placement import Placement, placed
 from nonlin.net.results import copied_output, joined
 from nonlin.net.signals import Mode
+from nonlin.net.spread import pass_for
 from nonlin.net.training import Epoch, Trainer, progress_bar
 from nonlin.net.wiring import build_layers, needed_for
 
@@ -38,6 +41,8 @@ class Network:
 
     A feed maps each data layer's name to an array, a sparse matrix or `Sequences`. It may also be
     a DataFrame, or the path of a CSV, Parquet or .npz file.
+
+    `device` overrides the config: one name for every layer, or a dict such as {"cuda:1": "cpu"}.
     """
 
     def __init__(
@@ -45,15 +50,16 @@ class Network:
         config: FilePath | Mapping[str, Any],
         seed: int = 0,
         dtype: Any = "float32",
+        device: Placement = None,
         *,
         _saved: Mapping[str, HostArray] | None = None,
     ) -> None:
         self.seed, self.dtype = operator.index(seed), np.dtype(dtype)
         if self.dtype not in (np.float32, np.float64):
             raise ConfigError(f"dtype must be float32 or float64, not {self.dtype}")
-        described = read_config(config)
-        store = ParameterStore(described.parameter, self.seed, _saved)
-        self.layers = build_layers(described, self.dtype, store)
+        described, devices = placed(read_config(config), device), Devices(self.dtype)
+        store = ParameterStore(described.parameter, devices, self.seed, _saved)
+        self.layers = build_layers(described, devices, store)
         self.parameters, self.config = store.parameters, described.without_values()
         table = validated(TableOptions, described.table, "[table]")
         self.preparation = Preparation(self.layers.values(), table)
@@ -108,7 +114,7 @@ class Network:
         state = self.trainer.state.optimizer
         state.use(optimizer)
         state.advance()
-        state.update(self.trainer.parameters)
+        self.trainer.run.update(state, self.trainer.parameters)
 
     def fit(
         self,
@@ -174,8 +180,13 @@ class Network:
         return {judge.name: judge.result(parts, data.samples) for judge, parts in by_judge}
 
     def predict(self, feed: Any, layer: str | None = None, batch_size: int = TEST_BATCH) -> Any:
-        """The output of `layer`, by default the one that the first cost reads. Thread-safe."""
+        """The output of `layer`, by default the one that the first cost reads. Thread-safe.
+
+        A Dask feed gives a lazy result.
+        """
         wanted = self.output_layer(layer)
+        if is_lazy(feed):
+            return predict_lazily(self, feed, wanted, batch_size)
         layers = needed_for(self.layers, [wanted])
         data = self.preparation.dataset(feed, layers)
         parts = self._tested(
@@ -214,6 +225,26 @@ class Network:
         """Write one safetensors file. Whatever happens, an earlier one at `path` stays whole."""
         checkpoints.write(path, checkpoints.snapshot(self))
 
+    def export(
+        self,
+        path: FilePath,
+        outputs: str | Sequence[str] | None = None,
+        *,
+        sparse: Sequence[str] = (),
+        nested: Sequence[str] = (),
+    ) -> None:
+        """Write an ONNX model that gives `outputs`, by default what `predict` gives.
+
+        `sparse` and `nested` name the data layers that are fed sparse rows and sub-sequences.
+        """
+        from nonlin.net.export import write_onnx
+
+        write_onnx(self, path, outputs, sparse, nested)
+
+    def to(self, device: Placement) -> Network:
+        """A copy on other devices, which can go on training where this one stands."""
+        return checkpoints.restore(type(self), checkpoints.snapshot(self), device)
+
     def clear_state(self) -> None:
         """Free the buffers and the gradients."""
         self.trainer.clear_state()
@@ -228,7 +259,7 @@ class Network:
         try:
             run = self._idle.pop()
         except IndexError:
-            run = Pass()
+            run = pass_for(self.layers.values())
         results = []
         with np.errstate(all="ignore"):
             for span in data.spans(batch_size):
@@ -269,6 +300,9 @@ class Network:
         return f"<network of {len(self.layers)} layers and {numbers:,} {self.dtype} parameters>"
 
 
-def load(path: FilePath) -> Network:
-    """The network that `Network.save` wrote, ready to predict or to go on training."""
-    return checkpoints.read(path, Network)
+def load(path: FilePath, device: Placement = None) -> Network:
+    """The network that `Network.save` wrote, ready to predict or to go on training.
+
+    Its layers go to the devices that they were saved from, unless `device` overrides those.
+    """
+    return checkpoints.read(path, Network, device)

@@ -176,7 +176,7 @@ class OptimizerState:
         """Count a step, and put its scalars where the programs read them."""
         self.steps += 1
         for (device, decays), (array, _) in self._scalars.items():
-            device.copy(device.from_host(self._scalars_now(device, decays)), array)
+            device.upload(self._scalars_now(device, decays), array)
 
     def update(self, parameters: Iterable[Parameter]) -> None:
         program = self.optimizer.program
@@ -198,7 +198,8 @@ class OptimizerState:
         """They are arrays, so that a recorded step reads the current values."""
         key = (parameter.device, parameter.decay)
         if key not in self._scalars:
-            array = parameter.device.from_host(self._scalars_now(*key))
+            values = self._scalars_now(*key)
+            parameter.device.upload(values, array := parameter.device.zeros(values.shape))
             self._scalars[key] = array, [array[i : i + 1] for i in range(array.shape[0])]
         return self._scalars[key][1]
 

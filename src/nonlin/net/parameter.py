@@ -23,7 +23,10 @@ class Parameter:
 
     @property
     def value(self) -> HostArray:
-        """Writing to it changes the network. Training moves on to a copy, and never changes it."""
+        """Writing to it changes the network. Training moves on to a copy, and never changes it.
+
+        On a GPU it is read-only: assign a new value instead.
+        """
         self._lent = True
         return self.device.to_host(self.array)  # type: ignore[no-any-return]
 
@@ -53,7 +56,7 @@ class Parameter:
         if given.shape not in (self.shape, ()):
             raise ValueError(f"{self.name} has shape {self.shape}, not {given.shape}")
         array = self.device.zeros(self.shape)
-        self.device.copy(self.device.from_host(given), array)
+        self.device.upload(given, array)
         return array
 
     def clear_state(self) -> None:

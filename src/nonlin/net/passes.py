@@ -5,11 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from nonlin.net.data.batches import Batch
-from nonlin.net.errors import DataError
+from nonlin.net.errors import DataError, blame
 from nonlin.net.layers.node import Node
+from nonlin.net.optimizers import OptimizerState
 from nonlin.net.parameter import Parameter
 from nonlin.net.signals import Frame, Mode
 from nonlin.net.statistics import log_output
+
+
+def run_layer(layer: Node, frame: Frame) -> None:
+    for signal in frame.inputs:
+        if signal.sparse and not layer.reads_sparse:
+            raise DataError("it cannot read sparse rows: only fc can")
+    layer.run_forward(frame)
+    if layer.options.show_layer_stat:
+        log_output(layer, frame)
 
 
 class Pass:
@@ -27,26 +37,33 @@ class Pass:
             frame.mode, frame.draw, frame.fed = mode, draw, batch.get(layer.name)
             frame.inputs = [frames[node].outputs[output] for node, output in layer.inputs]
             try:
-                for signal in frame.inputs:
-                    if signal.sparse and not layer.reads_sparse:
-                        raise DataError("it cannot read sparse rows: only fc can")
-                layer.run_forward(frame)
-            except DataError as error:
-                raise DataError(f"layer {layer.name!r}: {error}") from None
-            if layer.options.show_layer_stat:
-                log_output(layer, frame)
+                run_layer(layer, frame)
+            except BaseException as error:
+                blame(error, layer.name)
+                raise
         self.awaits_backward = mode != "test"
 
     def backward(self, parameters: Iterable[Parameter], samples: int) -> None:
-        self.awaits_backward, frames = False, self.frames
+        self.awaits_backward = False
         for parameter in parameters:
             parameter.start_gradient(samples or 1)
+        self._backward()
+
+    def _backward(self) -> None:
+        frames = self.frames
         for layer in reversed(self.layers):
             if layer.needs_gradient:
-                gradients = layer.run_backward(frames[layer])
+                try:
+                    gradients = layer.run_backward(frames[layer])
+                except BaseException as error:
+                    blame(error, layer.name)
+                    raise
                 for (node, output), gradient in zip(layer.inputs, gradients, strict=False):
                     if gradient is not None and node.needs_gradient:
                         frames[node].add_gradient(output, gradient)
+
+    def update(self, optimizer: OptimizerState, parameters: Iterable[Parameter]) -> None:
+        optimizer.update(parameters)
 
     def release_data(self) -> None:
         """Keep the buffers, but not the user's arrays, of which a batch may be a view."""

@@ -19,9 +19,9 @@ from nonlin.net.layers.cost import Cost
 from nonlin.net.layers.node import Node
 from nonlin.net.optimizers import OptimizerState
 from nonlin.net.parameter import Parameter
-from nonlin.net.passes import Pass
 from nonlin.net.replay import RecordedStep, can_replay
 from nonlin.net.seeds import derived_seed
+from nonlin.net.spread import pass_for
 from nonlin.net.wiring import needed_for
 
 _MAX_RECORDED = 4  # batch sizes
@@ -67,7 +67,7 @@ class Trainer:
         self.state, self._every_parameter = TrainingState(), parameters
         self.parameters, self._seed = [p for p in parameters if not p.static], seed
         self.costs = [layer for layer in layers.values() if isinstance(layer, Cost)]
-        self.layers = needed_for(layers, self.costs)
+        self.layers, self._every_layer = needed_for(layers, self.costs), layers.values()
         self.clear_state()
 
     def check_trainable(self) -> None:
@@ -127,7 +127,7 @@ class Trainer:
         self.state.optimizer.advance()
         with device.recording(step.update if record else None):
             run.backward(self.parameters, samples)
-            self.state.optimizer.update(self.parameters)
+            run.update(self.state.optimizer, self.parameters)
         if record:
             step.costs = [run.frames[cost].outputs["output"].values for cost in self.costs]
             self._steps[samples] = step
@@ -143,7 +143,7 @@ class Trainer:
             self._steps, self._recorded_with = {}, named
 
     def clear_state(self) -> None:
-        self.run = Pass()
+        self.run = pass_for(self._every_layer)
         self._steps, self._recorded_with = {}, []
 
     def checked_cost(self, data: Dataset) -> float:

@@ -7,31 +7,26 @@ from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-import numpy as np
-
 from nonlin.net.config import Config, NodeOptions, validated
-from nonlin.net.devices import Device, open_device
+from nonlin.net.devices import Devices
 from nonlin.net.errors import ConfigError, choices
 from nonlin.net.initialization import ParameterStore
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.registry import layer_type
 
-_INHERITED = ("dropout_scaling", "show_layer_stat", "log_error_clipping")
+_INHERITED = ("device", "dropout_scaling", "show_layer_stat", "log_error_clipping")
 
 
-def build_layers(config: Config, dtype: np.dtype[Any], store: ParameterStore) -> dict[str, Node]:
+def build_layers(config: Config, devices: Devices, store: ParameterStore) -> dict[str, Node]:
     described: dict[str, NodeOptions] = {}
     for position, table in enumerate(config.layer, 1):
         options = _options(config, table, position)
         if described.setdefault(options.name, options) is not options:
             raise ConfigError(f"two layers are called {options.name!r}")
     layers: dict[str, Node] = {}
-    devices: dict[str, Device] = {}
     for name in _in_order(described):
         options = described[name]
         with _blaming(f"layer {name!r}"):
-            if options.device not in devices:
-                devices[options.device] = open_device(options.device, dtype)
             inputs = [layers[given.layer].port(given.output) for given in options.inputs]
             layers[name] = layer_type(options.type)(options, inputs, devices[options.device], store)
     store.check_all_used()

@@ -60,7 +60,7 @@ class CudaDevice(Device):
                 "sequence_softmax, segment_softmax, or one that is given a NumPy array"
             )
 
-    def _submit(
+    def submit(
         self, launches: Sequence[Launch], memories: Sequence[Memory], numbers: Sequence[float]
     ) -> None:
         for launch in launches:

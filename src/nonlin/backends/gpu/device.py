@@ -46,9 +46,10 @@ class Device(ABC):
         """Waits for the work that has been launched."""
 
     @abstractmethod
-    def _submit(
+    def submit(
         self, launches: Sequence[Launch], memories: Sequence[Memory], numbers: Sequence[float]
-    ) -> None: ...
+    ) -> None:
+        """Start these in order, and do not wait."""
 
     def copy(self, source: View, target: View) -> None:
         """Broadcast and convert `source` into a `target` of floats, which it does not overlap."""
@@ -97,7 +98,7 @@ class Device(ABC):
         else:
             plan = plan_segments(call, segments, Plan(self.limits, len(memories)))
         if plan.launches:
-            self._submit(plan.launches, [*memories, *map(self._scratch, plan.scratch)], numbers)
+            self.submit(plan.launches, [*memories, *map(self._scratch, plan.scratch)], numbers)
 
     def _scratch(self, wanted: int | np.ndarray[Any, Any]) -> Memory:
         if isinstance(wanted, int):

@@ -6,7 +6,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -76,15 +76,19 @@ class WebGpu(Device):
             raise TypeError(f"WebGPU has no {array.dtype.name}: use {', '.join(DTYPES)}")
         order = Layout.of(array).order()
         view = self.allocate(Layout.packed(array.shape, np.dtype(array.dtype.name), order))
-        data = (
-            np.ascontiguousarray(array.transpose(order), view.layout.dtype).ravel().view(np.uint8)
-        )
-        whole = data.size // 4 * 4
-        for start, part in ((0, data[:whole]), (whole, np.pad(data[whole:], (0, -data.size % 4)))):
-            if part.size:
-                with LOCK:
-                    self.native.queue.write_buffer(view.memory.owner, start, part)
+        self.write(array.transpose(order), view)
         return view
+
+    def write(self, array: np.ndarray[Any, Any], view: View) -> None:
+        """Fill a packed view in C order. It starts on a word, and the last word is all its own."""
+        data = np.ascontiguousarray(array, view.layout.dtype).ravel().view(np.uint8)
+        whole = data.size // 4 * 4
+        with LOCK:
+            write = partial(self.native.queue.write_buffer, view.memory.owner)
+            if whole:
+                write(view.start, data[:whole])
+            if whole < data.size:
+                write(view.start + whole, np.pad(data[whole:], (0, -data.size % 4)))
 
     def download(self, view: View) -> np.ndarray[Any, Any]:
         shape, strides, dtype = view.layout
@@ -99,7 +103,7 @@ class WebGpu(Device):
             )
         return np.ndarray(shape, dtype, data, view.start - first, strides).copy("K")
 
-    def _submit(
+    def submit(
         self, launches: Sequence[Launch], memories: Sequence[Memory], numbers: Sequence[float]
     ) -> None:
         with LOCK:

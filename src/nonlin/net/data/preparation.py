@@ -21,6 +21,7 @@ from nonlin.net.errors import DataError, choices
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.judge import REFUSED_LABELS, Judge
 from nonlin.net.layers.node import Node
+from nonlin.net.lazy import is_lazy
 from nonlin.net.sequences import Segments, Sequences
 
 
@@ -51,6 +52,10 @@ class Preparation:
         return dataset
 
     def _opened(self, feed: Any) -> Table | Mapping[str, Any]:
+        if is_lazy(feed):
+            raise DataError(
+                "only predict takes Dask collections: call .compute() on the feed first"
+            )
         if isinstance(feed, str | os.PathLike):
             return read_data(Path(feed), self.options)
         if isinstance(feed, Mapping):

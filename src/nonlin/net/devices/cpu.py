@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from nonlin.backends.cpu.elementwise import plan_elementwise
 from nonlin.backends.cpu.rows import plan_rows, plan_sequences
@@ -24,6 +23,8 @@ _CACHE_LINE = 64
 
 
 class Cpu(Device):
+    kind = "cpu"
+
     def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
         super().__init__(name, dtype)
         self._launches: dict[Hashable, Launch] = {}
@@ -40,6 +41,9 @@ class Cpu(Device):
         converted = np.empty(values.shape, self.dtype)
         self.copy(values, converted)
         return converted
+
+    def upload(self, values: HostArray, out: Array) -> None:
+        out[...] = values
 
     def to_host(self, array: Array) -> Any:
         return array
@@ -59,20 +63,10 @@ class Cpu(Device):
     def scatter(self, rows: Array, ids: HostArray, out: Array) -> None:
         out[ids] = rows
 
-    def scatter_add(self, rows: Array, ids: HostArray, out: Array) -> None:
-        parts = (np.ones(len(ids), self.dtype), ids, np.arange(len(ids) + 1))
-        out[...] = sparse.csc_array(parts, (len(out), len(ids))) @ rows
-
-    def segment_reduce(
-        self, reduction: Literal["sum", "max"], rows: Array, offsets: HostArray, out: Array
-    ) -> None:
-        if reduction == "sum":
-            parts = (np.ones(len(rows), self.dtype), np.arange(len(rows)), offsets)
-            out[...] = sparse.csr_array(parts, (len(out), len(rows))) @ rows
-        else:
-            filled = np.flatnonzero(offsets[1:] > offsets[:-1])
-            out[...] = 0
-            out[filled] = np.maximum.reduceat(rows, offsets[filled])
+    def _segment_max(self, rows: Array, offsets: HostArray, out: Array) -> None:
+        filled = np.flatnonzero(offsets[1:] > offsets[:-1])
+        out[...] = 0
+        out[filled] = np.maximum.reduceat(rows, offsets[filled])
 
     def run(
         self,

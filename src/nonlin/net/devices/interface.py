@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from nonlin.expr.program import Program
 
@@ -37,13 +39,17 @@ class _Recorder(threading.local):
 class Device(ABC):
     """Memory and arithmetic in one dtype. Ids and offsets stay on the host, already checked."""
 
+    kind: ClassVar[str]
+    max_elements: float = math.inf  # in one array
+    max_arrays: float = math.inf  # in one program
+
     def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
         self.name, self.dtype = name, dtype
         self._recorder = _Recorder()
 
     @contextmanager
     def recording(self, tape: Tape | None) -> Iterator[None]:
-        """Note this thread's uploads, copies, dense products and programs, as they are made."""
+        """Note this thread's `from_host`, copies, dense products and programs, as they are made."""
         self._recorder.tape = tape
         try:
             yield
@@ -69,8 +75,12 @@ class Device(ABC):
         """A dense or CSR matrix in this device's dtype. It may share memory with `values`."""
 
     @abstractmethod
+    def upload(self, values: HostArray, out: Array) -> None:
+        """out = values, which a recording does not note."""
+
+    @abstractmethod
     def to_host(self, array: Array) -> Any:
-        """The values of `array`. They may share memory with it."""
+        """The values of `array`. They may share memory with it, and are read-only if not."""
 
     @abstractmethod
     def copy(self, source: Array, out: Array) -> None:
@@ -88,15 +98,24 @@ class Device(ABC):
     def scatter(self, rows: Array, ids: HostArray, out: Array) -> None:
         """out[ids[i]] = rows[i], for distinct ids."""
 
-    @abstractmethod
     def scatter_add(self, rows: Array, ids: HostArray, out: Array) -> None:
         """out[j] = the sum of every rows[i] with ids[i] == j."""
+        parts = (np.ones(len(ids), self.dtype), ids, np.arange(len(ids) + 1))
+        self.matmul(sparse.csc_array(parts, (out.shape[0], len(ids))), rows, out)
 
-    @abstractmethod
     def segment_reduce(
         self, reduction: Literal["sum", "max"], rows: Array, offsets: HostArray, out: Array
     ) -> None:
         """out[i] = the reduction of rows[offsets[i]:offsets[i + 1]], or 0 if that is empty."""
+        if reduction == "sum":
+            count = rows.shape[0]
+            parts = (np.ones(count, self.dtype), np.arange(count), offsets)
+            self.matmul(sparse.csr_array(parts, (out.shape[0], count)), rows, out)
+        else:
+            self._segment_max(rows, offsets, out)
+
+    @abstractmethod
+    def _segment_max(self, rows: Array, offsets: HostArray, out: Array) -> None: ...
 
     @abstractmethod
     def run(

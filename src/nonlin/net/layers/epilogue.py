@@ -26,6 +26,7 @@ from nonlin.net.statistics import log_clipping
 
 JOINING = ops.input("(gradient of pre_activation)")
 _KEPT_SHARE = ops.parameter("(1 - p)")
+_BACKWARD_ARRAYS = 6  # the sum, the bias, their gradients, and two gradients that come in
 
 
 class LayerOptions(NodeOptions):
@@ -103,6 +104,12 @@ class ElementwiseEpilogue(Epilogue):
             self._constant(value, layer.size)
             for value in activation.formula.signature.flatten(activation.defaults)
         ]
+        lists = sum(type(constant) is not float for constant in self._constants)
+        if lists > (most := self.device.max_arrays - _BACKWARD_ARRAYS):
+            raise ConfigError(
+                f"on {self.device.name!r}, at most {most} parameters of its activation can have a "
+                f"value for each unit, not {lists}"
+            )
 
     def value_and_slope(self, frame: Frame) -> list[HostArray]:
         total = frame.saved["sum"]

@@ -37,6 +37,7 @@ class Node(ABC):
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # the fewest and the most inputs
     reads_sparse: ClassVar[bool] = False
     repeatable: ClassVar[bool] = False  # all its work is calls that `Device.recording` notes
+    runs_on: ClassVar[tuple[str, ...]] = ("cpu", "webgpu", "cuda")
     holds_ids = False
 
     def __init__(
@@ -46,6 +47,9 @@ class Node(ABC):
         self.name: str = options.name
         self.parameters: list[Parameter] = []
         self.seed, self._store = store.seed, store
+        if device.kind not in self.runs_on:
+            kinds = " and ".join(self.runs_on)
+            raise ConfigError(f"{options.type} runs only on {kinds}, and not on {device.name!r}")
         self._check_arity()
         self.size = self.build()
         if options.size not in (None, self.size):

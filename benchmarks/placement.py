@@ -1,0 +1,63 @@
+"""Two independent branches on one CPU device and on two, and what the hand-overs cost."""
+
+import sys
+
+from threadpoolctl import threadpool_limits
+
+import nonlin as nl
+from benchmarks.networks import in_turns
+from benchmarks.suite import normal, show, verdict
+from nonlin import net
+
+DEPTH, TARGET = 4, 1.5
+SIZES = [(32, 32, 100), (128, 128, 30), (512, 256, 4)]  # width, batch, steps
+
+
+def towers(width, second):
+    graph = net.Graph()
+    ends = []
+    for side, device in (("left", "cpu:0"), ("right", second)):
+        x = graph.data(side, size=width)
+        for i in range(DEPTH):
+            x = graph.fc(f"{side}{i}", x, size=width, activation="gelu", device=device)
+        ends.append(x)
+    graph.square_error("cost", *ends)
+    return net.Network(graph)
+
+
+def epoch(width, batch, steps, second, threads):
+    """BLAS and nonlin's kernels may each use so many threads in a call."""
+    model = towers(width, second)
+    feed = {
+        side: normal((batch * steps, width), seed=i) for i, side in enumerate(["left", "right"])
+    }
+
+    def call():
+        nl.set_num_threads(threads)
+        model.fit(feed, 1, batch)
+
+    return call
+
+
+def step_times(size, threads):
+    calls = {second: epoch(*size, second, threads) for second in ("cpu:0", "cpu:1")}
+    with threadpool_limits(threads):
+        return [time / size[2] for time in in_turns(calls, 9).values()]
+
+
+def main():
+    rows, ratios = [], {}
+    for threads in sorted({1, nl.get_num_threads()}):
+        for size in SIZES:
+            one, two = step_times(size, threads)
+            ratios[threads] = one / two
+            times = [f"{time * 1e6:.0f}" for time in (one, two)]
+            rows.append([*map(str, (*size[:2], threads)), *times, f"{one / two:.2f}×"])
+    headings = ["width", "batch", "threads", "one device, µs", "two, µs", "speed-up"]
+    show(f"Adam step, two towers of {DEPTH} layers", headings, rows)
+    figure = f"{ratios[1]:.2f}×, target {TARGET}×"
+    return verdict("the widest, one thread a call", figure, ratios[1] >= TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
