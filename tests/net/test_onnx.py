@@ -197,8 +197,9 @@ def test_the_preparation_of_a_table_is_inside(exported):
     seen = ["Zürich", "New York", "a", "A", "7", "na", "L'Aquila", "Évry", "x  y"]
     later = ["ZÜRICH", " new  YORK ", " A", "a ", "7.0", "NA", "Na", "l’aquila", "évry", "", " "]
     later += ["New", "New York City", "new york a b c", unicodedata.normalize("NFD", "Évry")]
+    later += ["\tA\r\n", "new\u00a0york"]
     frame = pd.DataFrame({"city": seen + later})
-    frame["time"], frame["y"] = 1.7e9 + normal(len(frame)), ["no", "yes"] * 12
+    frame["time"], frame["y"] = 1.7e9 + normal(len(frame)), ["no", "yes"] * 13
     frame["income"] = np.where(normal(len(frame), seed=1) > 0.5, np.nan, normal(len(frame), seed=2))
     model = shaken(graph, "float32")
     model.prepare(frame[: len(seen)])

@@ -1,4 +1,4 @@
-"""`nonlin export`: activations as source text."""
+"""`nonlin export`: activations as source text, or a network as ONNX."""
 
 from __future__ import annotations
 
@@ -9,19 +9,30 @@ from typing import Annotated, Any
 
 import typer
 
+from nonlin.cli.networks import export_network
 from nonlin.functions import exporting
 from nonlin.functions.quantization import quantize
-from nonlin.functions.registry import get
-from nonlin.net.files import replacing
+from nonlin.functions.registry import get, names, register
 
 Option = typer.Option
 
+_FOR_NETWORKS = {"layer", "sparse", "nested"}
+_FOR_BOTH = {"functions", "to", "output"}
+
 
 def export(
+    context: typer.Context,
     functions: Annotated[
-        list[str], typer.Argument(help="Names, or FILE.py:NAME for an activation of your own.")
+        list[str],
+        typer.Argument(
+            help="Names, or FILE.py:NAME for an activation of your own. "
+            "For onnx: a checkpoint, then those of your own that it uses."
+        ),
     ],
-    to: Annotated[str, Option(help="c, cuda, glsl or wgsl.")] = "c",
+    to: Annotated[
+        str | None,
+        Option(help="c, cuda, glsl, wgsl or onnx. Default: c, but onnx for a network."),
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="The file to write. Default: standard output.")
     ] = None,
@@ -48,9 +59,26 @@ def export(
     output_codes: Annotated[
         str | None, Option(metavar="SCALE,ZERO", help="What a table's output codes stand for.")
     ] = None,
+    layer: Annotated[
+        list[str] | None, Option(help="For onnx: an output. Default: what the cost reads.")
+    ] = None,
+    sparse: Annotated[
+        list[str] | None, Option(help="For onnx: a data layer that is fed sparse rows.")
+    ] = None,
+    nested: Annotated[
+        list[str] | None, Option(help="For onnx: a data layer that is fed sub-sequences.")
+    ] = None,
 ) -> None:
-    """Write activations as C, CUDA, GLSL ES or WGSL."""
+    """Write activations as C, CUDA, GLSL ES or WGSL, or a trained network as ONNX."""
+    suffixes = {Path(path).suffix.lower() for path in (functions[0], output or "")}
+    to = to or ("onnx" if suffixes & {".safetensors", ".onnx"} else "c")
+    _refuse_unused_options(context, to)
     try:
+        if to == "onnx":
+            for own in functions[1:]:
+                _make_known(_find(own))
+            export_network(Path(functions[0]), output, layer, sparse or (), nested or ())
+            return
         found, parameters = list(map(_find, functions)), dict(map(_parameter, fix or ()))
         if dtype in ("int8", "uint8") or input_codes or output_codes:
             codes = _numbers("--input-codes", input_codes), _numbers("--output-codes", output_codes)
@@ -74,8 +102,24 @@ def export(
     if output is None:
         sys.stdout.write(text)
         return
+    from nonlin.net.files import replacing  # nonlin.net is slow to import
+
     with replacing(output) as draft:
         draft.write_text(text, encoding="ascii")
+
+
+def _refuse_unused_options(context: typer.Context, to: str) -> None:
+    for option in context.command.params:
+        name = str(option.name)
+        given = context.params[name] not in (option.default, (), [])
+        if given and name not in _FOR_BOTH and (name in _FOR_NETWORKS) != (to == "onnx"):
+            raise typer.BadParameter(f"{option.opts[0]} has no meaning for {to}")
+
+
+def _make_known(activation: Any) -> None:
+    """Its file may have done so already."""
+    if getattr(activation, "name", None) not in names():
+        register(activation)
 
 
 def _find(name: str) -> Any:

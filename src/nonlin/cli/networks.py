@@ -1,10 +1,11 @@
-"""train, evaluate and predict. `nonlin.net` is slow to import, so each does that itself."""
+"""The commands for networks. `nonlin.net` is slow to import, so each does that itself."""
 
 import dataclasses
 import json
 import logging
 import math
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -119,6 +120,21 @@ def predict(
     network = _set_up(net.load(model), table)
     name = network.output_layer(layer).name
     write_predictions(network.predict(data, name), name, network.labels(name), output)
+
+
+def export_network(
+    model: Path,
+    output: Path | None,
+    layers: Sequence[str] | None,
+    sparse: Sequence[str],
+    nested: Sequence[str],
+) -> None:
+    from nonlin import net
+
+    if output is None:
+        raise typer.BadParameter("a network needs a file to go to: add -o MODEL.onnx")
+    _refuse_to_overwrite(output, model)
+    net.load(model, "cpu").export(output, layers or None, sparse=sparse, nested=nested)
 
 
 def _optimizer(name: str, **settings: float | None) -> Any:

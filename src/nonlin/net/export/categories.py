@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nonlin.net.data.cells import folded
 from nonlin.net.export.graph import Graph, Value
 
 _NONE = -1
+_OTHER_SPACES = "\t\r\n\N{NO-BREAK SPACE}"
 
 
 def category_ids(
@@ -53,12 +55,20 @@ def _lookalikes(entry: str) -> set[str]:
 
 def _single_spaced(g: Graph, texts: Value, most: int) -> Value:
     """A text with more than `most` words keeps enough of them to match no entry."""
-    pieces, counts = g.nodes("StringSplit", 2, texts, maxsplit=most)
     empty, space = (g.constant(np.array(text, object)) for text in ("", " "))
-    padding = g.filled(g.Concat(g.length(texts), [most + 1], axis=0), empty)
-    pieces = g.Concat(pieces, padding, axis=1)
-    joined = g.Gather(pieces, 0, axis=1)
-    for i in range(1, most + 1):
+    for other in _OTHER_SPACES:  # ONNX Runtime counts only " " as white space
+        pieces, _ = _split(g, texts, most + 1, delimiter=other)
+        texts = reduce(lambda a, b: g.StringConcat(g.StringConcat(a, space), b), pieces)
+    (joined, *others), counts = _split(g, texts, most)
+    for i, piece in enumerate(others, 1):
         gap = g.Where(g.Greater(counts, i), space, empty)
-        joined = g.StringConcat(g.StringConcat(joined, gap), g.Gather(pieces, i, axis=1))
+        joined = g.StringConcat(g.StringConcat(joined, gap), piece)
     return joined
+
+
+def _split(g: Graph, texts: Value, cuts: int, **how: str) -> tuple[list[Value], Value]:
+    """Always `cuts` + 1 pieces of each text, and how many of them it really has."""
+    pieces, counts = g.nodes("StringSplit", 2, texts, maxsplit=cuts, **how)
+    padding = g.filled(g.Concat(g.length(texts), [cuts + 1], axis=0), np.array("", object))
+    pieces = g.Concat(pieces, padding, axis=1)
+    return [g.Gather(pieces, i, axis=1) for i in range(cuts + 1)], counts

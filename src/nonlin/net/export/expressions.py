@@ -35,7 +35,8 @@ def evaluated(
             return reduce(expr.op, *args)
         return _operator(graph, expr, *args)
 
-    roots = fold(in_primitives(program, 8 * graph.dtype.itemsize, ("max", "min")), _in_standard)
+    width, special = 8 * graph.dtype.itemsize, ("max", "min", "sigmoid")
+    roots = fold(in_primitives(program, width, special), _in_standard)
     (result,) = fold(roots, step, dict(zip(program.arguments, arguments, strict=True)))
     return result if roots[0].varies else graph.Expand(result, graph.Shape(arguments[0]))
 
@@ -77,6 +78,7 @@ def _arcsinh(x: Expr) -> Expr:
 
 _MISSING: dict[str, Callable[..., Expr]] = {
     "log1p": _log1p,
+    "sigmoid": lambda x: 1 / (1 + ops.exp(-x)),  # runtimes' own loses small values' digits
     "expm1": lambda x: ops.tanh(0.5 * x) * (ops.exp(x) + 1),
     "arcsinh": _arcsinh,
     "logaddexp": lambda a, b: ops.at_least(a, b) + _log1p(ops.exp(-abs(where(a == b, 0, a - b)))),
