@@ -1,4 +1,4 @@
-"""Two independent branches on one CPU device and on two, and what the hand-overs cost."""
+"""Two independent branches on one CPU device and on two."""
 
 import sys
 
@@ -10,7 +10,7 @@ from benchmarks.suite import normal, show, verdict
 from nonlin import net
 
 DEPTH, TARGET = 4, 1.5
-SIZES = [(32, 32, 100), (128, 128, 30), (512, 256, 4)]  # width, batch, steps
+SIZES = [(32, 32, 300), (128, 128, 100), (512, 256, 20)]  # width, batch, steps
 
 
 def towers(width, second):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from nonlin.backends.cuda import driver
-from nonlin.backends.gpu.device import Device
+from nonlin.backends.gpu.device import Again, Device
 from nonlin.backends.gpu.launch import ALIGNMENT, Launch
 from nonlin.backends.gpu.scheduling import Limits
 from nonlin.backends.gpu.view import Memory, View
@@ -62,8 +63,9 @@ class CudaDevice(Device):
 
     def submit(
         self, launches: Sequence[Launch], memories: Sequence[Memory], numbers: Sequence[float]
-    ) -> None:
+    ) -> Again:
         for launch in launches:
             pointers = [ctypes.c_int64(memories[w.slot].address + w.start) for w in launch.windows]
             words = launch.arguments(numbers, _WORDS[launch.kernel.width])
             driver.launch(self.ordinal, self.stream, launch.kernel, launch.groups, pointers + words)
+        return partial(self.submit, launches, memories, numbers)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from nonlin.backends.gpu.segments import Segments, plan_segments
 from nonlin.backends.gpu.view import Memory, View
 from nonlin.backends.layout import Layout, Shape
 from nonlin.expr.program import Program, RandomWords
+
+Again: TypeAlias = Callable[[], object]  # makes the same launches on the same memory
 
 _BYTE = np.dtype(np.uint8)
 
@@ -48,7 +50,7 @@ class Device(ABC):
     @abstractmethod
     def submit(
         self, launches: Sequence[Launch], memories: Sequence[Memory], numbers: Sequence[float]
-    ) -> None:
+    ) -> Again:
         """Start these in order, and do not wait."""
 
     def copy(self, source: View, target: View) -> None:
@@ -67,7 +69,7 @@ class Device(ABC):
         axes: tuple[int, ...] | None = None,
         segments: Segments | None = None,
         random: RandomWords | None = None,
-    ) -> None:
+    ) -> Again:
         """Launch, and do not wait. A row program needs its `axes` or its `segments`.
 
         Everything broadcasts to `shape`, and an elementwise result that is smaller is summed to.
@@ -97,8 +99,7 @@ class Device(ABC):
             plan = plan_call(call, self.limits, len(memories))
         else:
             plan = plan_segments(call, segments, Plan(self.limits, len(memories)))
-        if plan.launches:
-            self.submit(plan.launches, [*memories, *map(self._scratch, plan.scratch)], numbers)
+        return self.submit(plan.launches, [*memories, *map(self._scratch, plan.scratch)], numbers)
 
     def _scratch(self, wanted: int | np.ndarray[Any, Any]) -> Memory:
         if isinstance(wanted, int):

@@ -26,6 +26,27 @@ DTYPES = ("float32", "float16", "int32", "uint32", "bool")
 _WORDS = {"index": ctypes.c_int32, "u32": ctypes.c_uint32, "float": ctypes.c_float}
 
 
+class Dispatches(list[tuple[Any, Any, tuple[int, int]]]):
+    """Pipelines, each with its bindings and its grid. A call sends them all to the queue."""
+
+    def __init__(self, device: WebGpu) -> None:
+        self._device = device
+
+    def __call__(self) -> None:
+        if not self:
+            return
+        with LOCK:
+            device = self._device.native
+            encoder = device.create_command_encoder()
+            commands = encoder.begin_compute_pass()
+            for pipeline, bindings, grid in self:
+                commands.set_pipeline(pipeline)
+                commands.set_bind_group(0, bindings)
+                commands.dispatch_workgroups(*grid)
+            commands.end()
+            device.queue.submit([encoder.finish()])
+
+
 class WebGpu(Device):
     widest = 32
 
@@ -105,18 +126,16 @@ class WebGpu(Device):
 
     def submit(
         self, launches: Sequence[Launch], memories: Sequence[Memory], numbers: Sequence[float]
-    ) -> None:
+    ) -> Dispatches:
+        dispatches = Dispatches(self)
         with LOCK:
-            encoder = self.native.create_command_encoder()
-            commands = encoder.begin_compute_pass()
             for launch in launches:
                 layout, pipeline = self._pipeline(launch.kernel.source, len(launch.windows))
-                commands.set_pipeline(pipeline)
-                commands.set_bind_group(0, self._bind(layout, launch, memories, numbers))
+                bindings = self._bind(layout, launch, memories, numbers)
                 lines = -(-launch.groups // self._groups)
-                commands.dispatch_workgroups(-(-launch.groups // lines), lines)
-            commands.end()
-            self.native.queue.submit([encoder.finish()])
+                dispatches.append((pipeline, bindings, (-(-launch.groups // lines), lines)))
+        dispatches()
+        return dispatches
 
     def _bind(
         self, layout: Any, launch: Launch, memories: Sequence[Memory], numbers: Sequence[float]

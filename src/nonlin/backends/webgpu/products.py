@@ -10,7 +10,7 @@ import numpy as np
 from nonlin.backends.gpu.launch import Launch, Window
 from nonlin.backends.gpu.view import View
 from nonlin.backends.layout import Layout
-from nonlin.backends.webgpu.device import WebGpu
+from nonlin.backends.webgpu.device import Dispatches, WebGpu
 from nonlin.codegen.gpu.products import BLOCK, ROW_THREADS, combined_rows, tiled_product
 from nonlin.codegen.gpu.schedule import Kernel
 
@@ -21,14 +21,14 @@ _MAX_DEPTH, _MAX_RUN = 4096, 256
 _WIDE_TILES = 256  # rows and columns from which the larger tile still makes enough groups
 
 
-def matmul(device: WebGpu, a: View, b: View, out: View) -> None:
+def matmul(device: WebGpu, a: View, b: View, out: View) -> Dispatches:
     """out = a @ b, for any strides. `out` overlaps neither."""
     (rows, depth), (_, columns) = a.layout.shape, b.layout.shape
     if (b.layout.shape[0], out.layout.shape) != (depth, (rows, columns)):
         shapes = [x.layout.shape for x in (a, b, out)]
         raise ValueError("the product of {} and {} cannot have the shape {}".format(*shapes))
     if not rows * columns:
-        return
+        return Dispatches(device)
     lanes = 16 if min(rows, columns) >= _WIDE_TILES else 8
     groups = -(-rows // (BLOCK * lanes)) * -(-columns // (BLOCK * lanes))
     launches = []
@@ -36,7 +36,7 @@ def matmul(device: WebGpu, a: View, b: View, out: View) -> None:
         parts = [_skipping(a, 1, first), _skipping(b, 0, first), out]
         words = [rows, min(depth - first, _MAX_DEPTH), columns, first > 0]
         launches.append(_launch(device, tiled_product(lanes), groups, parts, words))
-    device.submit(launches, [a.memory, b.memory, out.memory], ())
+    return device.submit(launches, [a.memory, b.memory, out.memory], ())
 
 
 class Runs(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +13,7 @@ from array_api_compat import array_namespace
 from scipy import sparse
 
 from nonlin.backends.cuda.device import CudaDevice, enabled
+from nonlin.backends.gpu.device import Again
 from nonlin.backends.gpu.segments import Segments
 from nonlin.expr.program import Program, RandomWords
 from nonlin.functions.elementwise import Elementwise
@@ -74,9 +75,10 @@ class Cuda(Gpu):
         with self._current():
             out[...] = self._sparse.csr_matrix(a) @ b if a.nnz else 0
 
-    def _product(self, a: Array, b: Array, out: Array) -> None:
+    def _product(self, a: Array, b: Array, out: Array) -> Again:
         with self._current() as cupy:
             cupy.matmul(a, b, out=out)
+        return partial(self._product, a, b, out)
 
     def _download(self, array: Array) -> HostArray:
         with self._current():
@@ -89,12 +91,13 @@ class Cuda(Gpu):
 
     def _launch(
         self, program: Program, arguments: Sequence[Any], results: Sequence[Any], **options: Any
-    ) -> None:
+    ) -> Again:
         with self._current():
             if self._native:
                 super()._launch(program, arguments, results, **options)
             else:
                 self._evaluate(program, arguments, results, **options)
+        return partial(self._launch, program, arguments, results, **options)
 
     def _evaluate(
         self,

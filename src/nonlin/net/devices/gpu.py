@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from nonlin.backends.gpu.device import Again
 from nonlin.backends.gpu.device import Device as Backend
 from nonlin.backends.gpu.segments import Segments
 from nonlin.expr.program import Program, RandomWords
@@ -41,7 +42,7 @@ class Gpu(Device):
         if sparse.issparse(a):
             self._sparse_product(a.tocsr(), b, out)
         else:
-            self._call(self._product, a, b, out)
+            self._note(self._product(a, b, out))
 
     def run(
         self,
@@ -52,7 +53,7 @@ class Gpu(Device):
     ) -> None:
         launch = partial(self._launch, program, arguments, results)
         if seed is None:
-            self._call(launch)
+            self._note(launch())
         else:
             self._call_with_seed(lambda seed: launch(random=RandomWords(seed)), seed)
 
@@ -64,13 +65,17 @@ class Gpu(Device):
         offsets: HostArray | None = None,
     ) -> None:
         if offsets is None:
-            self._call(partial(self._launch, program, arguments, results, axes=(1,)))
+            self._note(self._launch(program, arguments, results, axes=(1,)))
         else:
             self._launch(program, arguments, results, segments=Segments(offsets))
 
+    def _note(self, again: Again) -> None:
+        if (tape := self._recorder.tape) is not None:
+            tape.calls.append(again)
+
     def _launch(
         self, program: Program, arguments: Sequence[Any], results: Sequence[Any], **options: Any
-    ) -> None:
+    ) -> Again:
         """The options are those of the backend's `run`."""
         backend, operands = self._backend(), (*arguments, *results)
         views: list[Any] = [x if type(x) is float else backend.view_of(x) for x in operands]
@@ -81,7 +86,7 @@ class Gpu(Device):
             )
         shape = np.broadcast_shapes(*(x.shape for x in operands if type(x) is not float))
         width, count = 8 * self.dtype.itemsize, len(arguments)
-        backend.run(program, width, shape, views[:count], views[count:], **options)
+        return backend.run(program, width, shape, views[:count], views[count:], **options)
 
     @abstractmethod
     def _backend(self) -> Backend: ...
@@ -90,7 +95,7 @@ class Gpu(Device):
     def _download(self, array: Array) -> HostArray: ...
 
     @abstractmethod
-    def _product(self, a: Array, b: Array, out: Array) -> None: ...
+    def _product(self, a: Array, b: Array, out: Array) -> Again: ...
 
     @abstractmethod
     def _sparse_product(self, a: sparse.csr_array, b: Array, out: Array) -> None: ...

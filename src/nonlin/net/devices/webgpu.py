@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from nonlin.backends.gpu.device import Again
 from nonlin.backends.layout import Layout
 from nonlin.backends.webgpu import adapters, device, products
 from nonlin.backends.webgpu.products import Runs
@@ -51,8 +52,16 @@ class WebGpu(Gpu):
     def _combine(self, reduction: str, runs: Runs, rows: Array, out: Array) -> None:
         products.combine_rows(self._gpu, reduction, runs, rows.view, out.view)
 
-    def _product(self, a: Array, b: Array, out: Array) -> None:
-        products.matmul(self._gpu, a.view, b.view, out.view)
+    def _product(self, a: Array, b: Array, out: Array) -> Again:
+        return products.matmul(self._gpu, a.view, b.view, out.view)
+
+    def _note(self, again: Any) -> None:
+        """Launches that follow each other are replayed in one submission."""
+        tape = self._recorder.tape
+        if tape and tape.calls and isinstance(last := tape.calls[-1], device.Dispatches):
+            last.extend(again)
+        else:
+            super()._note(again)
 
     def _download(self, array: Array) -> HostArray:
         return self._gpu.download(array.view)
