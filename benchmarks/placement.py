@@ -1,11 +1,13 @@
-"""Two independent branches on one CPU device and on two."""
+"""Two independent branches on one CPU device and on two, and digits on every device."""
 
 import sys
+from pathlib import Path
 
+from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 import nonlin as nl
-from benchmarks.networks import in_turns
+from benchmarks.networks import digits, in_turns
 from benchmarks.suite import normal, show, verdict
 from nonlin import net
 
@@ -45,7 +47,18 @@ def step_times(size, threads):
         return [time / size[2] for time in in_turns(calls, 9).values()]
 
 
+def held_out_accuracy(device):
+    x, y = digits()
+    parts = train_test_split(x, y, stratify=y, random_state=0)
+    train, test = ({"pixels": parts[i], "label": parts[i + 2]} for i in range(2))
+    model = net.Network(Path(__file__).parents[1] / "examples/digits.toml", device=device)
+    model.fit(train, 30, 32, net.Adam(2e-3))
+    figures = model.evaluate(test)
+    return device, f"{1 - figures['error']:.1%}", f"{figures['cost']:.6f}"
+
+
 def main():
+    show("digits", ["device", "held-out accuracy", "cost"], map(held_out_accuracy, nl.devices()))
     rows, ratios = [], {}
     for threads in sorted({1, nl.get_num_threads()}):
         for size in SIZES:

@@ -77,7 +77,7 @@ def test_workers_end_with_their_network():
     before, model = workers(), towers()
     model.fit(FEED)
     own = workers() - before
-    assert len(own) == 3
+    assert len(own) == 2
     del model
     for worker in own:
         worker.join(PATIENCE)
@@ -85,7 +85,7 @@ def test_workers_end_with_their_network():
 
 
 @pytest.mark.parametrize("direction", DIRECTIONS)
-@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("device", [None, {"cpu:2": "cpu"}, "cpu"], ids=["away", "home", "alone"])
 @pytest.mark.parametrize(
     ("kind", "arguments", "message"),
     [

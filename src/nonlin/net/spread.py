@@ -32,6 +32,7 @@ class Routes:
                     self.readers[source].append((layer, index))
                 if source.device is not layer.device:
                     self.exported[source].add(output)
+        self.home = next((layer.device for layer in layers), None)
         self.owners = {parameter: layer for layer in layers for parameter in layer.parameters}
         self.forward = Dependencies({x: [port.node for port in x.inputs] for x in layers})
         self.backward = self._backward([x for x in reversed(layers) if x.needs_gradient])
@@ -89,7 +90,7 @@ class SpreadPass(Pass):
         self._returned: dict[tuple[Node, int], Any] = {}
 
     def _run(self, dependencies: Dependencies, work: Callable[[Node], None]) -> None:
-        self._unfinished = Sweep(dependencies, work)
+        self._unfinished = Sweep(dependencies, work, self._routes.home)
         self._unfinished.run()
         self._unfinished = None
 

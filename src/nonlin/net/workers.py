@@ -1,4 +1,4 @@
-"""A thread for each device, and one run of a graph of layers on them."""
+"""A worker for each device, and one run of a graph of layers on them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TypeAlias
@@ -59,25 +58,31 @@ class Dependencies:
 
 
 class Sweep:
-    """A layer is queued only once it can run, so no worker ever waits for another."""
+    """A layer is queued only once it can run, so no worker ever waits for another.
 
-    def __init__(self, dependencies: Dependencies, work: Callable[[Node], None]) -> None:
-        self._dependencies, self._work = dependencies, work
+    The caller is the worker of `home`. If it only woke the others, two would start on one core.
+    """
+
+    def __init__(
+        self, dependencies: Dependencies, work: Callable[[Node], None], home: Device | None
+    ) -> None:
+        self._dependencies, self._work, self._home = dependencies, work, home
         self._unfinished = dict(dependencies.counts)  # and how many layers each still waits for
-        self._running: list[Node] = []
+        self._running: list[Node] = []  # on other threads than the caller's
         self._errors: list[BaseException] = []
-        self._stopped = False
-        self._lock, self._over = threading.Lock(), SimpleQueue[None]()
+        self._lock, self._stopped = threading.Lock(), False
+        self._for_caller: SimpleQueue[Node | None] = SimpleQueue()
 
     def run(self) -> None:
         """After an error or Ctrl-C, the layers that have begun finish, and no other begins."""
         try:
             for layer in self._dependencies.first:
                 self._queue(layer)
-            self._wait()
-        except BaseException as interruption:
-            for layer in self.stop():
-                blame(interruption, layer.name)
+            self._serve_home()
+        except BaseException as error:
+            waited_for = self.stop()
+            for layer in waited_for if isinstance(error, KeyboardInterrupt) else ():
+                blame(error, layer.name)
             raise
         if self._errors:
             raise self._errors[0]
@@ -86,40 +91,51 @@ class Sweep:
         """Gives the layers that it had to wait for."""
         with self._lock:
             self._stopped, running = True, list(self._running)
-        self._wait()
+        self._serve_home()
         return running
 
-    def _wait(self) -> None:
+    def _serve_home(self) -> None:
         while not self._is_over():
-            with suppress(Empty):
-                self._over.get(timeout=_PATIENCE)
+            try:
+                layer = self._for_caller.get(timeout=_PATIENCE)
+            except Empty:
+                continue
+            if layer and not self._stopped:
+                self._complete(layer)
 
     def _is_over(self) -> bool:
         return not self._unfinished or (self._stopped and not self._running)
 
     def _queue(self, layer: Node) -> None:
-        _queue_of(layer.device).put(partial(self._take_turn, layer))
+        if layer.device is self._home:
+            self._for_caller.put(layer)
+        else:
+            _queue_of(layer.device).put(partial(self._complete_elsewhere, layer))
 
-    def _take_turn(self, layer: Node) -> None:
+    def _complete_elsewhere(self, layer: Node) -> None:
         with self._lock:
             if self._stopped:
                 return
             self._running.append(layer)
         try:
-            self._work(layer)
-            with self._lock:
-                self._release_followers(layer)
+            self._complete(layer)
         except BaseException as error:
-            blame(error, layer.name)
-            self._errors.append(error)
-            self._stopped = True
+            with self._lock:
+                self._errors.append(error)
+                self._stopped = True
         self._running.remove(layer)
         if self._is_over():
-            self._over.put(None)
+            self._for_caller.put(None)
 
-    def _release_followers(self, layer: Node) -> None:
-        for follower in self._dependencies.followers[layer]:
-            self._unfinished[follower] -= 1
-            if not self._unfinished[follower]:
-                self._queue(follower)
-        del self._unfinished[layer]
+    def _complete(self, layer: Node) -> None:
+        try:
+            self._work(layer)
+        except BaseException as error:
+            blame(error, layer.name)
+            raise
+        with self._lock:
+            for follower in self._dependencies.followers[layer]:
+                self._unfinished[follower] -= 1
+                if not self._unfinished[follower]:
+                    self._queue(follower)
+            del self._unfinished[layer]
