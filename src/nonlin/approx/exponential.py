@@ -150,7 +150,8 @@ def sigmoid(target: Target, x: Expr) -> Expr:
 def mul_sigmoid(target: Target, a: Expr, x: Expr) -> Expr:
     negative = x.args[0] > 0 if x.op == "neg" else x < 0
     below = -abs(x)
-    return where(negative, mul_exp(target, a, below), a) / (1 + mul_exp(target, lift(1), below))
+    top, bottom = where(negative, mul_exp(target, a, below), a), 1 + mul_exp(target, lift(1), below)
+    return top * (1 / bottom) if a.op == "const" else top / bottom  # slopes share the reciprocal
 
 
 def bell(target: Target, x: Expr) -> Expr:

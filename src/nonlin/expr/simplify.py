@@ -54,7 +54,8 @@ def _expand(expr: Expr, *args: Expr) -> Expr:
         return expand_chain(*args)
     if expr.op == "mul_bell":
         a, decay = args[0], -abs(args[1])
-        return ops.mul_exp(a / _constant_power(1 + ops.mul_exp(1, decay), 2.0), decay)
+        upper = 1 / (1 + ops.mul_exp(1, decay))  # which a sigmoid beside it shares
+        return ops.mul_exp(a * (upper * upper), decay)
     if expr.op == "times":
         return _times(*args)
     if expr.op == "abs":

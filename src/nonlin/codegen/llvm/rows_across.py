@@ -6,7 +6,8 @@ running state on the stack.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
@@ -19,6 +20,7 @@ from nonlin.expr.program import Program
 from nonlin.expr.stages import Stage
 
 MAX_BAND = 1024  # rows
+COPIES = 4  # whole cache lines at a time: lines a power of two apart evict each other
 DEPTH = 8  # each element of depth is one more stream for the prefetcher to follow
 
 
@@ -48,7 +50,7 @@ class AcrossTile(RowTile):
         start, length = self.extent(self.line, 0)
         with self.function.loop(start, length + start, DEPTH) as top:
             self.slab: tuple[Value, Value] = top, self.function.smaller(top + DEPTH, length + start)
-            self.sweep(0, self.band, 1, step)
+            self.sweep(0, self.band, COPIES, step)
 
     def at_depth(self, operand: int, depth: Value) -> Line:
         return self.across(operand, self.line, 0, depth)
@@ -68,19 +70,22 @@ class AcrossTile(RowTile):
                     (part + column * size).store(value)
 
         def step(columns: list[Value], mask: Value | None) -> None:
-            known = self._scalars | self.carried.load(stage, columns[0])
-            blocks = {e: function.variable(reducer.identity) for e, reducer in reducers.items()}
-            with function.loop(*self.slab) as depth:
-                scope = known | self._load(columns[0], depth, mask)
-                vectors.compute([expr.args[0] for expr in reducers], [scope])
-                for expr, block in blocks.items():
-                    block.value = reducers[expr].combine(block.value, scope[expr.args[0]])
-            for expr, state in states.items():
-                places = [part + columns[0] * size for part in state]
-                block_total = reducers[expr].masked(blocks[expr].value, mask)
-                updated = reducers[expr].absorb([p.load(type) for p in places], block_total)
-                for place, value in zip(places, updated, strict=True):
-                    place.store(value)
+            blocks = [
+                {expr: function.variable(reducer.identity) for expr, reducer in reducers.items()}
+                for _ in columns
+            ]
+            with self._down_slab(stage, columns, mask) as (_, scopes):
+                vectors.compute([expr.args[0] for expr in reducers], scopes)
+                for block, scope in zip(blocks, scopes, strict=True):
+                    for expr, total in block.items():
+                        total.value = reducers[expr].combine(total.value, scope[expr.args[0]])
+            for block, column in zip(blocks, columns, strict=True):
+                for expr, reducer in reducers.items():
+                    places = [part + column * size for part in states[expr]]
+                    state = [place.load(type) for place in places]
+                    updated = reducer.absorb(state, reducer.masked(block[expr].value, mask))
+                    for place, value in zip(places, updated, strict=True):
+                        place.store(value)
 
         self.over_band(step)
         return {expr: state[0] for expr, state in states.items()}
@@ -101,15 +106,24 @@ class AcrossTile(RowTile):
             self.across(operand, self.line, 0).store(columns[0], scope[root], mask)
 
     def _write_elements(self, columns: list[Value], mask: Value | None) -> None:
-        known = self._scalars | self.carried.load(None, columns[0])
-        with self.function.loop(*self.slab) as depth:
-            scope = known | self._load(columns[0], depth, mask)
-            self.vectors.compute(self.roots, [scope])
+        with self._down_slab(None, columns, mask) as (depth, scopes):
+            self.vectors.compute(self.roots, scopes)
             for operand, root in self.results.items():
-                self.store(self.at_depth(operand, depth), columns, [scope[root]], mask)
+                values = [scope[root] for scope in scopes]
+                self.store(self.at_depth(operand, depth), columns, values, mask)
 
-    def _load(self, column: Value, depth: Value, mask: Value | None) -> Scope:
-        return {
-            leaf: self.at_depth(operand, depth).load(column, mask)
-            for leaf, operand in self.arrays.items()
-        }
+    @contextmanager
+    def _down_slab(
+        self, stage: Stage | None, columns: Sequence[Value], mask: Value | None
+    ) -> Iterator[tuple[Value, list[Scope]]]:
+        """Loop over the slab's depth, with a scope for each vector of rows."""
+        known = [self._scalars | self.carried.load(stage, column) for column in columns]
+        with self.function.loop(*self.slab) as depth:
+            lines = {leaf: self.at_depth(operand, depth) for leaf, operand in self.arrays.items()}
+            yield (
+                depth,
+                [
+                    scope | {leaf: line.load(column, mask) for leaf, line in lines.items()}
+                    for scope, column in zip(known, columns, strict=True)
+                ],
+            )

@@ -13,7 +13,7 @@ from enum import IntEnum
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.memory import Line
 from nonlin.codegen.llvm.reductions import Reducer
-from nonlin.codegen.llvm.rows_across import DEPTH, AcrossTile
+from nonlin.codegen.llvm.rows_across import COPIES, DEPTH, AcrossTile
 from nonlin.codegen.llvm.tile import Step
 from nonlin.expr.graph import Expr
 from nonlin.expr.stages import Stage
@@ -66,7 +66,7 @@ class FoldedTile(AcrossTile):
                 function.smaller(top, whole),
                 function.select(last, whole + 1, function.smaller(top + DEPTH, whole)),
             )
-            self.sweep(0, function.select(last, elements % self.band, self.band), 1, step)
+            self.sweep(0, function.select(last, elements % self.band, self.band), COPIES, step)
 
     def at_depth(self, operand: int, depth: Value) -> Line:
         line = self.across(operand, self.line, 0)
