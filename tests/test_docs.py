@@ -9,8 +9,18 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/activations.md", "docs/softmax.md"])
-def test_the_examples_run(page, tmp_path):
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/activations.md",
+        "docs/softmax.md",
+        "docs/networks.md",
+        "docs/placement.md",
+    ],
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text("utf-8"))
     assert examples
     script = tmp_path / "page.py"
