@@ -100,4 +100,36 @@ def test_ctrl_c_keeps_the_last_finished_epoch_and_resume_goes_on_from_it(nonlin)
 def test_a_missing_extra_is_named(nonlin, monkeypatch):
     monkeypatch.setitem(sys.modules, "typer", None)
     monkeypatch.delitem(sys.modules, "nonlin.cli.app", raising=False)
-    assert "pip install 'nonlin[cli]'" in nonlin("--help", 1)
+    assert 'pip install ".[cli]"' in nonlin("--help", 1)
+
+
+def test_the_device_option_overrides_the_config_and_the_checkpoint(nonlin, tmp_path):
+    nonlin("train net.json data.csv -o plain --epochs 2")
+    graph = json.loads((tmp_path / "net.json").read_text())
+    graph["layer"][2]["device"] = "cuda:999"
+    (tmp_path / "net.json").write_text(json.dumps(graph))
+    assert "--device cpu" in nonlin("train net.json data.csv -o model", 1)
+    nonlin("train net.json data.csv -o model --epochs 1 --device cpu:1")
+    assert net.load("model").layers["hidden"].device.name == "cpu:1"
+    nonlin("train net.json data.csv -o model --epochs 2 --device cpu --resume")
+    model = net.load("model")
+    model.config["device"] = "cuda:999"
+    model.save("model")
+    for command in ("evaluate", "predict"):
+        assert "cuda:999" in nonlin(f"{command} model data.csv", 1)
+        expected = nonlin(f"{command} plain data.csv")
+        assert nonlin(f"{command} model data.csv --device cpu") == expected
+    nonlin("export model -o model.onnx")
+    assert (tmp_path / "model.onnx").exists()
+
+
+def test_resume_keeps_the_optimiser_and_refuses_another_config(nonlin, tmp_path):
+    line, settings = "train net.json data.csv", "--optimizer sgd --momentum 0.5 --weight-decay 0.1"
+    nonlin(f"{line} -o whole --epochs 2 {settings}")
+    nonlin(f"{line} -o model --epochs 1 {settings}")
+    nonlin(f"{line} -o model --epochs 2 --resume")
+    assert_all_close(values(net.load("model")), values(net.load("whole")), 0)
+    nonlin(f"{line} -o model --epochs 3 --resume --learning-rate 0.2")
+    assert net.load("model").trainer.state.optimizer.optimizer == net.SGD(0.2, 0.5, False, 0.1)
+    (tmp_path / "net.json").write_text((tmp_path / "net.json").read_text().replace("0.1", "0.2"))
+    assert "another config" in nonlin(f"{line} -o model --resume", 1)

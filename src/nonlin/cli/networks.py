@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 Model = Annotated[Path, Argument(help="A checkpoint that `train` wrote.", dir_okay=False)]
 Data = Annotated[Path, Argument(help="A CSV, Parquet or .npz file.", dir_okay=False)]
+Device = Annotated[str | None, Option(help="Run every layer there: cpu, webgpu or cuda:N.")]
 Table = Annotated[
     list[str] | None,
     Option(help="Read CSV with another value of a table key, such as skip=1.", metavar="KEY=VALUE"),
@@ -26,31 +27,29 @@ def train(
     output: Annotated[Path, Option("--output", "-o", help="The checkpoint, saved every epoch.")],
     epochs: Annotated[int, Option(min=1, help="In all, also with --resume.")] = 20,
     batch_size: Annotated[int, Option(min=1)] = 32,
-    optimizer: Literal["adam", "sgd"] = "adam",
+    optimizer: Annotated[Literal["adam", "sgd"] | None, Option(help="By default, adam.")] = None,
     learning_rate: Annotated[float | None, Option(help="0.001 for adam, 0.01 for sgd.")] = None,
     momentum: Annotated[float | None, Option(help="For sgd.")] = None,
-    weight_decay: float = 0.0,
+    weight_decay: Annotated[float | None, Option(help="By default, 0.")] = None,
     validation: Annotated[Path | None, Option(help="Data to evaluate after each epoch.")] = None,
     patience: Annotated[int | None, Option(min=1, help="Stop early after so many epochs.")] = None,
     monitor: Annotated[str | None, Option(help="The layer that decides early stopping.")] = None,
     seed: int = 0,
     dtype: Literal["float32", "float64"] = "float32",
-    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from the checkpoint, with its optimiser.")
+    ] = False,
     table: Table = None,
+    device: Device = None,
 ) -> None:
     """Train a network. Ctrl-C keeps the last finished epoch."""
     from nonlin import net
-    from nonlin.net.checkpoint import as_json
 
     _refuse_to_overwrite(output, config, data, validation)
+    model = _resumed(config, output, device) if resume else net.Network(config, seed, dtype, device)
     method = _optimizer(
-        optimizer, learning_rate=learning_rate, momentum=momentum, weight_decay=weight_decay
+        model, optimizer, learning_rate=learning_rate, momentum=momentum, weight_decay=weight_decay
     )
-    model = net.Network(config, seed, dtype)
-    if resume:
-        described, model = as_json(model.config), net.load(output)
-        if as_json(model.config) != described:
-            raise ValueError(f"cannot resume: {output} was trained from another config")
     saved = list(_set_up(model, table).history)
 
     def show(epoch: Any) -> None:
@@ -82,11 +81,12 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     units: Annotated[bool, Option("--units", help="Show dead and saturated units.")] = False,
     table: Table = None,
+    device: Device = None,
 ) -> None:
     """Print each cost and validation layer's figure."""
     from nonlin import net
 
-    network = _set_up(net.load(model), table)
+    network = _set_up(net.load(model, device), table)
     figures: dict[str, Any] = network.evaluate(data)
     report = network.report(data) if units else None
     if as_json:
@@ -108,6 +108,7 @@ def predict(
     ] = None,
     layer: Annotated[str | None, Option(help="By default, the one that the cost reads.")] = None,
     table: Table = None,
+    device: Device = None,
 ) -> None:
     """Write a layer's output for each row, with the best label if it predicts labels."""
     from nonlin import net
@@ -117,7 +118,7 @@ def predict(
         _refuse_to_overwrite(output, model, data)
         if output.suffix.lower() not in (".csv", ".npy"):
             raise ValueError(f"the output must be a .csv or .npy file, not {output}")
-    network = _set_up(net.load(model), table)
+    network = _set_up(net.load(model, device), table)
     name = network.output_layer(layer).name
     write_predictions(network.predict(data, name), name, network.labels(name), output)
 
@@ -137,14 +138,28 @@ def export_network(
     net.load(model, "cpu").export(output, layers or None, sparse=sparse, nested=nested)
 
 
-def _optimizer(name: str, **settings: float | None) -> Any:
+def _resumed(config: Path, checkpoint: Path, device: str | None) -> Any:
+    """The config must be the checkpoint's, but for the devices."""
+    from nonlin import net
+    from nonlin.net.checkpoint import as_json
+
+    described, model = net.Network(config, device="cpu").config, net.load(checkpoint, device)
+    if as_json(model.to("cpu").config) != as_json(described):
+        raise ValueError(f"cannot resume: {checkpoint} was trained from another config")
+    return model
+
+
+def _optimizer(model: Any, name: str | None, **settings: float | None) -> Any:
+    """What the command line leaves out stays as the network has it."""
     from nonlin.net.optimizers import OPTIMIZERS
 
-    kind: Any = OPTIMIZERS[name]
+    method: Any = model.trainer.state.optimizer.optimizer
+    if name and name != method.name:
+        method = OPTIMIZERS[name]()
     given = {key: value for key, value in settings.items() if value is not None}
-    for key in given.keys() - {field.name for field in dataclasses.fields(kind)}:
-        raise typer.BadParameter(f"{name} has no {key}")
-    return kind(**given)
+    for key in given.keys() - {field.name for field in dataclasses.fields(method)}:
+        raise typer.BadParameter(f"{method.name} has no {key}")
+    return dataclasses.replace(method, **given)
 
 
 def _set_up(network: Any, table: list[str] | None) -> Any:

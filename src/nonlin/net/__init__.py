@@ -6,7 +6,7 @@ try:
     import scipy  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"nonlin.net needs {error.name}: pip install 'nonlin[net]'", name=error.name
+        f'nonlin.net needs {error.name}: pip install ".[net]" in the source folder', name=error.name
     ) from None
 
 from nonlin.net.builder import Graph

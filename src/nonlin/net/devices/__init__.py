@@ -27,7 +27,8 @@ class Devices(dict[str, Device]):
             device = _open(name, self._dtype)
         except (ImportError, RuntimeError, ValueError) as error:
             raise ConfigError(
-                f"it cannot run on {name!r}: {error}. Override the devices, as with device='cpu'"
+                f"it cannot run on {name!r}: {error}. Override the devices, as with device='cpu' "
+                "or --device cpu"
             ) from None
         return self.setdefault(name, self.setdefault(device.name, device))
 

@@ -31,7 +31,7 @@ _OPENING = threading.Lock()
 
 
 class Parcel:
-    """Some layers as they are now. Each process that gets it builds them once."""
+    """Some layers as they are now. Each process that gets it builds them once, on its CPU."""
 
     def __init__(self, content: bytes) -> None:
         self._content, self.token = content, hashlib.sha256(content).hexdigest()[:32]
@@ -56,7 +56,7 @@ class Parcel:
                 config, dtype, values, learned = pickle.loads(self._content)
                 for table in config["layer"]:
                     table["type"] = self._registered(table["type"])
-                self._network = Network(config, dtype=dtype, _saved=values)
+                self._network = Network(config, dtype=dtype, device="cpu", _saved=values)
                 self._network.preparation.learned = learned
             return self._network
 
