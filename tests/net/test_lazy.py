@@ -178,3 +178,16 @@ def test_a_cluster_gives_the_same_also_when_a_worker_is_killed(monkeypatch, tmp_
         got = future.result(timeout=60)
         client.wait_for_workers(2)
     np.testing.assert_allclose(got, model.predict({"x": x}, "squares"), 1e-12, strict=True)
+
+
+def test_a_worker_needs_none_of_the_networks_devices():
+    model = shaken(classifier())
+    model.config["device"] = model.config["layer"][2]["device"] = "cuda:999"
+    assert_same(model.predict(da.from_array(X, (20, 5))), model.predict({"x": X}))
+
+
+def test_a_frame_that_is_fed_to_one_layer_is_read_by_name():
+    model, frame = table_model()
+    lazy = dd.from_pandas(frame, npartitions=3)
+    feed = {"numbers": lazy[["n2", "n1"]], "city": lazy.city}
+    assert_same(model.predict(feed), model.predict(frame))

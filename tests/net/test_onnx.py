@@ -254,3 +254,33 @@ def test_a_model_too_large_for_one_file_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_graph, "MAX_BYTES", 200)
     with pytest.raises(net.ConfigError, match=r"layer 'probs'.*2 GiB"):
         net.Network(classifier()).export(tmp_path / "m.onnx")
+
+
+def test_categories_match_in_any_letter_case(exported):
+    seen = [
+        "Ærøskøbing",
+        "Нижний Новгород",
+        "Οδός",
+        "Straße",
+        "İzmir",
+        "ÉÉé",
+        "L’Haÿ",
+        "2.0",
+        "5 ㎡",
+    ]
+    random, graph = np.random.default_rng(0), net.Graph()
+    graph.embedding("y", graph.data("city", encoding="categories", vocabulary=seen), size=2)
+    texts = ["".join(random.choice([c, c.upper(), c.lower()]) for c in t) for t in seen * 30]
+    texts += [unicodedata.normalize("NFD", text) for text in texts]
+    model = net.Network(graph)
+    assert model.predict({"city": texts}, "city").all()
+    texts += ["STRAẞE", "l'haŸ", "2", "ÉÉÉÉ", "ÉÉ", "É", "Ærø", ""]
+    got = exported(model).run(None, {"city": np.array(texts, object)})
+    assert_same(*got, model.predict({"city": texts}))
+
+
+def test_a_number_that_stands_for_an_empty_cell(exported):
+    graph = net.Graph(table={"missing": ["NA", "-99.9"]})
+    graph.addto("y", graph.data("x", size=2, fill=7.0))
+    (got,) = exported(net.Network(graph)).run(None, {"x": np.float32([[-99.9, 1]])})
+    assert got.tolist() == [[7, 1]]

@@ -157,3 +157,32 @@ def test_a_file_that_is_not_what_it_says(tmp_path, name):
     (tmp_path / name).write_text(CLEAN)
     with pytest.raises(net.DataError, match=name):
         network().prepare(tmp_path / name)
+
+
+def test_a_number_that_stands_for_an_empty_cell_does_so_in_every_format(tmp_path):
+    frame = pd.DataFrame(FRAME).fillna(-999).assign(city=[5.0, -999, 5])
+    frame.to_parquet(tmp_path / "a.parquet")
+    for feed in (frame, tmp_path / "a.parquet", saved(tmp_path, frame.to_csv())):
+        assert read(network({"missing": "-999"}), feed) == {**EXPECTED, "city": [1, 0, 1]}
+    assert frame.income[1] == -999
+
+
+def test_a_given_vocabulary_is_spelled_as_cells_are():
+    graph = net.Graph()
+    graph.data("litres", encoding="categories", vocabulary=["1.5", "2.0"])
+    assert net.Network(graph).predict({"litres": [1.5, 2.0, "2.0", 2]}).tolist() == [1, 2, 2, 2]
+
+
+@pytest.mark.parametrize("columns", [None, ["age", "income"]])
+def test_a_frame_that_is_fed_to_one_layer_is_read_by_name(columns):
+    model, frame = network(columns=columns, size=2), pd.DataFrame(FRAME)
+    numbers = frame[["age", "income"]]
+    for given in (numbers, numbers.iloc[:, ::-1], pd.DataFrame(numbers.to_numpy())):
+        assert read(model, {**FRAME, "numbers": given}) == EXPECTED
+
+
+def test_a_vocabulary_is_indexed_once(monkeypatch):
+    model = network()
+    read(model, FRAME)
+    monkeypatch.setattr("nonlin.net.data.vocabulary.spelled", None)
+    assert read(model, FRAME) == EXPECTED

@@ -218,7 +218,8 @@ class Network:
             label = judge.inputs[judge.label].node
             if judge.inputs[0].node is output and getattr(label.options, "encoding", None):
                 learned = self.preparation.learned.get(label.name)
-                return label.options.vocabulary or (learned.vocabulary if learned else None)
+                texts = label.options.vocabulary or (learned.vocabulary if learned else None)
+                return list(texts) if texts else None
         return None
 
     def save(self, path: FilePath) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
@@ -26,6 +27,23 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
 
 
+def spelled(text: str) -> str:
+    """One spelling for a value, whichever format it came through."""
+    text = unicodedata.normalize("NFC", text.strip())
+    if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
+        return text[:-2]  # a column of whole numbers turns to floats when one is missing
+    return text
+
+
+def missing_numbers(options: TableOptions) -> list[float]:
+    """Those that stand for an empty cell, such as -999. Only CSV has them as text."""
+    numbers = []
+    for word in options.missing:
+        with suppress(ValueError):
+            numbers.append(float(word.replace(options.decimal, ".")))
+    return numbers
+
+
 @dataclass(frozen=True)
 class Cells:
     """A matrix of any dtype. `place(row, column)` describes a position in it."""
@@ -42,6 +60,13 @@ class Cells:
     @cached_property
     def numbers(self) -> HostArray:
         """Numbers of any real dtype, with NaN for an empty cell."""
+        numbers = self._as_numbers()
+        for marker in missing_numbers(self.options):
+            if (marked := numbers == marker).any():
+                numbers = np.where(marked, np.nan, numbers)
+        return numbers
+
+    def _as_numbers(self) -> HostArray:
         if self.values.dtype.kind in "fiub":
             return self.values
         if self.values.dtype.kind in "cmMV":
@@ -77,14 +102,15 @@ class Cells:
         return list(texts), np.array(codes, np.int64)[np.array(rows, np.int64)]
 
     def _text(self, cell: Any) -> str:
-        """One spelling for a value, whichever format it came through. "" for an empty cell."""
+        """Nothing for an empty cell."""
         if cell is None or (isinstance(cell, float | np.floating) and np.isnan(cell)):
             return ""
-        text = (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
-        text = unicodedata.normalize("NFC", text)
-        if text.endswith(".0") and text[:-2].removeprefix("-").isdecimal():
-            return text[:-2]  # a column of whole numbers turns to floats when one is missing
-        return "" if text in self.options.missing else text
+        text = spelled(cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell))
+        return "" if text in self._missing else text
+
+    @cached_property
+    def _missing(self) -> set[str]:
+        return set(map(spelled, self.options.missing))
 
     def _parsed(self, cells: HostArray, start: int) -> HostArray:
         options = self.options

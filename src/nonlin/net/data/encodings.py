@@ -12,14 +12,13 @@ from pydantic import BaseModel, ConfigDict
 
 from nonlin.net.data.batches import Fed
 from nonlin.net.data.cells import Cells, folded
+from nonlin.net.data.vocabulary import UNKNOWN, Vocabularies, Vocabulary
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError
 from nonlin.net.layers.data import Data
 from nonlin.net.sequences import Segments, offsets_of
 
 log = logging.getLogger("nonlin.net")
-
-UNKNOWN = 0  # the id of a category or a word that is not in the vocabulary
 
 _WORD = re.compile(r"\w+(?:'\w+)*")
 
@@ -63,23 +62,25 @@ def learn(layer: Data, cells: Cells) -> Learned:
     return learned
 
 
-def encode(layer: Data, learned: Learned, cells: Cells, *, from_table: bool) -> Fed:
+def encode(
+    layer: Data, learned: Learned, cells: Cells, vocabularies: Vocabularies, *, from_table: bool
+) -> Fed:
     encoding = layer.options.encoding
     if not layer.holds_ids:
         return Fed(_numbers(layer, learned, cells, from_table))
     if encoding is None:
         return Fed(cells.ids(layer.size))
     texts, codes = cells.distinct
-    vocabulary = layer.options.vocabulary or learned.vocabulary or []
+    vocabulary = vocabularies.of(layer.name, layer.options.vocabulary or learned.vocabulary or [])
     if encoding == "words":
         return _word_ids(texts, codes, vocabulary)
     if encoding != "categories" and "" in texts:
         cells.refuse(codes == texts.index(""), f"cannot be one of its {encoding}")
     if encoding == "groups":
         return Fed(codes)
-    ids = _looked_up(texts, vocabulary)[codes]
+    ids = np.array([vocabulary.place(text) for text in texts], np.int64)[codes]
     if encoding == "labels":
-        cells.refuse(ids < 0, f"is not one of the labels {vocabulary!r:.200}")
+        cells.refuse(ids < 0, f"is not one of the labels {vocabulary.entries[:50]!r:.200}")
         return Fed(ids)
     if unknown := np.count_nonzero(ids < 0):
         log.info("%s: %d of %d rows have no known category", layer.name, unknown, len(ids))
@@ -142,20 +143,12 @@ def _warn_of_lookalikes(name: str, entries: Iterable[str]) -> None:
             return
 
 
-def _looked_up(texts: Sequence[str], vocabulary: Sequence[str]) -> HostArray:
-    """Each text's place, or else that of the one entry in another letter case, or else -1."""
-    exact = {entry: i for i, entry in enumerate(vocabulary)}
-    spellings = Counter(map(folded, vocabulary))
-    loose = {key: i for i, entry in enumerate(vocabulary) if spellings[key := folded(entry)] == 1}
-    return np.array([exact.get(text, loose.get(folded(text), -1)) for text in texts], np.int64)
-
-
 def words(text: str) -> list[str]:
     return _WORD.findall(folded(text))
 
 
-def _word_ids(texts: Sequence[str], codes: HostArray, vocabulary: Sequence[str]) -> Fed:
-    known = {folded(word): i for i, word in enumerate(vocabulary, UNKNOWN + 1)}
+def _word_ids(texts: Sequence[str], codes: HostArray, vocabulary: Vocabulary) -> Fed:
+    known = vocabulary.word_ids
     sentences = [[known.get(word, UNKNOWN) for word in words(text)] for text in texts]
     ids = np.array([i for sentence in sentences for i in sentence], np.int64)
     return Fed(ids, Segments(offsets_of([len(sentence) for sentence in sentences]))).take(codes)

@@ -16,7 +16,8 @@ from nonlin.net.data.batches import Dataset, Fed
 from nonlin.net.data.cells import Cells
 from nonlin.net.data.encodings import Learned
 from nonlin.net.data.sources import read_data
-from nonlin.net.data.table import Table, as_array
+from nonlin.net.data.table import Table, as_array, in_order
+from nonlin.net.data.vocabulary import Vocabularies
 from nonlin.net.errors import DataError, choices
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.judge import REFUSED_LABELS, Judge
@@ -29,6 +30,7 @@ class Preparation:
     def __init__(self, layers: Iterable[Node], options: TableOptions) -> None:
         self.options = options
         self.learned: dict[str, Learned] = {}
+        self._vocabularies = Vocabularies()
         self._named = {c for layer in layers if isinstance(layer, Data) for c in _columns(layer)}
 
     def dataset(self, feed: Any, layers: Sequence[Node], *, learning: bool = False) -> Dataset:
@@ -42,7 +44,7 @@ class Preparation:
         with np.errstate(all="ignore"):
             for layer in layers:
                 if isinstance(layer, Data):
-                    reading = _Reading(layer, learned.get(layer.name), learning)
+                    reading = _Reading(layer, learned.get(layer.name), learning, self._vocabularies)
                     whole[layer.name] = self._fed(reading, source, readers.get(layer, ()))
                     if learning:
                         learned[layer.name] = reading.learned
@@ -82,7 +84,9 @@ class Preparation:
             segments, given = Segments(given.offsets, given.sub_offsets), given.rows
         if sparse.issparse(given):
             return Fed(_sparse_rows(layer, given), segments, sparse=True)
-        fed = reading.encoded(self._array_cells(layer, given), judges, from_table=False)
+        fed = reading.encoded(
+            self._array_cells(layer, reading.ordered(given)), judges, from_table=False
+        )
         if segments is not None and fed.segments is not None:  # sentences in paragraphs
             return Fed(
                 fed.values, Segments(fed.segments.offsets[segments.offsets], fed.segments.offsets)
@@ -121,19 +125,32 @@ class Preparation:
 class _Reading:
     """One layer's reading of one feed."""
 
-    def __init__(self, layer: Data, learned: Learned | None, learning: bool) -> None:
-        self.layer, self.learned = layer, learned or Learned()
+    def __init__(
+        self, layer: Data, learned: Learned | None, learning: bool, vocabularies: Vocabularies
+    ) -> None:
+        self.layer, self.learned, self._vocabularies = layer, learned or Learned(), vocabularies
         self._learns = learned is None and encodings.needs_learning(layer)
         if self._learns and not learning:
             raise DataError(
                 f"layer {layer.name!r} has yet to learn its preparation: call fit or prepare first"
             )
 
+    def ordered(self, given: Any) -> Any:
+        """A frame that is fed to one layer keeps the order of columns that it first came in."""
+        names = self.learned.columns or self.layer.options.columns
+        if names is None and _width(self.layer) > 1:
+            found = list(getattr(given, "columns", ()))
+            if all(isinstance(name, str) for name in found) and len(set(found)) == self.layer.size:
+                self.learned = self.learned.model_copy(update={"columns": found})
+        return in_order(given, names)
+
     def encoded(self, cells: Cells, judges: Iterable[Judge], *, from_table: bool) -> Fed:
         if self._learns:
             columns = {"columns": self.learned.columns}
             self.learned = encodings.learn(self.layer, cells).model_copy(update=columns)
-        fed = encodings.encode(self.layer, self.learned, cells, from_table=from_table)
+        fed = encodings.encode(
+            self.layer, self.learned, cells, self._vocabularies, from_table=from_table
+        )
         for judge in judges:
             wrong = REFUSED_LABELS[str(judge.labels)](fed.values)
             cells.refuse(wrong, f"is a label for {judge.name!r}, so must be {judge.labels}")

@@ -76,6 +76,13 @@ class Table:
         )
 
 
+def in_order(given: Any, names: list[str] | None) -> Any:
+    """A frame of just these columns, in their order. Anything else is read by position."""
+    found = [name if isinstance(name, str) else "" for name in getattr(given, "columns", ())]
+    shuffled = names and found != names and sorted(found) == sorted(names)
+    return given[names] if shuffled else given
+
+
 def as_array(column: Any) -> HostArray:
     """With None for whatever its library calls missing."""
     if isinstance(column, list | tuple) and any(isinstance(cell, str) for cell in column):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
-from nonlin.net.data.cells import folded
+from nonlin.net.data.cells import spelled
+from nonlin.net.data.vocabulary import Vocabulary
 from nonlin.net.export.graph import Graph, Value
 
 _NONE = -1
@@ -20,18 +20,15 @@ def category_ids(
     g: Graph, texts: Value, vocabulary: Sequence[str], missing: Collection[str]
 ) -> Value:
     """-1 for an unknown one. An entry as it is written wins over one in another spelling."""
-    exact = {
-        spelling: i for i, entry in enumerate(vocabulary) for spelling in _same_cell(entry)
-    } | dict.fromkeys(["", *missing], _NONE)
-    alike = Counter(map(folded, vocabulary))
+    known = Vocabulary(vocabulary)
+    places = known.exact | dict.fromkeys(["", *map(spelled, missing)], _NONE)
+    exact = {spelling: i for entry, i in places.items() for spelling in _same_cell(entry)}
     loose = {"": _NONE}
-    for i, entry in enumerate(vocabulary):
-        if alike[folded(entry)] == 1:
-            loose |= dict.fromkeys(_lookalikes(entry), i)
+    for key, i in known.loose.items():
+        loose |= dict.fromkeys(_lookalikes(key, spelled(vocabulary[i])), i)
     texts = g.Concat(texts, np.array(["."], object), axis=0)  # StringNormalizer needs a row
     tidy = _single_spaced(g, texts, max(len(spelling.split()) for spelling in [*loose, *exact]))
-    lower = g.StringNormalizer(tidy, case_change_action="LOWER", is_case_sensitive=1, locale="C")
-    ids = g.looked_up(lower, loose, _NONE)
+    ids = g.looked_up(_folded(g, tidy, loose), loose, _NONE)
     for spelling in (tidy, texts):
         found = g.looked_up(spelling, exact, _NONE - 1)
         ids = g.Where(g.Less(found, _NONE), ids, found)
@@ -44,24 +41,45 @@ def _same_cell(entry: str) -> Iterator[str]:
         yield f"{entry}.0"
 
 
-def _lookalikes(entry: str) -> set[str]:
-    """Only the locale "C" is on every machine, and it lowers only ASCII. So list the rest."""
-    key = folded(entry)
-    cases = {entry, entry.lower(), entry.upper(), key, key.upper(), key.title(), key.capitalize()}
-    cases |= {case.replace("'", "’") for case in cases}
-    cases |= {unicodedata.normalize("NFD", case) for case in cases}
-    return {" ".join(c.split()).encode().lower().decode() for c in cases if folded(c) == key}
+def _lookalikes(key: str, entry: str) -> list[str]:
+    """What `_folded` makes of the texts that `folded` turns into `key`."""
+    forms = [key, entry, *(unicodedata.normalize("NFD", form) for form in (key, entry))]
+    return [" ".join(form.casefold().replace("’", "'").split()) for form in forms]
+
+
+def _folded(g: Graph, texts: Value, keys: Collection[str]) -> Value:
+    """Only the locale "C" is on every machine, and it lowers only ASCII.
+
+    So each other character that could be part of a key is replaced in a step of its own.
+    """
+    texts = g.StringNormalizer(texts, case_change_action="LOWER", is_case_sensitive=1, locale="C")
+    alphabet = set().union(*keys)
+    for old, new in _other_cases().items():
+        if alphabet.issuperset(new) and (most := max(key.count(new) for key in keys)):
+            texts = _joined(g, *_split(g, texts, most, delimiter=old), new)
+    return texts
+
+
+@cache
+def _other_cases() -> dict[str, str]:
+    beyond_ascii = map(chr, range(0x80, 0x20000))  # no later character has a case
+    return {"’": "'"} | {c: c.casefold() for c in beyond_ascii if c.casefold() != c}
 
 
 def _single_spaced(g: Graph, texts: Value, most: int) -> Value:
     """A text with more than `most` words keeps enough of them to match no entry."""
-    empty, space = (g.constant(np.array(text, object)) for text in ("", " "))
+    space = g.constant(np.array(" ", object))
     for other in _OTHER_SPACES:  # ONNX Runtime counts only " " as white space
         pieces, _ = _split(g, texts, most + 1, delimiter=other)
         texts = reduce(lambda a, b: g.StringConcat(g.StringConcat(a, space), b), pieces)
-    (joined, *others), counts = _split(g, texts, most)
-    for i, piece in enumerate(others, 1):
-        gap = g.Where(g.Greater(counts, i), space, empty)
+    return _joined(g, *_split(g, texts, most), " ")
+
+
+def _joined(g: Graph, pieces: Sequence[Value], counts: Value, between: str) -> Value:
+    empty, filler = (g.constant(np.array(text, object)) for text in ("", between))
+    joined = pieces[0]
+    for i, piece in enumerate(pieces[1:], 1):
+        gap = g.Where(g.Greater(counts, i), filler, empty)
         joined = g.StringConcat(g.StringConcat(joined, gap), piece)
     return joined
 

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from nonlin.net.data import encodings
+from nonlin.net.data.cells import missing_numbers
 from nonlin.net.data.encodings import Learned
 from nonlin.net.data.preparation import Preparation
 from nonlin.net.errors import ConfigError
@@ -30,15 +31,19 @@ def prepared(g: Graph, layer: Data, preparation: Preparation, sparse: bool, nest
     if options.encoding == "words":
         return _words(g, name, options.vocabulary or learned.vocabulary or [], nested)
     values = (
-        _ids(g, layer, learned, preparation) if layer.holds_ids else _numbers(g, layer, learned)
+        _ids(g, layer, learned, preparation)
+        if layer.holds_ids
+        else _numbers(g, layer, learned, preparation)
     )
     return Rows(values, _sequences(g, name, values, nested))
 
 
-def _numbers(g: Graph, layer: Data, learned: Learned) -> Value:
+def _numbers(g: Graph, layer: Data, learned: Learned, preparation: Preparation) -> Value:
     """Standardising is done in float64, where a large mean leaves the digits that matter."""
     dtype = g.dtype if learned.mean is None else np.dtype(np.float64)
     x = g.input(layer.name, dtype, [f"{layer.name}.rows", layer.size])
+    for marker in missing_numbers(preparation.options):
+        x = g.Where(g.Equal(x, np.array(marker, dtype)), np.array(np.nan, dtype), x)
     if (fill := learned.fill or layer.options.fill) is not None:
         x = g.Where(g.IsNaN(x), np.array(fill, dtype), x)
     if learned.mean is not None:

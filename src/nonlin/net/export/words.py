@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.net.data.cells import folded
-from nonlin.net.data.encodings import UNKNOWN
+from nonlin.net.data.vocabulary import UNKNOWN, Vocabulary
 from nonlin.net.export.graph import Graph, Value
 from nonlin.net.export.segments import END, Segments, positions, running_total
 from nonlin.net.sequences import offsets_of
@@ -94,7 +94,7 @@ def _in_a_word(g: Graph, codes: Value) -> Value:
 
 def _looked_up(g: Graph, letters: Value, words: Segments, vocabulary: Sequence[str]) -> Value:
     """By two sums of the letters times random factors: two words agree with a chance of 2⁻⁶²."""
-    known = {folded(word): i for i, word in enumerate(vocabulary, UNKNOWN + 1)}
+    known = Vocabulary(vocabulary).word_ids
     longest = max(map(len, known), default=0)
     factors = np.random.default_rng(0).integers(1, _PRIME, (longest + 1, 2))
     keys = {0: UNKNOWN}

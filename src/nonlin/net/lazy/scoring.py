@@ -12,7 +12,7 @@ import numpy as np
 from dask import delayed
 from scipy import sparse
 
-from nonlin.net.data.table import as_array
+from nonlin.net.data.table import as_array, in_order
 from nonlin.net.errors import DataError
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.node import Node
@@ -31,7 +31,9 @@ def scored(model: Network, feed: Any, wanted: Node, batch_size: int) -> Any:
         blocks: _Partitions | _Blocks = _Partitions(feed[_read(model, sources, feed.columns)])
     else:
         feed = feed if isinstance(feed, Mapping) else {_only(sources): feed}
-        blocks = _Blocks({key: feed[key] for key in _read(model, sources, feed, by_layer=True)})
+        keys = _read(model, sources, feed, by_layer=True)
+        ordered = {k: in_order(feed[k], _columns(model, k)) for k in sources if k in keys}
+        blocks = _Blocks({key: feed[key] for key in keys} | ordered)
     meta = model.predict(blocks.empty, wanted.name, batch_size)
     if isinstance(meta, Sequences):
         raise DataError(
@@ -94,10 +96,14 @@ def _read(model: Network, sources: Sequence[str], keys: Any, by_layer: bool = Fa
     """The keys that are read, so that no other is loaded. All, if some are found by a pattern."""
     wanted: set[str] = set()
     for name in sources:
-        learned, columns = model.preparation.learned.get(name), model.layers[name].options.columns
-        columns = (learned and learned.columns) or columns
+        columns = _columns(model, name)
         wanted.update(columns if columns and not (by_layer and name in keys) else [name])
     return [key for key in keys if key in wanted] if wanted.issubset(keys) else list(keys)
+
+
+def _columns(model: Network, source: str) -> list[str] | None:
+    learned = model.preparation.learned.get(source)
+    return (learned.columns if learned else None) or model.layers[source].options.columns
 
 
 def _only(sources: Sequence[str]) -> str:
