@@ -70,7 +70,7 @@ SENTENCES = [
     "Straße STRASSE ﬁne Ｆｉｎｅ ½ İstanbul ΟΔΟΣ",
     unicodedata.normalize("NFD", "Café Việt 한국어 ᾧ"),
     "café\tviệt\u00a0한국어😀good\nsnake_case 3.5 \U000e0041",
-    "?!",
+    "?! दिन दान สวัสดี ❤️",
     "\u0301bad " + "long" * 30,
 ]
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from nonlin import net
@@ -186,3 +187,55 @@ def test_a_vocabulary_is_indexed_once(monkeypatch):
     read(model, FRAME)
     monkeypatch.setattr("nonlin.net.data.vocabulary.spelled", None)
     assert read(model, FRAME) == EXPECTED
+
+
+def learned(feed, encoding="categories"):
+    graph = net.Graph()
+    graph.data("c", size=9, encoding=encoding)
+    model = net.Network(graph)
+    model.prepare(feed)
+    return model.preparation.learned["c"].vocabulary
+
+
+def test_vowel_signs_stay_in_their_words():
+    assert learned({"c": ["दिन दान। สวัสดี ❤️"]}, "words") == ["दान", "दिन", "สวัสดี"]
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (pd.array([2**60 + 1, 2**60 + 2, None], "Int64"), [str(2**60 + 1), str(2**60 + 2)]),
+        (np.float32([0.1, 2, np.nan]), ["0.1", "2"]),
+        (pd.to_datetime(["2020-01-31", None]), ["2020-01-31"]),
+        (pd.to_datetime(["2020-01-31 12:30", None]), ["2020-01-31 12:30:00"]),
+    ],
+)
+def test_typed_columns_give_the_categories_of_their_csv(tmp_path, column, expected):
+    frame = pd.DataFrame({"c": column})
+    frame.to_parquet(tmp_path / "a.parquet")
+    files = saved(tmp_path, frame.to_csv()), tmp_path / "a.parquet"
+    for feed in (frame, {"c": frame.c}, pa.Table.from_pandas(frame), *files):
+        assert learned(feed) == expected
+
+
+def test_no_empty_row_is_dropped_silently(tmp_path, caplog):
+    graph = net.Graph()
+    graph.data("c", size=1, fill=9.0)
+    model = net.Network(graph)
+    assert model.predict(saved(tmp_path, 'c\n1\n""\n \n\n')).tolist() == [[1], [9]]
+    assert model.predict(saved(tmp_path, "c,d\n1,1\n\n2,2\n,\n")).tolist() == [[1], [2]]
+    assert not caplog.text
+    assert model.predict(saved(tmp_path, "c,d\n1,1\n,\n2,2\n")).tolist() == [[1], [2]]
+    assert "line 3 has only empty cells" in caplog.text
+
+
+def test_a_layer_that_only_validation_reads_learns_from_the_training_data():
+    graph = net.Graph()
+    graph.square_error("cost", graph.fc("y", graph.data("x", size=1), size=1), "x")
+    graph.auc_validation("auc", "y", graph.data("z", size=1), graph.data("w", size=1, fill="mean"))
+    model, feed = net.Network(graph), {"x": [1, 2], "z": [0, 1], "w": [1, 2]}
+    with pytest.raises(net.DataError, match="the validation data has no rows"):
+        model.fit(feed, validation={"x": [], "z": [], "w": []})
+    model.fit(feed, validation={**feed, "w": [10, 20]})
+    assert (model.preparation.learned["w"].fill, len(model.history)) == ([1.5], 1)
+    net.Network(graph).fit({"x": [1, 2]})

@@ -147,8 +147,11 @@ class Network:
         trainer.state.optimizer.use(optimizer)
         judged = needed_for(self.layers, self._judges.values())
         data = self.preparation.dataset(feed, trainer.layers, learning=True)
+        self.preparation.learn_if_present(feed, judged)
         if validation is not None:
             validation = self.preparation.dataset(validation, judged, learning=True)
+            if not validation.samples:
+                raise DataError("the validation data has no rows")
         with progress_bar(epochs * data.samples, progress) as advance:
             while len(self.history) < first + epochs and not trainer.out_of(patience):
                 epoch = trainer.epoch(data, batch_size, shuffle, advance)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -97,8 +97,11 @@ class Cells:
             rows = [index.setdefault(cell, len(index)) for cell in self.values.ravel().tolist()]
         except TypeError:
             self._fail(0, "is in a column that holds more than text and numbers")
+        cells: Iterable[Any] = index
+        if self.values.dtype == np.float32:  # 0.1, as it was typed, and not 0.10000000149
+            cells = (c if c.is_integer() else float(str(np.float32(c))) for c in index)
         texts: dict[str, int] = {}
-        codes = [texts.setdefault(self._text(cell), len(texts)) for cell in index]
+        codes = [texts.setdefault(self._text(cell), len(texts)) for cell in cells]
         return list(texts), np.array(codes, np.int64)[np.array(rows, np.int64)]
 
     def _text(self, cell: Any) -> str:

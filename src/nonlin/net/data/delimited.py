@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import logging
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -16,6 +17,8 @@ from nonlin.net.data.cells import TEXT
 from nonlin.net.data.table import Table
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError
+
+log = logging.getLogger("nonlin.net")
 
 _DELIMITERS = ",;\t|"
 _CHUNK = 2**14  # cells that are Python strings at one time
@@ -43,8 +46,15 @@ def _records(file: TextIO, options: TableOptions) -> Iterator[tuple[int, list[st
     else:
         raise DataError("it is empty")
     delimiter = delimiter or max(_DELIMITERS, key="".join(first.split('"')[::2]).count)
+    latest = first
+
+    def remembered() -> Iterator[str]:
+        nonlocal latest
+        for latest in chain([first], file):  # noqa: UP028
+            yield latest
+
     reader = csv.reader(
-        chain([first], file),
+        remembered(),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if options.quoted else csv.QUOTE_NONE,
         skipinitialspace=delimiter != " ",
@@ -53,7 +63,7 @@ def _records(file: TextIO, options: TableOptions) -> Iterator[tuple[int, list[st
     line = above + 1
     try:
         for record in reader:
-            yield line, record
+            yield line, [] if latest.isspace() and delimiter not in latest else record
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise DataError(
@@ -80,12 +90,17 @@ def _rows(
     records: Iterator[tuple[int, list[str]]], names: list[str], lines: array[int]
 ) -> Iterator[list[str]]:
     """Blank rows are left out, but between the rows of a lone column they are its empty cells."""
-    width, gaps = len(names), []
+    width, gaps, emptied, warned = len(names), [], 0, False
     named = max((i + 1 for i, name in enumerate(names) if name), default=0)
     for line, record in records:
-        if not (record and record[0].strip()) and not "".join(record).strip():
+        blank = not (record and record[0].strip()) and not "".join(record).strip()
+        if blank and not len(record) == width == 1:  # which is a quoted empty cell
             gaps += [line] * (width == 1)
+            emptied = emptied or line * (len(record) == width)
             continue
+        if emptied and not warned:
+            log.warning("line %d has only empty cells: rows like it are skipped", emptied)
+            warned = True
         if gaps:
             lines.extend(gaps)
             yield from ([""] for _ in gaps)

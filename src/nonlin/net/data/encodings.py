@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -13,14 +12,13 @@ from pydantic import BaseModel, ConfigDict
 from nonlin.net.data.batches import Fed
 from nonlin.net.data.cells import Cells, folded
 from nonlin.net.data.vocabulary import UNKNOWN, Vocabularies, Vocabulary
+from nonlin.net.data.words import words
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError
 from nonlin.net.layers.data import Data
 from nonlin.net.sequences import Segments, offsets_of
 
 log = logging.getLogger("nonlin.net")
-
-_WORD = re.compile(r"\w+(?:'\w+)*")
 
 
 class Learned(BaseModel):
@@ -141,10 +139,6 @@ def _warn_of_lookalikes(name: str, entries: Iterable[str]) -> None:
         if (other := first.setdefault(folded(entry).rstrip("."), entry)) != entry:
             log.warning("%s: %r and %r look alike, but are counted apart", name, other, entry)
             return
-
-
-def words(text: str) -> list[str]:
-    return _WORD.findall(folded(text))
 
 
 def _word_ids(texts: Sequence[str], codes: HostArray, vocabulary: Vocabulary) -> Fed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,14 @@ class Preparation:
             self.learned = learned
         return dataset
 
+    def learn_if_present(self, feed: Any, layers: Sequence[Node]) -> None:
+        """For layers that training does not read, so that its feed need not have them."""
+        for layer in layers:
+            fresh = isinstance(layer, Data) and encodings.needs_learning(layer)
+            if fresh and layer.name not in self.learned:
+                with suppress(DataError):
+                    self.dataset(feed, [layer], learning=True)
+
     def _opened(self, feed: Any) -> Table | Mapping[str, Any]:
         if is_lazy(feed):
             raise DataError(
@@ -100,7 +109,7 @@ class Preparation:
         if len(names) != width:
             raise DataError(
                 f"layer {layer.name!r} takes {width} columns, but `columns` finds {len(names)}: "
-                f"{names!r:.200}"
+                f"{names!r:.200}{'' if layer.holds_ids else '; its size must be their number'}"
             )
         reading.learned = reading.learned.model_copy(update={"columns": names})
         return cells

@@ -84,16 +84,35 @@ def in_order(given: Any, names: list[str] | None) -> Any:
 
 
 def as_array(column: Any) -> HostArray:
-    """With None for whatever its library calls missing."""
+    """With NaN or None for whatever its library calls missing, and with dates as text."""
     if isinstance(column, list | tuple) and any(isinstance(cell, str) for cell in column):
         return np.array(column, object)  # a fixed-width string array pads to the longest
     values = np.asarray(column)
-    missing = None
+    if values.dtype.kind in "mM":
+        values = _times_as_text(values)
+    elif values.dtype == np.float64 and _may_be_rounded(column, values):
+        exact = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
+        values = np.where(np.isnan(values), None, np.array(exact, object))  # type: ignore[call-overload]
     if np.ma.is_masked(column):
         missing = np.ma.getmaskarray(column)
     elif values.dtype == object and hasattr(column, "isna"):
         missing = np.asarray(column.isna())
-    return values if missing is None else np.where(missing, None, values)  # type: ignore[call-overload]
+    else:
+        return values
+    return np.where(missing, np.nan if values.dtype.kind == "f" else None, values)  # type: ignore[arg-type]
+
+
+def _may_be_rounded(column: Any, values: HostArray) -> bool:
+    """pandas, Polars and Arrow give NumPy floats for a column of integers with a gap."""
+    listable = hasattr(column, "to_pylist") or hasattr(column, "to_list")
+    return listable and bool(np.isnan(values).any() and (np.abs(values) >= 2.0**53).any())
+
+
+def _times_as_text(times: HostArray) -> HostArray:
+    """As a CSV file has them, whatever their unit: 2020-01-31, or 2020-01-31 12:00:00."""
+    distinct, places = np.unique(times.astype(f"{times.dtype.kind}8[us]"), return_inverse=True)
+    texts = [None if t is None else str(t).removesuffix(" 00:00:00") for t in distinct.tolist()]
+    return np.array(texts, object)[places]
 
 
 def _matrix(frame: Any, keys: Sequence[Any]) -> HostArray:
@@ -101,8 +120,6 @@ def _matrix(frame: Any, keys: Sequence[Any]) -> HostArray:
     for key, column in zip(keys, columns, strict=True):
         if column.ndim != 1 or len(column) != len(columns[0]):
             raise DataError(f"column {key!r} has shape {column.shape}, not one cell for each row")
-        if column.dtype.kind in "mM":
-            columns[keys.index(key)] = column.astype(str)
     if any(column.dtype.kind not in "fiub" for column in columns):
         columns = [column.astype(object) for column in columns]
     return np.stack(columns, axis=1)

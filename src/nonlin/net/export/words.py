@@ -15,6 +15,7 @@ import numpy as np
 
 from nonlin.net.data.cells import folded
 from nonlin.net.data.vocabulary import UNKNOWN, Vocabulary
+from nonlin.net.data.words import script_marks
 from nonlin.net.export.graph import Graph, Value
 from nonlin.net.export.segments import END, Segments, positions, running_total
 from nonlin.net.sequences import offsets_of
@@ -112,8 +113,9 @@ def _looked_up(g: Graph, letters: Value, words: Segments, vocabulary: Sequence[s
 
 @cache
 def _letters() -> np.ndarray[Any, Any]:
-    """What `\\w` matches."""
-    return np.array([c.isalnum() or c == "_" for c in map(chr, range(_CODES + 1))])
+    """What words are made of."""
+    others = {"_", *script_marks()}
+    return np.array([c.isalnum() or c in others for c in map(chr, range(_CODES + 1))])
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from nonlin.net.config import Flag, Names, NodeOptions
+from nonlin.net.data.cells import spelled
 from nonlin.net.errors import ConfigError
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.registry import register_layer
@@ -46,7 +47,7 @@ class Data(Node):
         words = self.options.vocabulary
         if words is None:
             return self.required_size()
-        if len(set(words)) < len(words):
+        if len(set(map(spelled, words))) < len(words):
             raise ConfigError("its vocabulary has an entry twice")
         return len(words) + (self.options.encoding != "labels")
 
