@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import nonlin as nl
-from tests.interop.cases import CALLS, W, X, as_tuple, assert_like_numpy
+from tests.interop.cases import CALLS, DY, IDS, MASK, W, X, as_tuple, assert_like_numpy
 
 
 def chunked(x):
@@ -106,3 +106,24 @@ def test_a_cluster_of_processes_runs_a_function_that_they_never_imported():
         found = dask.compute(*calls(da.from_array(x, (100, 20))))
     for got, expected in zip(found, calls(x), strict=True):
         np.testing.assert_allclose(got, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda hidden, _: nl.softmax(hidden),
+        lambda hidden, _: nl.logsumexp(hidden),
+        lambda hidden, _: nl.segment_softmax(hidden, IDS),
+        lambda hidden, plain: nl.log_softmax.backward(hidden, plain),
+        lambda hidden, plain: nl.softmax.backward(plain, hidden),
+    ],
+)
+def test_masked_entries_count_for_nothing_across_chunks(call):
+    hidden = np.ma.array(X, mask=~MASK)
+    got, expected = call(chunked(hidden), chunked(DY)).compute(), call(hidden, DY)
+    np.testing.assert_allclose(got.filled(np.nan), expected.filled(np.nan), atol=1e-14)
+
+
+def test_a_frame_is_not_cut_in_halves():
+    with pytest.raises(TypeError, match="to_dask_array"):
+        nl.glu(dd.from_pandas(pd.DataFrame(X), 2))

@@ -5,7 +5,8 @@ import pytest
 import xarray as xr
 
 import nonlin as nl
-from tests.interop.cases import CALLS, DY, W, X, assert_like_numpy, snake
+from tests.gpu.tools import webgpu
+from tests.interop.cases import CALLS, DY, IDS, W, X, assert_like_numpy, snake
 
 FRAME = pd.DataFrame(X, index=list("uvwxyz"), columns=list("abcd"))
 CUBE = xr.DataArray(X, {"t": np.arange(6) * 10, "c": list("abcd")}, name="h", attrs={"unit": "V"})
@@ -86,3 +87,48 @@ def test_xarray_over_dask_stays_lazy():
     y = nl.softmax(CUBE.chunk(t=2), axis=0)
     assert isinstance(y.data, da.Array)
     xr.testing.assert_allclose(y, nl.softmax(CUBE, axis=0))
+
+
+@pytest.mark.parametrize("function", [nl.glu, nl.logsumexp])
+def test_a_smaller_dy_is_matched_by_label(function):
+    expected = function.backward(X, function(X))
+    assert np.array_equal(function.backward(FRAME, function(FRAME)[::-1]), expected)
+    assert np.array_equal(function.backward(CUBE, function(CUBE).T), expected)
+    with pytest.raises(ValueError, match="dy has other labels"):
+        function.backward(FRAME, function(FRAME).reset_index(drop=True))
+    with pytest.raises(ValueError, match="align"):
+        function.backward(CUBE, function(CUBE)[::-1])
+
+
+def test_segment_ids_belong_to_their_rows():
+    ids = pd.Series(IDS, FRAME.index)[::-1]
+    assert np.array_equal(nl.segment_softmax(FRAME, ids), nl.segment_softmax(X, IDS))
+    with pytest.raises(ValueError, match="align"):
+        nl.segment_softmax(CUBE, xr.DataArray(IDS, {"t": CUBE.t})[::-1])
+
+
+def test_large_unsigned_integers_keep_their_sign():
+    frame = pd.DataFrame({"u": np.uint64([2**63]), "i": [1]})
+    assert nl.relu(frame).u[0] == nl.relu(frame.u.astype("UInt64"))[0] == 2.0**63
+
+
+def test_a_bad_out_is_left_as_it_was():
+    frame = pd.DataFrame({"f": [0.5, 1], "i": [1, -2]})
+    with pytest.raises(TypeError, match="out must have the result's dtype float64, not int64"):
+        nl.sigmoid(frame, out=frame)
+    assert list(frame.f) == [0.5, 1]
+    with pytest.raises(ValueError, match="align"):
+        nl.relu(CUBE, out=CUBE[::-1].copy())
+
+
+@pytest.mark.parametrize("function", [nl.relu, nl.glu])
+@pytest.mark.parametrize("stray", [FRAME.groupby("a"), pd.NA, xr.DataTree()])
+def test_what_is_not_an_array_is_named(function, stray):
+    with pytest.raises(TypeError, match=type(stray).__name__):
+        function(stray)
+
+
+def test_a_series_holds_numbers_whatever_the_other_argument():
+    x = FRAME.a.astype(np.float32)
+    up = nl.to_device(x, webgpu("vulkan").name)
+    pd.testing.assert_series_equal(nl.swiglu(x, up), nl.swiglu(x, x))

@@ -12,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import nonlin as nl
+from nonlin.interop.torch import operator
 from nonlin.torch import Activation, Dropout, accelerate
 from tests.interop.cases import IDS, MASK, W, X, block, cubic, snake
 
@@ -144,3 +145,13 @@ def test_onnx_runtime_runs_an_export_of_every_function():
     session = onnxruntime.InferenceSession(proto.SerializeToString())
     (y,) = session.run(None, {"x": x.numpy()})
     np.testing.assert_allclose(y, eager(x).detach(), rtol=1e-4, atol=1e-6)
+
+
+def test_a_graph_from_another_process_is_told_apart_by_its_results(monkeypatch):
+    """Inductor's cache on disk goes by the graph's text, and each process numbers calls from 0."""
+    texts = set()
+    for function in nl.softmax, nl.logsumexp:
+        monkeypatch.setattr(operator, "_OPERATIONS", [])
+        monkeypatch.setattr(operator, "_HANDLES", {})
+        texts.add(make_fx(lambda x: function(x))(torch.zeros(4, 4)).code)  # noqa: B023
+    assert len(texts) == 2

@@ -1,7 +1,7 @@
 """Finds the adapter for an array of another library, which is imported only when one arrives.
 
 An adapter is a module with `apply(operation, arguments, outs)` and `stack(parts)`. It may also
-have `is_symbolic(value)`, `new_seed()` and `without_labels(function, args, kwargs)`.
+have `is_symbolic(value)`, `new_seed()` and `without_labels(function, args, kwargs, forward)`.
 """
 
 from __future__ import annotations
@@ -74,12 +74,17 @@ def compilable(function: F) -> F:
 
 
 def by_position(method: F) -> F:
-    """For a method that slices or reshapes its arrays: labels come off first, and go back on."""
+    """For a method that slices or reshapes its arrays: labels come off first, and go back on.
+
+    A `backward` also hands over its forward call, whose result has the labels that `dy` must have.
+    """
+    is_backward = method.__name__ == "backward"
 
     @wraps(method)
-    def entry(self: object, /, *args: Any, **kwargs: Any) -> Any:
+    def entry(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if around := getattr(adapter_for(args), "without_labels", None):
-            return around(partial(entry, self), args, kwargs)
+            forward = partial(self, args[0], *args[2:], **kwargs | {"out": None})
+            return around(partial(entry, self), args, kwargs, forward if is_backward else None)
         return method(self, *args, **kwargs)
 
     return cast(F, entry)

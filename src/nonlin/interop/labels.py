@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from nonlin.formulas.rows import MASK
+from nonlin.functions.dispatch import adapter_for
 from nonlin.functions.launching import argument_name
 from nonlin.interop.results import as_mask
 
@@ -20,6 +21,9 @@ class Labels(Protocol):
     def aligned(self, name: str, value: Any) -> Any:
         """The array inside, arranged to broadcast by position as its labels say."""
 
+    def by_row(self, name: str, value: Any) -> Any:
+        """The array inside, for one that has an entry for each row."""
+
     def whole(self, result: Any) -> Any: ...
     def gradient(self, name: str, argument: Any, result: Any) -> Any: ...
     def reduced(self, result: Any, axes: Sequence[int], keepdims: bool) -> Any: ...
@@ -29,13 +33,15 @@ class Labels(Protocol):
 def apply_labelled(
     labels: Labels, operation: Any, arguments: Sequence[Any], outs: Sequence[Any]
 ) -> list[Any]:
+    _check_arrays(labels, [*arguments, *outs])
     program, values = operation.program, list(arguments)
     for i, leaf in enumerate(program.arguments):
         if labels.owns(values[i]):
             values[i] = labels.aligned(argument_name(leaf), values[i])
             values[i] = as_mask(values[i]) if leaf is MASK else values[i]
-    if labels.owns(values[-1]):  # segments go by position
-        values[-1] = labels.bare(operation.by, values[-1])
+    if labels.owns(values[-1]):  # offsets are positions, and an id belongs to its row
+        unlabelled = labels.by_row if operation.by == "index" else labels.bare
+        values[-1] = unlabelled(operation.by, values[-1])
     plain_outs = tuple(None if labels.owns(out) else out for out in outs)
     results = list(
         operation(*values, out=plain_outs if any(o is not None for o in plain_outs) else None)
@@ -50,6 +56,13 @@ def apply_labelled(
     return results
 
 
+def _check_arrays(labels: Labels, values: Sequence[Any]) -> None:
+    """A library has objects that are not arrays, such as a group-by."""
+    if not any(map(labels.owns, values)):
+        stray = next(x for x in values if adapter_for([x]) is adapter_for(values))
+        raise TypeError(f"arguments must be arrays or numbers, not {type(stray).__name__}")
+
+
 def _labelled(labels: Labels, operation: Any, arguments: Sequence[Any], i: int, result: Any) -> Any:
     if getattr(operation, "reduces", False):
         return labels.reduced(result, operation.axes, operation.keepdims)
@@ -61,9 +74,17 @@ def _labelled(labels: Labels, operation: Any, arguments: Sequence[Any], i: int, 
 
 
 def labelled_like_first(
-    labels: Labels, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    labels_of: Callable[[Sequence[Any]], Labels],
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    forward: Callable[[], Any] | None,
 ) -> Any:
     """For a function that goes by position. A shorter axis keeps its first labels."""
+    labels = labels_of(args[:1])
+    _check_arrays(labels, args)
+    if forward and len(args) > 1 and labels.owns(args[0]) and labels.owns(dy := args[1]):
+        args = [args[0], labels_of([forward(), dy]).aligned("dy", dy), *args[2:]]
     out, options = kwargs.get("out"), dict(kwargs)
     if labels.owns(out):
         del options["out"]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
-from pandas.api.types import is_bool_dtype, is_complex_dtype, is_numeric_dtype
+from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
 from nonlin.codegen.element import element_of
 from nonlin.functions import arrays
@@ -28,10 +29,8 @@ def stack(parts: Sequence[Any]) -> Any:
     return np.stack(np.broadcast_arrays(*parts))
 
 
-def without_labels(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
-    return labelled_like_first(_Pandas(args[:1]), function, args, kwargs)
+def without_labels(*call: Any) -> Any:
+    return labelled_like_first(_Pandas, *call)
 
 
 class _Pandas:
@@ -49,12 +48,14 @@ class _Pandas:
     def aligned(self, name: str, value: Any) -> Any:
         return _values(name, self._in_our_order(name, value))
 
-    def _in_our_order(self, name: str, value: Any) -> Any:
+    def by_row(self, name: str, value: Any) -> Any:
+        return _values(name, self._in_our_order(name, value, by_row=True))
+
+    def _in_our_order(self, name: str, value: Any, by_row: bool = False) -> Any:
         if not hasattr(value, "axes") or not hasattr(self.like, "axes"):
             return value
-        for axis, (own, wanted) in enumerate(
-            zip(value.axes, self.like.axes[-value.ndim :], strict=True)
-        ):
+        ours = self.like.axes if by_row else self.like.axes[-value.ndim :]
+        for axis, (own, wanted) in enumerate(zip(value.axes, ours, strict=False)):
             if own.equals(wanted):
                 continue
             if not (own.is_unique and len(own) == len(wanted) and own.isin(wanted).all()):
@@ -85,6 +86,9 @@ class _Pandas:
         if not all(map(pd.Index.equals, out.axes, getattr(result, "axes", out.axes))):
             raise ValueError("out must have the result's labels")
         arrays.check_out_layout(_values("out", out), result.shape, _values("x", result).dtype)
+        for own, wanted in zip(_dtypes(out), cycle(_dtypes(result))):  # pandas would stop halfway
+            if _stored_as(own) != _stored_as(wanted):
+                raise TypeError(f"out must have the result's dtype {wanted}, not {own}")
         out.iloc[:] = result
 
 
@@ -102,7 +106,7 @@ def _values(name: str, value: Any) -> np.ndarray[Any, Any]:
             place = f" in column {value.columns[i]!r}" if value.ndim == 2 else ""
             raise TypeError(f"{name} must hold real numbers, not {dtype}{place}")
     if not np.asarray(pd.isna(value)).any() and all(d.kind in "biu" for d in dtypes):
-        return np.asarray(value.to_numpy(bool if all(map(is_bool_dtype, dtypes)) else np.int64))
+        return np.asarray(value.to_numpy(np.result_type(bool, *map(_stored_as, dtypes))))
     common = arrays.float_dtype([_stored_as(dtype) for dtype in dtypes])
     return np.asarray(value.to_numpy(common, na_value=np.nan))
 
@@ -116,6 +120,7 @@ def _like(like: Any, values: Any) -> Any:
     """`values`, with the first labels of `like` along each axis."""
     if like is None or np.ndim(values) != like.ndim:
         return values
+    values = np.asanyarray(values)  # pandas would take another library's array for one object
     if isinstance(like, pd.DataFrame):
         index, columns = (axis[:size] for axis, size in zip(like.axes, values.shape, strict=True))
         frame = pd.DataFrame(values, index, columns, copy=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,10 +34,8 @@ def is_symbolic(value: Any) -> bool:
     return holds_no_values([getattr(value, "data", None)])
 
 
-def without_labels(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Any:
-    return labelled_like_first(_Xarray(args[:1]), function, args, kwargs)
+def without_labels(*call: Any) -> Any:
+    return labelled_like_first(_Xarray, *call)
 
 
 class _Xarray:
@@ -45,7 +43,7 @@ class _Xarray:
 
     def __init__(self, arguments: Sequence[Any]) -> None:
         self.owned = [x for x in arguments if self.owns(x)]
-        xr.align(*[x for x in self.owned if isinstance(x, xr.DataArray)], join="exact", copy=False)
+        _check_coordinates(*self.owned)
         self.dims = list(dict.fromkeys(dim for x in self.owned for dim in x.dims))
 
     def owns(self, value: Any) -> bool:
@@ -56,6 +54,10 @@ class _Xarray:
 
     def aligned(self, name: str, value: Any) -> Any:
         return getattr(value, "variable", value).set_dims(self.dims).data
+
+    def by_row(self, name: str, value: Any) -> Any:
+        _check_coordinates(*self.owned, value)
+        return value.data
 
     def whole(self, result: Any) -> Any:
         return self._labelled(result, self.dims)
@@ -70,6 +72,7 @@ class _Xarray:
         return self._labelled(result, [d for d in self.dims if keepdims or d not in gone], gone)
 
     def store(self, out: Any, result: Any) -> None:
+        _check_coordinates(out, result)
         if self.owns(result):
             result = result.transpose(*out.dims).data
         check_outs([out.data], [result])
@@ -90,6 +93,10 @@ class _Xarray:
         shorter = {dim: slice(size) for dim, size in sizes.items() if dim in coords.dims}
         coords = coords.drop_dims(gone, errors="ignore").isel(shorter, missing_dims="ignore")
         return xr.DataArray(variable, coords.coords, name=getattr(first, "name", None))
+
+
+def _check_coordinates(*values: Any) -> None:
+    xr.align(*[x for x in values if isinstance(x, xr.DataArray)], join="exact", copy=False)
 
 
 def _for_each_variable(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> list[Any]:

@@ -29,6 +29,12 @@ def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) ->
     return [dd.map_partitions(_run, make, i, *arguments, meta=metas[i]) for i in positions]
 
 
+def without_labels(*_: Any) -> Any:
+    raise TypeError(
+        "glu and logsumexp.backward take no Dask frame: pass frame.to_dask_array(lengths=True)"
+    )
+
+
 def _stays_in_its_row(operation: Any, arguments: Sequence[Any]) -> bool:
     rank = max(getattr(x, "ndim", 0) for x in arguments)
     in_frames = [isinstance(x, dd.DataFrame | dd.Series) for x in arguments]

@@ -32,11 +32,20 @@ def in_passes(operation: Any, arguments: Sequence[Any], reduce: Reduce) -> Any:
     working = np.dtype(f"f{max(whole.dtype.itemsize, 4)}")
     leaves = operation.program.arguments
     values = [x if type(x) is float else x.astype(working) for x in arguments]
+    values[0] = _with_every_mask(*values)
     known = dict(zip(leaves, values, strict=False))
     for op, leaf, step in _steps(operation.program, getattr(operation, "reduces", False)):
         (result,) = blockwise(step, [known[x] for x in step.program.arguments])
         known[leaf] = reduce(op, result).astype(working) if op else result
     return result.astype(whole.dtype)
+
+
+def _with_every_mask(x: Any, *others: Any) -> Any:
+    """What a masked array hides counts in no pass, and every pass reads `x`."""
+    for other in others:
+        if np.ma.isMaskedArray(getattr(other, "_meta", None)):
+            x = da.ma.masked_where(da.broadcast_to(da.ma.getmaskarray(other), x.shape), x)
+    return x
 
 
 def along(axes: tuple[int, ...]) -> Reduce:
@@ -50,6 +59,9 @@ def along(axes: tuple[int, ...]) -> Reduce:
 @np.errstate(all="ignore")
 def _reduced(op: str, block: Any, axis: Any, keepdims: bool) -> Any:
     combine, start = COMBINERS[op]
+    if np.ma.isMaskedArray(block):
+        hidden = np.ma.getmaskarray(block).all(axis, keepdims=keepdims)
+        return np.ma.array(_reduced(op, block.filled(start), axis, keepdims), mask=hidden)
     return combine.reduce(block, axis, np.float64, keepdims=keepdims, initial=start)
 
 

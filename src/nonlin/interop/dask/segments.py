@@ -71,7 +71,7 @@ def _table(op: str, ids: Array, values: Array) -> _Table:
     combine, start = COMBINERS[op]
     distinct, places = np.unique(ids, return_inverse=True)
     totals = np.full((len(distinct), *values.shape[1:]), start)
-    combine.at(totals, places, values.astype(np.float64, copy=False))
+    combine.at(totals, places, np.ma.filled(values.astype(np.float64, copy=False), start))
     return _Table(distinct, totals)
 
 

@@ -29,7 +29,11 @@ def call(operation: Any, arguments: Sequence[Any]) -> list[Tensor]:
         seed = torch.full((), seed - (seed >> 63 << 64), dtype=torch.int64, device="cpu")
     tensors = [x for x in arguments if type(x) is not float]
     numbers = [x for x in arguments if type(x) is float]
-    return list(_run(_HANDLES[key], tensors, numbers, seed))
+    # The compiler's cache outlives this process's handles, and it knows a call by its arguments.
+    results = " ".join(
+        f"{dtype}{list(shape)}" for shape, dtype in describe(operation, arguments)[1]
+    )
+    return list(_run(_HANDLES[key], results, tensors, numbers, seed))
 
 
 def _restored(handle: int, tensors: list[Tensor], numbers: list[float]) -> tuple[Any, list[Any]]:
@@ -51,7 +55,7 @@ def _blank(operation: Any, arguments: Sequence[Any], device: str) -> list[Tensor
 
 @torch.library.custom_op("nonlin::run", mutates_args=(), device_types="cpu")
 def _run(
-    handle: int, tensors: list[Tensor], numbers: list[float], seed: Tensor | None
+    handle: int, results: str, tensors: list[Tensor], numbers: list[float], seed: Tensor | None
 ) -> list[Tensor]:
     operation, arguments = _restored(handle, tensors, numbers)
     if seed is not None:
@@ -65,6 +69,6 @@ def _run(
 
 @_run.register_fake
 def _(
-    handle: int, tensors: list[Tensor], numbers: list[float], seed: Tensor | None
+    handle: int, results: str, tensors: list[Tensor], numbers: list[float], seed: Tensor | None
 ) -> list[Tensor]:
     return _blank(*_restored(handle, tensors, numbers), "cpu")
