@@ -17,7 +17,8 @@ from typing import Any, Generic, ParamSpec
 
 from nonlin.functions.activation import Activation
 from nonlin.functions.gates import Glu
-from nonlin.functions.softmax import LogSumExp, SegmentSoftmax, SequenceSoftmax, Softmax
+from nonlin.functions.segments import SegmentSoftmax, SequenceSoftmax
+from nonlin.functions.softmax import LogSumExp, Softmax
 
 _P = ParamSpec("_P")
 

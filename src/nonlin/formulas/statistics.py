@@ -21,8 +21,8 @@ def _summary() -> tuple[Expr, ...]:
     divisor = at_least(count, 1)
     rough_mean = row_sum(small) / divisor
     low, high = -row_max(where(finite, -_X, -math.inf)), row_max(where(finite, _X, -math.inf))
-    # Squares about the mean do not cancel, and in units of the range they stay finite.
-    span = high * (1 / MAX_ROW) - low * (1 / MAX_ROW)
+    # Squares about the mean do not cancel, and in units of the largest size stay finite.
+    span = where(high > low, at_least(high, -low) * (1 / MAX_ROW), 0)
     unit = where(span > 0, span, 1)
     deviation = where(finite, (small - rough_mean) / unit, 0)
     shift = row_sum(deviation) / divisor

@@ -2,9 +2,10 @@
 
 from nonlin.functions.gates import GATES
 from nonlin.functions.registry import get, names, register
+from nonlin.functions.segments import SEGMENT_SOFTMAXES
 from nonlin.functions.softmax import SOFTMAXES
 
-for _function in (*SOFTMAXES, *GATES):
+for _function in (*SOFTMAXES, *SEGMENT_SOFTMAXES, *GATES):
     register(_function)
 
 __all__ = list(names())

@@ -1,10 +1,9 @@
-"""softmax, log_softmax and logsumexp along axes, and softmax over segments."""
+"""softmax, log_softmax and logsumexp along axes."""
 
 from __future__ import annotations
 
 import math
-import operator
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -13,7 +12,7 @@ from nonlin.formulas.rows import Direction, RowForm
 from nonlin.functions import arrays
 from nonlin.functions.configurable import Configurable
 from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
-from nonlin.functions.rows import along_axes, segmented
+from nonlin.functions.rows import along_axes
 from nonlin.functions.shortcuts import Shortcuts
 
 Axes = int | tuple[int, ...] | None
@@ -147,52 +146,6 @@ class LogSumExp(_AlongAxis):
         return self._run("backward", (x, dy), axis, where, scale, out)
 
 
-class SequenceSoftmax(Configurable):
-    """softmax over each run of rows `offsets[i]:offsets[i + 1]`, and each column apart.
-
-    `x` has shape (n,) or (n, k). The offsets run from 0 to n, and a segment may be empty.
-    """
-
-    name, kind = "sequence_softmax", "axis"
-
-    def __call__(self, x: Any, /, offsets: Any, *, out: Any = None) -> Any:
-        return _over("offsets", "forward", (x, offsets), None, out)
-
-    def backward(self, x: Any, dy: Any, /, offsets: Any, *, out: Any = None) -> Any:
-        """The gradient by x."""
-        return _over("offsets", "backward", (x, dy, offsets), None, out)
-
-    def backward_from_output(self, y: Any, dy: Any, /, offsets: Any, *, out: Any = None) -> Any:
-        """The gradient by x, from the result y."""
-        return _over("offsets", "backward_from_output", (y, dy, offsets), None, out)
-
-
-class SegmentSoftmax(Configurable):
-    """softmax over the rows that share an id in `index`, in any order, and each column apart.
-
-    `x` has shape (n,) or (n, k). Ids start at 0, and lie below `num_segments` if that is given.
-    """
-
-    name, kind = "segment_softmax", "axis"
-
-    def __call__(
-        self, x: Any, /, index: Any, num_segments: int | None = None, *, out: Any = None
-    ) -> Any:
-        return _over("index", "forward", (x, index), num_segments, out)
-
-    def backward(
-        self, x: Any, dy: Any, /, index: Any, num_segments: int | None = None, *, out: Any = None
-    ) -> Any:
-        """The gradient by x."""
-        return _over("index", "backward", (x, dy, index), num_segments, out)
-
-    def backward_from_output(
-        self, y: Any, dy: Any, /, index: Any, num_segments: int | None = None, *, out: Any = None
-    ) -> Any:
-        """The gradient by x, from the result y."""
-        return _over("index", "backward_from_output", (y, dy, index), num_segments, out)
-
-
 @compilable
 def _along(
     name: str,
@@ -212,22 +165,6 @@ def _along(
         call = (name, direction, axis, where, scale, keepdims, *inputs)
         _SHORTCUTS.learn(call, operation, (*inputs, *masks, *scales))
     return result
-
-
-@compilable
-def _over(
-    by: Literal["offsets", "index"],
-    direction: Direction,
-    arguments: tuple[Any, ...],
-    count: int | None,
-    out: Any,
-) -> Any:
-    if count is not None:
-        if not hasattr(count, "__index__"):
-            raise TypeError(f"num_segments must be an integer, not {type(count).__name__}")
-        if (count := operator.index(count)) < 0:
-            raise ValueError(f"num_segments must not be negative, but is {count}")
-    return segmented(RowForm("softmax", direction), by, count)(*arguments, out=out)[0]
 
 
 def _axes(axis: Axes, x: Any) -> tuple[int, ...]:
@@ -259,10 +196,4 @@ def _scales(scale: float) -> tuple[float, ...]:
     return () if scale == 1 else (scale,)
 
 
-SOFTMAXES = (
-    Softmax("softmax"),
-    Softmax("log_softmax"),
-    LogSumExp(),
-    SequenceSoftmax(),
-    SegmentSoftmax(),
-)
+SOFTMAXES = (Softmax("softmax"), Softmax("log_softmax"), LogSumExp())
