@@ -155,3 +155,19 @@ def test_a_graph_from_another_process_is_told_apart_by_its_results(monkeypatch):
         monkeypatch.setattr(operator, "_HANDLES", {})
         texts.add(make_fx(lambda x: function(x))(torch.zeros(4, 4)).code)  # noqa: B023
     assert len(texts) == 2
+
+
+def test_fx_takes_our_modules_as_leaves():
+    eager = nn.Sequential(Activation("elu", learnable=["alpha"]), Dropout(0.5))
+    traced, x = torch.fx.symbolic_trace(eager), torch.randn(64)
+    assert_close(traced.eval()(x), nl.elu(x))
+    assert (traced.train()(x) == 0).any()
+    with pytest.raises(TypeError, match=r"use nonlin\.torch\.Activation"):
+        torch.fx.symbolic_trace(lambda x: nl.gelu(x))
+
+
+@pytest.mark.parametrize("name", ["relu", "hardtanh", "elu", "softplus", "log_sigmoid"])
+def test_an_exported_graph_trains_with_our_slopes_at_ties(name):
+    x = torch.tensor([-1.0, 0, 1], requires_grad=True)
+    exported = torch.export.export(Activation(name), (x,)).module()
+    assert_close(torch.autograd.grad(exported(x).sum(), x)[0], nl.get(name).grad(x))

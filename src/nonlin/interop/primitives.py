@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Collection
 
 from nonlin.approx import coefficients
-from nonlin.approx.floats import clamp
 from nonlin.approx.gaussian import times_tail_ratio
 from nonlin.approx.philox import element_word
 from nonlin.approx.target import Target
@@ -29,7 +28,7 @@ def in_primitives(program: Program, width: int, special: Collection[str]) -> lis
 
     def step(expr: Expr, *args: Expr) -> Expr:
         if expr.op == "saturate":
-            rewritten = clamp(args[0], *expr.attr)
+            rewritten = _saturated(args[0], *expr.attr)
         elif expr.op == "mul_gauss":
             rewritten = _scaled(args[0], exp(-expr.attr * (args[1] * args[1])))
         elif expr.op in _REWRITES and expr.op not in special:
@@ -60,6 +59,20 @@ def _sides(x: Expr) -> tuple[Expr, Expr]:
     return e * upper, upper
 
 
+def _saturated(x: Expr, low: float, high: float) -> Expr:
+    """At a limit the slope is still 1."""
+    x = where(x > high, high, x) if high < math.inf else x
+    return where(x < low, low, x) if low > -math.inf else x
+
+
+def _softplus(_: int, x: Expr) -> Expr:
+    """With no `abs`, whose slope of 0 at 0 would hide this function's."""
+    if x.op == "neg" and x.args[0].op == "abs":
+        (z,) = x.args[0].args
+        return ops.log1p(exp(where(z > 0, -z, z)))
+    return where(x < 0, 0, x) + ops.log1p(exp(where(x < 0, x, -x)))
+
+
 def _tanhshrink(width: int, x: Expr) -> Expr:
     """Near 0, from Lambert's continued fraction: tanh x = x/(1 + t)."""
     t = lift(0)
@@ -80,12 +93,13 @@ def _erf(width: int, x: Expr) -> Expr:
     return where(abs(x) < 1, x * coefficients.ERF[width](x * x), where(x < 0, -size, size))
 
 
+# PyTorch differentiates an exported graph by itself, so ties must go where our slopes do.
 _REWRITES: dict[str, Callable[..., Expr]] = {
-    "max": lambda _, x, bound: where(bound > x, bound, x),
-    "min": lambda _, x, bound: where(bound < x, bound, x),
+    "max": lambda _, x, bound: where(bound >= x, bound, x),
+    "min": lambda _, x, bound: where(bound <= x, bound, x),
     "fma": lambda _, a, b, c: a * b + c,
     "sigmoid": lambda _, x: where(x < 0, *_sides(x)),
-    "softplus": lambda _, x: ops.at_least(x, 0) + ops.log1p(exp(-abs(x))),
+    "softplus": _softplus,
     "bell": lambda _, x: operator.mul(*_sides(x)),
     "tanhshrink": _tanhshrink,
     "erf": _erf,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from nonlin.functions import registry
 from nonlin.functions.dropout import dropout
@@ -46,6 +46,8 @@ class Activation(nn.Module):
         self._is_vector = {name: _is_vector(defaults[name]) for name in (*first, *buffers)}
 
     def forward(self, x: Tensor, *more: Any) -> Any:
+        if isinstance(x, fx.Proxy):
+            return _as_leaf(self, x, *more)
         parameters = {name: self._placed(name, x) for name in self._is_vector}
         return self.function(x, *more, out=x if self.inplace else None, **parameters)
 
@@ -71,11 +73,20 @@ class Dropout(nn.Dropout):
     """`nn.Dropout` that stores no mask: backward draws it again. Follows `torch.manual_seed`."""
 
     def forward(self, input: Tensor) -> Any:
+        if isinstance(input, fx.Proxy):
+            return _as_leaf(self, input)
         if not self.training or self.p == 0:
             return input
         if torch.compiler.is_exporting() or torch.jit.is_tracing() or not suits_us(input):
             return super().forward(input)
         return dropout(input, self.p, out=input if self.inplace else None)
+
+
+def _as_leaf(module: nn.Module, x: Any, *more: Any) -> Any:
+    """torch.fx then calls the module whole, as it does PyTorch's own, and freezes no mode."""
+    if not (path := x.tracer.path_of_module(module)):
+        raise TypeError(f"to trace {type(module).__name__} alone, put it in an nn.Sequential")
+    return x.tracer.create_proxy("call_module", path, (x, *more), {})
 
 
 def suits_us(x: Any) -> bool:

@@ -43,6 +43,8 @@ class Torch(Library):
             raise TypeError(
                 f"{name} must be a dense tensor: call .to_dense(), or pass its .values()"
             )
+        if isinstance(value, torch.fx.Proxy):
+            raise TypeError("torch.fx cannot trace this call: use nonlin.torch.Activation")
         return super().adopt(name, value)
 
     def to_host(self, x: Tensor) -> np.ndarray[Any, Any]:
