@@ -116,3 +116,9 @@ def test_what_jax_cannot_do_is_refused():
         nl.relu(x, out=x)
     with pytest.raises(TypeError, match="stats needs the values"):
         jax.jit(nl.stats)(x)
+
+
+def test_a_python_number_keeps_the_dtype_under_jit_too():
+    x = jnp.ones(3, jnp.bfloat16)
+    assert jax.jit(nl.swiglu)(x, 2.0).dtype == nl.swiglu(x, 2.0).dtype == jnp.bfloat16
+    assert jax.grad(lambda up: nl.swiglu(x, up)[0])(2.0) == nl.silu(x)[0]

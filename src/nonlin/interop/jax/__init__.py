@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nonlin.functions.arrays import float_dtype
 from nonlin.functions.rows import Segmented, segmented
 from nonlin.functions.stats import Summarise
 from nonlin.interop import array_api
 from nonlin.interop.jax.library import JAX
 from nonlin.interop.jax.rules import run
-from nonlin.interop.results import describe
+from nonlin.interop.library import numpy_dtype
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
@@ -30,11 +31,7 @@ def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) ->
         operation = segmented(operation.form, operation.by, count)
         arguments = [*arguments[:-1], jnp.asarray(segments)]
     arguments = array_api.adopted(JAX, operation, arguments)
-    for i, leaf in enumerate(operation.program.arguments):
-        if leaf.op == "input" and type(arguments[i]) is float:  # `jit` would make it float32
-            arguments[i] = JAX.cast(
-                arguments[i], JAX.dtype(describe(operation, arguments)[0].dtype)
-            )
+    _cast_numbers(operation, arguments)
     if getattr(operation, "random", None):
         _check_dropout(operation.random.seed, np.shape(arguments[0]))
     return run(operation, arguments)
@@ -53,6 +50,18 @@ def new_seed() -> None:
         "dropout on JAX arrays needs a seed, an integer or a jax.random key: "
         "one drawn here would be compiled in, and every step would get the same mask"
     )
+
+
+def _cast_numbers(operation: Any, arguments: list[Any]) -> None:
+    """An input that is a Python number takes the arrays' dtype, even after `jit` has traced it."""
+    leaves = operation.program.arguments
+    inputs = {i: arguments[i] for i, leaf in enumerate(leaves) if leaf.op == "input"}
+    numbers = [i for i, x in inputs.items() if type(x) is float or (x.weak_type and not x.ndim)]
+    typed = [
+        numpy_dtype(operation.names[i], x.dtype) for i, x in inputs.items() if i not in numbers
+    ]
+    for i in numbers if typed else [i for i in numbers if type(inputs[i]) is float]:
+        arguments[i] = JAX.cast(arguments[i], JAX.dtype(float_dtype(typed)))
 
 
 def _check_dropout(seed: Any, shape: Sequence[int]) -> None:
