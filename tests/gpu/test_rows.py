@@ -108,3 +108,8 @@ def test_stats(gpu, key):
     x = 100 + normal((40, 30, 21))
     x[0, 1, :12:3] = 0, np.nan, np.inf, -np.inf
     np.testing.assert_allclose(nl.stats(gpu.put(x)[key]), nl.stats(x[key]), 1e-6)
+
+
+def test_stats_of_a_range_wider_than_the_largest_float(gpu):
+    x = np.float32([3e38, 3e38, -3e38])
+    np.testing.assert_allclose(nl.stats(gpu.put(x)), nl.stats(x), 1e-6)
