@@ -81,11 +81,13 @@ def test_errors(nonlin, tmp_path, line, message):
 
 def test_ctrl_c_keeps_the_last_finished_epoch_and_resume_goes_on_from_it(nonlin):
     line = "train net.json data.csv -o model --epochs 1000000"
-    with subprocess.Popen(
-        [sys.executable, "-m", "nonlin.cli", *line.split()],
-        stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    # A test runner may have started with SIGINT ignored, which its children inherit.
+    script = (
+        "import signal, nonlin.cli; "
+        "signal.signal(signal.SIGINT, signal.default_int_handler); nonlin.cli.main()"
+    )
+    command = [sys.executable, "-c", script, *line.split()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         printed = 1 + len(process.stdout.readlines())
