@@ -14,7 +14,7 @@ def _core() -> Any:
     try:
         import cuda.core
     except ImportError as error:
-        raise ImportError("CUDA kernels need cuda-core: pip install 'nonlin[cuda]'") from error
+        raise ImportError("CUDA kernels need cuda-core: pip install '.[cuda]' in the source folder") from error
     return cuda.core
 
 
