@@ -14,7 +14,9 @@ def _core() -> Any:
     try:
         import cuda.core
     except ImportError as error:
-        raise ImportError("CUDA kernels need cuda-core: pip install '.[cuda]' in the source folder") from error
+        raise ImportError(
+            "CUDA needs cuda-core: pip install '.[cuda]' in the source folder"
+        ) from error
     return cuda.core
 
 

@@ -21,7 +21,7 @@ def device(name: str) -> WebGpu:
     """After "webgpu:" may come an adapter's number, or a backend such as "vulkan" or "opengl"."""
     choice = name.partition(":")[2].lower() or "0"
     if not find_spec("wgpu"):
-        raise ImportError("the webgpu device needs wgpu: pip install '.[webgpu]' in the source folder")
+        raise ImportError("WebGPU needs wgpu: pip install '.[webgpu]' in the source folder")
     with LOCK:
         backends = [adapter.info["backend_type"].lower() for adapter in _adapters()]
         if not backends:
