@@ -27,7 +27,6 @@ def _summary() -> tuple[Expr, ...]:
     deviation = where(finite, (small - rough_mean) / unit, 0)
     shift = row_sum(deviation) / divisor
     variance = at_least(row_sum(deviation * deviation) / divisor - shift * shift, 0)
-    nans = row_sum(ops.isnan(_X))
     return (
         count,
         where(span == 0, low, (rough_mean + shift * unit) * MAX_ROW),
@@ -36,7 +35,7 @@ def _summary() -> tuple[Expr, ...]:
         high,
         row_sum(abs(small)) / divisor * MAX_ROW,
         row_sum(_X == 0),
-        nans,
+        row_sum(ops.isnan(_X)),
         row_sum(abs(_X) == math.inf),
     )
 

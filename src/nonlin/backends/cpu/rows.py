@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from nonlin.backends.cpu.copying import plan_through_copies
@@ -97,14 +97,17 @@ def plan_sequences(
             AlongTile, program, width, _accesses(layouts, depth.strides), True, math.inf
         )
 
-    def run(host: int, *operands: Any) -> None:
-        segments = Axis(operands[-1], next_segment)
-        mean_length = shape[0] // max(segments.extent, 1) + 16  # a segment's overhead counts too
+    @lru_cache(maxsize=4)
+    def plan_for(count: int) -> Plan:
+        segments = Axis(count, next_segment)
+        mean_length = shape[0] // max(count, 1) + 16  # a segment's overhead counts too
         together = max(_TILE // (mean_length * (columns.extent or 1 if columns else 1)), 1)
         outside = [columns, segments] if columns else [segments, Axis(1, still)]
         tile = (MAX_BAND, together) if columns else (together, 1)
-        plan = Plan.of(kernel, [*outside, Axis(1, depth.strides)], tile, weight=mean_length)
-        plan.run(host, *operands[:-1])
+        return Plan.of(kernel, [*outside, Axis(1, depth.strides)], tile, weight=mean_length)
+
+    def run(host: int, *operands: Any) -> None:
+        plan_for(operands[-1]).run(host, *operands[:-1])
 
     return run
 

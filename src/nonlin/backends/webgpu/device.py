@@ -51,7 +51,7 @@ class WebGpu(Device):
     widest = 32
 
     def __init__(self, name: str, adapter: Any) -> None:
-        self.name, self.description = name, adapter.summary
+        self.name = name
         self._device, self._process = adapter.request_device_sync(), os.getpid()
         limits = self._device.limits
         self._largest = limits["max-buffer-size"] // 4 * 4
