@@ -1,4 +1,5 @@
 import copy
+import gc
 import io
 import pickle
 
@@ -194,6 +195,10 @@ def _train(rank, store, x):
             for parameter in model.parameters():
                 parameter.data -= 0.1 * parameter.grad
     assert_close(shared.module.state_dict(), alone.state_dict())
+    # The model must not be the group's last owner: it would stop the group's threads while it
+    # holds the GIL, which one of them may be waiting for.
+    del model, shared
+    gc.collect()
     distributed.destroy_process_group()
 
 
