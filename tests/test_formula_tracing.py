@@ -1,6 +1,8 @@
 """A NumPy formula means the same traced, and what cannot be traced is refused by name."""
 
+import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -119,10 +121,20 @@ def test_a_formula_deeper_than_pythons_stack_runs():
 
 
 def test_a_formula_past_the_size_limits_is_refused():
-    with pytest.raises(nl.FormulaError, match=r"over \d+ operations"):
-        nl.activation(repeated(5000))
+    for count in (5000, 10**12):
+        with pytest.raises(nl.FormulaError, match="over 5000 operations"):
+            nl.activation(repeated(count))
+    inner = nl.activation(repeated(1000), grad=lambda x: 0)
+    with pytest.raises(nl.FormulaError, match="over 5000 operations"):
+        nl.activation(lambda x: inner(inner(inner(x))))
     with pytest.raises(nl.FormulaError, match=r"over \d+ arguments"):
         nl.activation(lambda x, c=(1.0,) * 1000: x * c[0])
+
+
+@pytest.mark.parametrize("function", [repeated(2000), lambda x: np.where(x > 0, -0.0, np.nan)])
+def test_an_unpickled_expression_is_the_same_object(function):
+    body = nl.activation(function).formula.body
+    assert pickle.loads(pickle.dumps(body)) is body is copy.deepcopy(body)
 
 
 def test_shared_work_is_not_expanded_into_a_tree():

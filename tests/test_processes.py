@@ -88,10 +88,10 @@ def test_a_pool_of_processes_after_a_threaded_call(method):
 
         nl.set_num_threads(2)
         x = np.linspace(-4, 4, 10**6, dtype=np.float32)
-        y = nl.gelu(x)
+        y, own = nl.gelu(x), nl.activation(lambda x: nl.mish(x) + 1)
         with multiprocessing.get_context(method).Pool(2) as pool:
-            same, new = pool.map(nl.gelu, [x, x]), pool.apply(nl.tanh, [x])
-        print(all(np.array_equal(z, y) for z in same), np.array_equal(new, nl.tanh(x)))
+            same, new = pool.map(nl.gelu, [x, x]), pool.apply(own, [x])
+        print(all(np.array_equal(z, y) for z in same), np.array_equal(new, own(x)))
 
     assert run_alone(script, method, PYTHONWARNINGS="ignore::DeprecationWarning") == "True True\n"
 
@@ -199,7 +199,7 @@ def test_memory_error_is_raised_and_survived_and_the_cache_gives_way_first():
         x = np.zeros(2**26, np.float32)
         nl.relu(x[:99]), nl.softmax(x[:99])
         used = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
-        resource.setrlimit(resource.RLIMIT_AS, (used + x.nbytes // 2, -1))
+        resource.setrlimit(resource.RLIMIT_AS, (used + x.nbytes // 2, resource.RLIM_INFINITY))
         for call in (nl.relu, nl.softmax, lambda x: nl.relu(np.broadcast_to(x[0], 2**50))):
             try:
                 call(x)

@@ -3,7 +3,6 @@
 import copy
 import pickle
 
-import cloudpickle
 import numpy as np
 import pytest
 
@@ -107,10 +106,12 @@ def test_a_pickle_keeps_its_defaults(function):
     assert_same_bits(pickle.loads(pickle.dumps(function))(X), function(X))
 
 
-def test_a_users_activation_travels_to_another_process_with_cloudpickle():
+def test_a_users_activation_travels_to_another_process_without_its_source():
     snake = make_snake().with_defaults(alpha=2.0)
-    for act, inputs in ((snake, [X]), (snake.grad, [X]), (nl.gated(snake), [X, X])):
-        assert_same_bits(cloudpickle.loads(cloudpickle.dumps(act))(*inputs), act(*inputs))
+    nested = nl.activation(lambda x: nl.celu(snake(x)) + nl.gelu(x), grad=lambda x: 3 * x)
+    for act in (snake, snake.grad, nl.gated(snake), nested, nested.grad):
+        inputs = [X] * len(act.formula.signature.inputs)
+        assert_same_bits(pickle.loads(pickle.dumps(act))(*inputs), act(*inputs))
         np.testing.assert_allclose(worker("baseline")(act, *inputs), act(*inputs), 1e-5, 1e-5)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, overload
@@ -13,12 +15,13 @@ import numpy as np
 import nonlin.expr.tracing  # noqa: F401  (gives NumPy's functions their meaning)
 from nonlin.expr import ops
 from nonlin.expr.derivatives import derivative
-from nonlin.expr.graph import Expr, FormulaError, lift, node
+from nonlin.expr.graph import BEFORE_NEW_NODE, Expr, FormulaError, lift, node
 from nonlin.expr.signature import Signature
 from nonlin.expr.walk import ordered, substitute
 
 MAX_OPERATIONS = 5_000
 MAX_ARGUMENTS = 64
+_MAX_TRACED = 10 * MAX_OPERATIONS  # a formula may make nodes that its result does not need
 
 Function = Callable[..., Any]
 
@@ -63,6 +66,10 @@ class Formula:
     def name(self) -> str:
         return self.signature.name
 
+    @cached_property
+    def operations(self) -> int:
+        return _operations([self.body, *self.given_slopes])
+
     def __call__(self, *args: Any, **kwargs: Any) -> Expr:
         inputs, given = self.signature.split(args, kwargs)
         if self.requires:
@@ -98,6 +105,11 @@ class Formula:
 
     def _at(self, expr: Expr, args: Sequence[Expr]) -> Expr:
         return substitute(expr, dict(zip(self.signature.leaves, args, strict=True)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the requirements, which only built-ins have. Their activations pickle by name."""
+        traced = self.body, self.doc, self.given_slopes, self.slope_from_output
+        return Formula, (self.signature, *traced)
 
 
 @overload
@@ -138,31 +150,36 @@ def trace(
 
 
 def _record(function: Function, signature: Signature, count: int) -> tuple[Expr, ...]:
-    """Call `function` with the inputs in order, and with the parameters that it names."""
-    symbols = signature.symbols
-    accepted = inspect.signature(function).parameters
-    inputs = iter(symbols[name] for name in signature.inputs)
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
-    for name, argument in accepted.items():
-        if argument.kind is argument.VAR_POSITIONAL:
-            args.extend(inputs)
-        elif argument.kind is argument.VAR_KEYWORD:
-            kwargs.update({p: symbols[p] for p in signature.defaults if p not in accepted})
-        else:
-            symbol = symbols[name] if name in signature.defaults else next(inputs, argument.default)
-            if symbol is argument.empty:
-                raise FormulaError(f"a derivative of {signature.name} takes an unknown {name}")
-            if argument.kind is argument.KEYWORD_ONLY:
-                kwargs[name] = symbol
-            else:
-                args.append(symbol)
-    returned = function(*args, **kwargs)
+    """The `count` results of `function`, when it is called on the signature's symbols."""
+    args, kwargs = signature.symbols_for(function)
+    too_large = FormulaError(f"{signature.name} has over {MAX_OPERATIONS} operations")
+    with _stopping_a_long_trace(too_large):
+        returned = function(*args, **kwargs)
     results = returned if isinstance(returned, tuple) else (returned,)
     if len(results) != count or returned is None:
         wanted = "one value" if count == 1 else f"{count} slopes, one for each input"
         raise FormulaError(f"{getattr(function, '__name__', signature.name)} must return {wanted}")
     roots = tuple(lift(result) for result in results)
-    if len(ordered(roots)) > MAX_OPERATIONS:
-        raise FormulaError(f"{signature.name} has over {MAX_OPERATIONS} operations")
+    if _operations(roots) > MAX_OPERATIONS:
+        raise too_large
     return roots
+
+
+def _operations(roots: Sequence[Expr]) -> int:
+    """Those of the formulas that are called count at each call."""
+    return sum(expr.attr.operations if expr.op == "call" else 1 for expr in ordered(roots))
+
+
+@contextmanager
+def _stopping_a_long_trace(error: FormulaError) -> Iterator[None]:
+    made = itertools.count()
+
+    def watch() -> None:
+        if next(made) > _MAX_TRACED:
+            raise error
+
+    token = BEFORE_NEW_NODE.set(watch)
+    try:
+        yield
+    finally:
+        BEFORE_NEW_NODE.reset(token)

@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
@@ -18,6 +19,9 @@ Operand: TypeAlias = "Expr | float"
 
 # NumPy's and SciPy's functions by name. `tracing` fills it.
 NUMPY_CALLS: dict[str, Callable[..., Operand]] = {}
+
+# Called before a new node is made, so that a trace which has grown too large can stop.
+BEFORE_NEW_NODE: ContextVar[Callable[[], None] | None] = ContextVar("before_new_node", default=None)
 
 _NODES: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
 _ADDING = threading.RLock()
@@ -138,6 +142,8 @@ def node(op: str, *args: Expr, type: Type = "float", attr: Any = None) -> Expr:
     key = (op, type, repr(attr) if op == "const" else attr, *map(id, args))
     if (found := _NODES.get(key)) is not None:
         return found
+    if watcher := BEFORE_NEW_NODE.get():
+        watcher()
     with _ADDING:
         return _NODES.setdefault(key, Expr(op, args, type, attr))
 

@@ -51,6 +51,28 @@ class Signature:
         """The inputs, then the parameters, with one leaf for each coefficient of a vector."""
         return (*map(ops.input, self.inputs), *self.flatten(self.symbols))
 
+    def symbols_for(self, function: Callable[..., Any]) -> tuple[list[Any], dict[str, Any]]:
+        """A call of `function` with the inputs in order, and with the parameters that it names."""
+        symbols = self.symbols
+        accepted = inspect.signature(function).parameters
+        inputs = iter(symbols[name] for name in self.inputs)
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        for name, argument in accepted.items():
+            if argument.kind is argument.VAR_POSITIONAL:
+                args.extend(inputs)
+            elif argument.kind is argument.VAR_KEYWORD:
+                kwargs.update({p: symbols[p] for p in self.defaults if p not in accepted})
+            else:
+                symbol = symbols[name] if name in self.defaults else next(inputs, argument.default)
+                if symbol is argument.empty:
+                    raise FormulaError(f"a derivative of {self.name} takes an unknown {name}")
+                if argument.kind is argument.KEYWORD_ONLY:
+                    kwargs[name] = symbol
+                else:
+                    args.append(symbol)
+        return args, kwargs
+
     def positions(self, name: str) -> range:
         """Where an argument's leaves lie in `leaves`."""
         if name not in self.symbols:

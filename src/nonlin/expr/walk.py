@@ -1,8 +1,9 @@
-"""Visiting and rewriting graphs, without recursion."""
+"""Visiting, rewriting and pickling graphs, without recursion."""
 
+import copyreg
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nonlin.expr.graph import Expr, node
 
@@ -44,3 +45,19 @@ def rebuilt(expr: Expr, *args: Expr) -> Expr:
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
     return fold([root], rebuilt, replacements)[0]
+
+
+def _flattened(root: Expr) -> tuple[Any, ...]:
+    """Steps that make the graph again through `node`, so that equal nodes stay one object."""
+    places = {expr: i for i, expr in enumerate(ordered([root]))}
+    return _replayed, ([(x.op, x.type, x.attr, [places[arg] for arg in x.args]) for x in places],)
+
+
+def _replayed(steps: Iterable[tuple[Any, ...]]) -> Expr:
+    nodes: list[Expr] = []
+    for op, type, attr, args in steps:
+        nodes.append(node(op, *(nodes[i] for i in args), type=type, attr=attr))
+    return nodes[-1]
+
+
+copyreg.pickle(Expr, _flattened)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import overload
 
-from nonlin.expr.formula import Function, trace
+from nonlin.expr.formula import Formula, Function, trace
 from nonlin.functions.activation import Activation
 
 
@@ -40,10 +40,13 @@ def activation(
         def snake(x, alpha=1.0):
             return x + np.sin(alpha * x) ** 2 / alpha
     """
-    decorate = partial(activation, grad=grad, grad_from_output=grad_from_output)
     if function is None:
-        return decorate
+        return partial(activation, grad=grad, grad_from_output=grad_from_output)
     if not callable(function):
         raise TypeError(f"activation takes a function, not {function!r}")
-    formula = trace(function, grad=grad, grad_from_output=grad_from_output)
-    return Activation(formula, (decorate, (function,)))
+    return _from_formula(trace(function, grad=grad, grad_from_output=grad_from_output))
+
+
+def _from_formula(formula: Formula) -> Activation:
+    """It pickles as its traced formula, so whoever unpickles it needs none of the user's source."""
+    return Activation(formula, (_from_formula, (formula,)))

@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
-import io
 import pickle
 import threading
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import cloudpickle
 
-from nonlin.expr import program
-from nonlin.expr.formula import Formula
-from nonlin.expr.graph import Expr, node
-from nonlin.expr.signature import Signature
 from nonlin.formulas.catalogue import FORMULAS
 from nonlin.functions.activation import Activation
-from nonlin.functions.elementwise import Elementwise
-from nonlin.interop.dask.portable import portable
 from nonlin.net.layers.activations import activation_spec
 from nonlin.net.layers.layer import Layer
 from nonlin.net.layers.node import Node
@@ -47,7 +38,7 @@ class Parcel:
             "table": model.preparation.options.model_dump(),
         }
         values = {p.name: p.snapshot() for layer in layers for p in layer.parameters}
-        return cls(_pickled((config, model.dtype, values, model.preparation.learned)))
+        return cls(cloudpickle.dumps((config, model.dtype, values, model.preparation.learned)))
 
     @property
     def network(self) -> Network:
@@ -64,7 +55,7 @@ class Parcel:
         """Under a name of its own, since a worker may know an older class by the user's name."""
         if isinstance(kind, str):
             return kind
-        name = f"{kind.__name__} {hashlib.sha256(_pickled(kind)).hexdigest()[:16]}"
+        name = f"{kind.__name__} {hashlib.sha256(cloudpickle.dumps(kind)).hexdigest()[:16]}"
         if name not in layer_types():
             register_layer(name)(kind)
         return name
@@ -76,19 +67,6 @@ class Parcel:
         return len(self._content)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        """A user's layer type may hold kernels, and equal nodes must stay one object."""
-        if isinstance(value, Expr):
-            return partial(node, value.op, type=value.type, attr=value.attr), value.args
-        return super().reducer_override(value)
-
-
-def _pickled(value: Any) -> bytes:
-    _Pickler(file := io.BytesIO()).dump(value)
-    return file.getvalue()
-
-
 def _described(layer: Node, table: dict[str, Any]) -> dict[str, Any]:
     """A user's layer type and activation travel themselves, since workers lack their names."""
     table = dict(table)
@@ -97,19 +75,5 @@ def _described(layer: Node, table: dict[str, Any]) -> dict[str, Any]:
     if isinstance(layer, Layer):
         found = layer.epilogue.activation
         own = isinstance(found, Activation) and found.formula not in FORMULAS.values()
-        table["activation"] = _as_expression(found) if own else activation_spec(found)
+        table["activation"] = found if own else activation_spec(found)
     return table
-
-
-def _as_expression(activation: Activation) -> Activation:
-    """The same function, which pickles as its expression."""
-    formula = activation.formula
-    make = portable(Elementwise(program.forward(formula)))
-    return _rebuilt(dataclasses.replace(formula.signature), make).with_defaults(
-        **activation.overrides
-    )
-
-
-def _rebuilt(signature: Signature, make: Callable[[], Elementwise]) -> Activation:
-    formula = Formula(dataclasses.replace(signature), make().program.results[0])
-    return Activation(formula, (_rebuilt, (signature, make)))
