@@ -3,13 +3,14 @@
 import csv
 import json
 import signal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
-from nonlin import cli, net
+from nonlin import net
+from tests.commands import nonlin as nonlin
+from tests.commands import saved_figures as saved_figures
+from tests.commands import start
 from tests.net.graphs import assert_all_close, classes, classifier, values
 
 LABELS = np.array(["=1+1", "b, c", "-2"])
@@ -25,21 +26,6 @@ def files(tmp_path, monkeypatch):
     with (tmp_path / "data.csv").open("w", newline="") as file:
         header = [*(f"x{i}" for i in range(5)), "label"]
         csv.writer(file).writerows([header, *zip(*(x.T * 100), LABELS[y], strict=True)])
-
-
-@pytest.fixture
-def nonlin(monkeypatch, capsys):
-    def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", ["nonlin", *line.split()])
-        with pytest.raises(SystemExit) as end:
-            cli.main()
-        if isinstance(end.value.code, str):
-            assert code == 1, end.value.code
-            return end.value.code
-        assert end.value.code == code
-        return capsys.readouterr().out
-
-    return run
 
 
 def test_train_evaluate_and_predict(nonlin):
@@ -71,6 +57,8 @@ def test_a_table_option(nonlin, tmp_path):
         ("train net.json data.csv -o absent/model", "no folder"),
         ("train data.csv net.json -o model", "not valid TOML"),
         ("train net.json data.csv -o model --learning-rate -1", "learning_rate"),
+        ("train net.json data.csv -o model --plot curves.txt", ".png, .svg or .pdf"),
+        ("train net.json data.csv -o model.png --plot model.png", "would overwrite"),
         ("evaluate data.csv data.csv", "not a checkpoint"),
     ],
 )
@@ -81,13 +69,7 @@ def test_errors(nonlin, tmp_path, line, message):
 
 def test_ctrl_c_keeps_the_last_finished_epoch_and_resume_goes_on_from_it(nonlin):
     line = "train net.json data.csv -o model --epochs 1000000"
-    # A test runner may have started with SIGINT ignored, which its children inherit.
-    script = (
-        "import signal, nonlin.cli; "
-        "signal.signal(signal.SIGINT, signal.default_int_handler); nonlin.cli.main()"
-    )
-    command = [sys.executable, "-c", script, *line.split()]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with start(line) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         printed = 1 + len(process.stdout.readlines())
@@ -97,12 +79,6 @@ def test_ctrl_c_keeps_the_last_finished_epoch_and_resume_goes_on_from_it(nonlin)
     nonlin(f"train net.json data.csv -o model --epochs {finished + 2} --resume")
     nonlin(f"train net.json data.csv -o whole --epochs {finished + 2}")
     assert_all_close(values(net.load("model")), values(net.load("whole")), 0)
-
-
-def test_a_missing_extra_is_named(nonlin, monkeypatch):
-    monkeypatch.setitem(sys.modules, "typer", None)
-    monkeypatch.delitem(sys.modules, "nonlin.cli.app", raising=False)
-    assert 'pip install ".[cli]"' in nonlin("--help", 1)
 
 
 def test_the_device_option_overrides_the_config_and_the_checkpoint(nonlin, tmp_path):
@@ -135,3 +111,27 @@ def test_resume_keeps_the_optimiser_and_refuses_another_config(nonlin, tmp_path)
     assert net.load("model").trainer.state.optimizer.optimizer == net.SGD(0.2, 0.5, False, 0.1)
     (tmp_path / "net.json").write_text((tmp_path / "net.json").read_text().replace("0.1", "0.2"))
     assert "another config" in nonlin(f"{line} -o model --resume", 1)
+
+
+def test_the_plot_shows_the_run_and_leaves_it_as_it_was(nonlin, saved_figures, tmp_path):
+    line = "train net.json data.csv --epochs 3 --validation data.csv"
+    assert nonlin(f"{line} -o model --plot run.png") == nonlin(f"{line} -o plain")
+    model = net.load("model")
+    assert_all_close(values(model), values(net.load("plain")), 0)
+    assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+    cost, error, mean, std, dead, _ = (
+        [line.get_ydata() for line in axes.lines] for axes in saved_figures[0].axes
+    )
+    assert cost[0] == pytest.approx([epoch.train["cost"] for epoch in model.history])
+    assert error[0] == pytest.approx([epoch.validation["error"] for epoch in model.history])
+    hidden = model.predict("data.csv", "hidden")
+    assert len(mean[0]) == 4  # one from before the first epoch
+    assert (mean[0][-1], std[0][-1]) == pytest.approx((hidden.mean(), hidden.std()), abs=1e-5)
+    assert dead[0][-1] == model.report("data.csv")["hidden"].dead
+
+
+def test_a_run_that_diverges_is_drawn_as_far_as_it_got(nonlin, saved_figures):
+    line = "train net.json data.csv -o model --optimizer sgd --weight-decay 1"
+    nonlin(f"{line} --epochs 2")
+    assert "epoch 3" in nonlin(f"{line} --resume --learning-rate 1e30 --plot run.svg", 1)
+    assert list(saved_figures[0].axes[0].lines[0].get_xdata()) == [1, 2]

@@ -2,10 +2,16 @@
 
 import sys
 
+_EXTRA = {"matplotlib", "rich", "typer"}
+
 
 def main() -> None:
     try:
         from nonlin.cli.app import run
+
+        run()
     except ModuleNotFoundError as error:
-        sys.exit(f'the command needs {error.name}: pip install ".[cli]" in the source folder')
-    run()
+        package = str(error.name).partition(".")[0]
+        if package in _EXTRA:
+            sys.exit(f'the command needs {package}: pip install ".[cli]" in the source folder')
+        sys.exit(f"error: {error}")

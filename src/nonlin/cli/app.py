@@ -1,22 +1,39 @@
-"""The commands, and how their errors end the process."""
+"""The commands, and how their errors end the process.
+
+All of them are imported at every start, so each imports what is slow only when it runs.
+"""
 
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from nonlin.cli import export, networks
+import nonlin
+from nonlin.cli import apply, bench, catalogue, export, info, networks, plot
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+_COMMANDS: dict[str, list[Any]] = {
+    "Functions": [catalogue.list_, catalogue.show, plot.plot, apply.apply, export.export],
+    "Networks": [networks.train, networks.evaluate, networks.predict],
+    "This machine": [info.info, bench.bench],
+}
 
-for command in (networks.train, networks.evaluate, networks.predict, export.export):
-    app.command()(command)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+    epilog="Exit status: 0 if done, 1 for bad input or a failed write, "
+    "2 for a bad command line, 130 after Ctrl-C.",
+)
+
+for panel, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"nonlin {version('nonlin')}")
+        print(f"nonlin {nonlin.__version__}")
         raise typer.Exit
 
 
@@ -30,10 +47,9 @@ def _options(
 
 
 def run() -> None:
-    """Exits with 1 for bad input, 2 for a bad command line, and 130 after Ctrl-C."""
     try:
         app(prog_name="nonlin")
-    except (ValueError, OSError, ModuleNotFoundError) as error:
+    except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
     except MemoryError as error:
         sys.exit(f"error: out of memory. {error}")

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import runpy
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import nonlin
+from nonlin.cli.arguments import as_bad_input, find, numbers
 from nonlin.cli.networks import export_network
-from nonlin.functions import exporting
-from nonlin.functions.quantization import quantize
-from nonlin.functions.registry import get, names, register
+from nonlin.files import replacing
+from nonlin.functions.registry import names, register
 
 Option = typer.Option
 
@@ -73,37 +73,33 @@ def export(
     suffixes = {Path(path).suffix.lower() for path in (functions[0], output or "")}
     to = to or ("onnx" if suffixes & {".safetensors", ".onnx"} else "c")
     _refuse_unused_options(context, to)
-    try:
+    with as_bad_input():
         if to == "onnx":
             for own in functions[1:]:
-                _make_known(_find(own))
+                _make_known(find(own))
             export_network(Path(functions[0]), output, layer, sparse or (), nested or ())
             return
-        found, parameters = list(map(_find, functions)), dict(map(_parameter, fix or ()))
+        found, parameters = list(map(find, functions)), dict(map(_parameter, fix or ()))
         if dtype in ("int8", "uint8") or input_codes or output_codes:
-            codes = _numbers("--input-codes", input_codes), _numbers("--output-codes", output_codes)
+            codes = numbers("--input-codes", input_codes), numbers("--output-codes", output_codes)
             dtype = "int8" if dtype == "float32" else dtype
-            found = [quantize(f, codes[0], codes[1], dtype, **parameters) for f in found]
+            found = [nonlin.quantize(f, codes[0], codes[1], dtype, **parameters) for f in found]
             dtype, parameters = "float32", {}
-        text = exporting.export(
+        text = nonlin.export(
             found,
             to,
             dtype=dtype,
             backward=backward,
             fixed=fixed,
             form=form,
-            local_size=None if local_size is None else _numbers("--local-size", local_size),
+            local_size=None if local_size is None else numbers("--local-size", local_size),
             selftest=selftest,
             prefix=prefix,
             **parameters,
         )
-    except TypeError as error:
-        raise ValueError(error) from error
     if output is None:
         sys.stdout.write(text)
         return
-    from nonlin.net.files import replacing  # nonlin.net is slow to import
-
     with replacing(output) as draft:
         draft.write_text(text, encoding="ascii")
 
@@ -122,27 +118,7 @@ def _make_known(activation: Any) -> None:
         register(activation)
 
 
-def _find(name: str) -> Any:
-    path, separator, own_name = name.rpartition(".py:")
-    if not separator:
-        return get(name)
-    defined = runpy.run_path(f"{path}.py")
-    if own_name not in defined:
-        raise ValueError(f"{path}.py does not define {own_name}")
-    return defined[own_name]
-
-
 def _parameter(text: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
-    values = _numbers(f"--fix {name}=", value)
+    values = numbers(f"--fix {name}=", value)
     return name, values if "," in value else values[0]
-
-
-def _numbers(option: str, text: str | None) -> Any:
-    try:
-        parts = (text or "").rstrip(",").split(",")
-        return tuple(int(part) if part.strip().isdecimal() else float(part) for part in parts)
-    except ValueError:
-        raise ValueError(
-            f"{option} needs numbers, with commas between, not {text or ''!r}"
-        ) from None

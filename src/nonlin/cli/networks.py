@@ -5,7 +5,8 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -39,6 +40,9 @@ def train(
     resume: Annotated[
         bool, Option("--resume", help="Go on from the checkpoint, with its optimiser.")
     ] = False,
+    plot: Annotated[
+        Path | None, Option(help="Draw the curves and each layer's statistics: .png, .svg or .pdf.")
+    ] = None,
     table: Table = None,
     device: Device = None,
 ) -> None:
@@ -46,6 +50,8 @@ def train(
     from nonlin import net
 
     _refuse_to_overwrite(output, config, data, validation)
+    if plot and plot.resolve() == output.resolve():
+        raise ValueError(f"the plot would overwrite the checkpoint {output}")
     model = _resumed(config, output, device) if resume else net.Network(config, seed, dtype, device)
     method = _optimizer(
         model, optimizer, learning_rate=learning_rate, momentum=momentum, weight_decay=weight_decay
@@ -55,8 +61,9 @@ def train(
     def show(epoch: Any) -> None:
         saved.append(epoch)
         print(epoch, flush=True)
+        watch()
 
-    try:
+    with _plotting(model, data, plot) as watch, _explaining_ctrl_c(output, saved):
         model.fit(
             data,
             max(epochs - len(model.history), 0),
@@ -69,10 +76,6 @@ def train(
             progress=True,
             on_epoch=show,
         )
-    except KeyboardInterrupt:
-        kept = f"{output} holds the last finished epoch; --resume goes on from it"
-        print(f"interrupted: {kept if saved else 'no epoch had finished'}", file=sys.stderr)
-        raise typer.Exit(130) from None
 
 
 def evaluate(
@@ -136,6 +139,35 @@ def export_network(
         raise typer.BadParameter("a network needs a file to go to: add -o MODEL.onnx")
     _refuse_to_overwrite(output, model)
     net.load(model, "cpu").export(output, layers or None, sparse=sparse, nested=nested)
+
+
+@contextmanager
+def _explaining_ctrl_c(checkpoint: Path, saved: Sequence[object]) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        kept = f"{checkpoint} holds the last finished epoch; --resume goes on from it"
+        print(f"interrupted: {kept if saved else 'no epoch had finished'}", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+@contextmanager
+def _plotting(model: Any, data: Path, path: Path | None) -> Iterator[Callable[[], None]]:
+    """Gives what to call after each epoch. A run that diverges or is stopped is drawn too."""
+    if path is None:
+        yield lambda: None
+        return
+    from nonlin.cli import figures, training_plot
+    from nonlin.net.watching import Watcher
+
+    figures.check_path(path)
+    watcher = Watcher(model, data)
+    watcher.note()
+    try:
+        yield watcher.note
+    finally:
+        if model.history:
+            figures.save(training_plot.drawn(model.history, watcher), path)
 
 
 def _resumed(config: Path, checkpoint: Path, device: str | None) -> Any:

@@ -11,9 +11,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from nonlin.files import replacing
 from nonlin.net import Sequences
 from nonlin.net.devices import HostArray
-from nonlin.net.files import replacing
 from nonlin.net.sequences import Segments
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+$)")

@@ -1,0 +1,35 @@
+"""The error bounds that the catalogue promises, in float32 and float64."""
+
+from dataclasses import dataclass
+
+_SELECTIONS = {"abs", "brelu", "hardshrink", "hardtanh", "relu", "relu6", "threshold"}
+_ULPS_AT_DEFAULTS = {"silu": 6, "mish": 6} | dict.fromkeys(
+    ["elu", "exponential", "log", "log_sigmoid", "selu", "sigmoid", "softplus", "sqrt", "tanh"], 4
+)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """`ulps` of the result, plus `shifts` times s: its move when the input moves by one ULP."""
+
+    ulps: float
+    shifts: float = 0
+
+    def after_products(self, count: int) -> "Bound":
+        """A product can double an error that is counted in ULPs, and then rounds."""
+        return Bound(2 * self.ulps + count, 2 * self.shifts)
+
+    def __str__(self) -> str:
+        if not self.ulps:
+            return "exact"
+        return f"{self.ulps:g} ULP" + (f" + {self.shifts:g} s" if self.shifts else "")
+
+
+VALUE, SLOPE = Bound(4, 2), Bound(16, 4)
+
+
+def of_value(name: str, at_defaults: bool = True) -> Bound:
+    """For an elementwise function of the catalogue."""
+    if name in _SELECTIONS:
+        return Bound(0)
+    return Bound(_ULPS_AT_DEFAULTS[name]) if at_defaults and name in _ULPS_AT_DEFAULTS else VALUE
