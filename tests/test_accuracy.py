@@ -69,7 +69,7 @@ class TestAtDefaults:
         ends = np.array([-np.inf, np.inf], dtype)
         limits = reference.function(name)(ends.astype(float)).astype(dtype).astype(float)
         for isa, y in on_every_isa(nl.get(name), np.append(ends, inputs.dense(dtype))).items():
-            y = y.astype(float)
+            y = widen(y)
             np.testing.assert_array_equal(y[:2], limits, err_msg=isa)
             if name not in NOT_MONOTONIC:
                 assert not ((y < limits[0]) | (y > limits[1])).any(), isa
@@ -94,3 +94,33 @@ def test_parameters_are_not_rounded_to_16_bits(name, dtype):
     x = inputs.dense(dtype)
     parameters = {p: v * (1 - 2**-12) for p, v in inputs.OTHER_PARAMETERS[name][0].items()}
     expectation(name, x, **parameters).check(nl.get(name)(x, **parameters))
+
+
+@every_dtype
+@pytest.mark.parametrize("name", ["exponential", "gelu", "log", "log1mexp", "mish", "silu"])
+def test_an_unusual_neighbour_changes_no_bit(name, dtype):
+    """Sorted inputs mostly take a kernel's quick loop; after a NaN they take its general one."""
+
+    def both_ways(x):
+        x = x[np.argsort(x.astype(float))]
+        blocks = x[: x.size // 256 * 256].reshape(-1, 256)
+        padded = np.pad(blocks, [(0, 0), (1, 1)], constant_values=np.nan)
+        for function in (nl.get(name), nl.get(name).grad):
+            yield function(padded[:, 1:-1]), function(padded[:, :-1])[:, 1:]
+
+    with np.errstate(invalid="ignore"):
+        x = inputs.dense(dtype)
+        x = x[~np.isnan(x)]
+    for isa, pairs in on_every_isa(lambda: list(both_ways(x))).items():
+        assert all(quick.tobytes() == general.tobytes() for quick, general in pairs), isa
+
+
+@pytest.mark.parametrize("dtype", inputs.DTYPES[:2], ids=str)
+def test_a_selected_parameter_is_rounded_but_a_compared_one_is_not(dtype):
+    x = inputs.dense(dtype)
+    with np.errstate(invalid="ignore"):
+        x = x[~np.isnan(x)]
+    limit, value = 1 - 2**-13, 3 - 2**-12
+    expected = np.where(widen(x) <= limit, value, widen(x)).astype(dtype)
+    for isa, y in on_every_isa(nl.threshold, x, limit, value).items():
+        assert y.tobytes() == expected.tobytes(), isa

@@ -17,8 +17,12 @@ from mpmath import mp, mpf
 
 mp.dps = 80
 OUTPUT = Path(__file__).parents[1] / "src/nonlin/approx/coefficients.py"
-ROUND = {32: lambda c: float(np.float32(float(c))), 64: float}
-EXP_TABLES = {32: {1: 5, 8: 2, 16: 2}, 64: {1: 10, 16: 5}}  # width: {entries: degree}
+ROUND = dict.fromkeys([16, 32], lambda c: float(np.float32(float(c)))) | {64: float}
+EXP_TABLES = {
+    16: {1: 3, 8: 1, 16: 1},
+    32: {1: 5, 8: 2, 16: 2},
+    64: {1: 10, 16: 5},
+}  # entries: degree
 
 
 @dataclass
@@ -31,6 +35,7 @@ class Problem:
     interval: tuple
     degrees: dict  # width: (numerator, denominator)
     crowd_low: bool = False  # for a long interval whose start is the hard part
+    at_zero: float | None = None  # the value there, where it must be exact
 
 
 def odd_correction(comment, f, end, degrees):
@@ -75,9 +80,10 @@ def normal_tail_problem(width):
         "Φ(-t) = exp(-t²/2)/(√(2π)·t + R(t)), for t >= 0",
         lambda t: 1 / ratio(t) - root * t,
         ratio,
-        (0, 14.5 if width == 32 else 39),
-        {32: (4, 4), 64: (10, 10)},
+        (0, 39 if width == 64 else 14.5),
+        {16: (2, 3), 32: (4, 4), 64: (10, 10)},
         crowd_low=True,
+        at_zero=2,
     )
 
 
@@ -86,16 +92,19 @@ PROBLEMS = {
         "expm1(r) = r + r²·R(r), for |r| <= ln(2)/2",
         mp.expm1,
         (-mpf("0.347"), mpf("0.347")),
-        {32: (4, 0), 64: (10, 0)},
+        {16: (2, 0), 32: (4, 0), 64: (10, 0)},
     ),
     "LOG1P": correction(
         "log1p(f) = f + f²·R(f), for √½ <= 1 + f <= √2",
         mp.log1p,
         (mp.sqrt(0.5) - 1, mp.sqrt(2) - 1),
-        {32: (7, 0), 64: (6, 6)},
+        {16: (4, 0), 32: (7, 0), 64: (6, 6)},
     ),
     "LOG1P_UNIT": correction(
-        "log1p(f) = f + f²·R(f), for 0 <= f <= 1", mp.log1p, (0, 1), {32: (2, 2), 64: (5, 6)}
+        "log1p(f) = f + f²·R(f), for 0 <= f <= 1",
+        mp.log1p,
+        (0, 1),
+        {16: (1, 1), 32: (2, 2), 64: (5, 6)},
     ),
     "ERF": relative(
         "erf(x) = x·R(x²), for |x| <= 1",
@@ -109,11 +118,17 @@ PROBLEMS = {
     "ARCTAN": odd_correction(
         "arctan(x) = x + x³·R(x²), for |x| <= 1", mp.atan, 1, {32: (2, 3), 64: (5, 6)}
     ),
+    "TANH": odd_correction(
+        "tanh(r) = r + r³·R(r²), for |r| <= ln(2)/4",
+        mp.tanh,
+        mpf("0.1735"),
+        {16: (0, 0), 32: (1, 0), 64: (5, 0)},
+    ),
     "TANHSHRINK": relative(
         "x - tanh(x) = x³·R(x²), for |x| <= 2",
         lambda u: (1 - mp.tanh(mp.sqrt(u)) / mp.sqrt(u)) / u,
         (0, 4),
-        {32: (2, 2), 64: (4, 5)},
+        {16: (1, 2), 32: (2, 2), 64: (4, 5)},
     ),
 }
 
@@ -168,7 +183,8 @@ def fit(problem, width):
                 errors = [abs(v - y) * w for v, (_, y, w) in zip(values, points, strict=True)]
                 worst = max(errors)
                 emphasis = [e * (d / worst + 0.05) for e, d in zip(emphasis, errors, strict=True)]
-        fixed[index] = ROUND[width](coefficients[index])
+        pinned = index == 0 and problem.at_zero is not None
+        fixed[index] = ROUND[width](problem.at_zero if pinned else coefficients[index])
     rounded = [fixed[i] for i in range(size)]
     error = max(abs(evaluate(rounded, top, x)[0] - y) * w for x, y, w in sample(problem, 1000))
     denominator = (1.0, *rounded[top + 1 :]) if bottom else ()
@@ -177,10 +193,10 @@ def fit(problem, width):
 
 
 def source():
-    yield '"""Written by tools/fit_coefficients.py. Keys are float widths."""\n'
+    yield '"""Written by tools/fit_coefficients.py. Keys are the widths of the results."""\n'
     yield "from nonlin.approx.rational import Fit\n"
     for name, problem in PROBLEMS.items():
-        fits = "".join(f"{width}: {fit(problem, width)}," for width in ROUND)
+        fits = "".join(f"{width}: {fit(problem, width)}," for width in problem.degrees)
         yield f"# {problem.comment}\n{name} = {{{fits}}}\n"
     yield f"# {normal_tail_problem(32).comment}\nNORMAL_TAIL = {{"
     yield from (f"{width}: {fit(normal_tail_problem(width), width)}," for width in ROUND)

@@ -1,4 +1,4 @@
-"""exp and expm1, and the functions that are a step away from them."""
+"""exp and expm1."""
 
 import math
 from dataclasses import dataclass
@@ -6,25 +6,24 @@ from functools import cache
 
 from nonlin.approx import coefficients
 from nonlin.approx.floats import (
-    bits,
     ceiling,
     clamp,
-    flip_sign,
+    floor,
     ldexp,
     lookup,
     nearest,
     power_of_two,
     product_plus,
-    shift_signed,
     split_constant,
+    usually,
 )
 from nonlin.approx.rational import fma
 from nonlin.approx.target import Target
-from nonlin.expr.graph import Expr, lift, node
+from nonlin.expr.graph import Expr, Operand, lift, node
 from nonlin.expr.ops import where
 
 LN2 = math.log(2)
-_NEGLIGIBLE = -40.0  # 1 + exp(this) rounds to 1, in float64 too
+NEGLIGIBLE = -40.0  # 1 + exp(this) rounds to 1, in float64 too
 
 
 @cache
@@ -35,50 +34,84 @@ def ln2_parts(target: Target) -> list[float]:
 
 
 def reach(target: Target) -> float:
-    """Past this, eˣ times any finite number over- or underflows."""
-    return (2 * target.bias - 0.6) * LN2
+    """Past this, eˣ times a finite number over- or underflows, or all but."""
+    return (2 * target.bias - 1.6) * LN2
+
+
+def within_one_step(target: Target, x: Expr) -> Expr:
+    """Whether eˣ and its reciprocal are normal numbers, with a little to spare."""
+    limit = (target.bias - 3) * LN2
+    return x > -limit if ceiling(x) < limit else abs(x) < limit
 
 
 @dataclass(frozen=True, eq=False)
 class Exponential:
-    """eˣ as a factor near 1 and a power of two, for x from `low` to `high`.
+    """eˣ as 2ⁿ·base·(1 + r·slope), where the base comes from a table and r is small.
 
     `exact` gives x as a·b + c where rounding it would cost accuracy. `rough` allows another
-    |x|/20 ULP of error, for an x that is already rounded.
+    |x|/20 ULP of error, for an x that is already rounded. With `headroom`, `scaled` gives a result
+    that is 2^headroom times too large.
     """
 
     target: Target
     x: Expr
-    low: float
-    high: float
     exact: tuple[Expr, Expr, Expr | None] | None = None
     rough: bool = False
+    headroom: int = 0
 
-    def times(self, a: Expr | float = 1) -> Expr:
-        target, entries = self.target, self.target.table
-        n, count = nearest(target, self.x, 1 / LN2, entries)
-        r = self._remainder(n)
-        slope = coefficients.EXP[target.width, entries](r)
-        if entries == 1:
-            factor = fma(r, slope, 1)
-        else:
-            base = lookup(coefficients.POWERS_OF_TWO[:: 16 // entries], count)
-            factor = fma(base * r, slope, base)
-            count = shift_signed(count, entries.bit_length() - 1)
-        if target.scalef:
-            return node("scalef", a * factor, n)
-        lowest, highest = math.floor(self.low / LN2) - 1, math.ceil(self.high / LN2)
-        return ldexp(target, a * factor, count, lowest, highest)
+    @property
+    def n(self) -> Expr:
+        steps = self._nearest[0]
+        return steps if self.target.table == 1 else floor(self.target, steps)
 
-    def _remainder(self, n: Expr) -> Expr:
-        head, tail = ln2_parts(self.target)
-        if self.rough and self.target.fma and self.target.width == 32:
-            return fma(n, -LN2, self.x)
+    @property
+    def base(self) -> Expr:
+        if self.target.table == 1:
+            return lift(1)
+        return lookup(coefficients.POWERS_OF_TWO[:: 16 // self.target.table], self._nearest[1])
+
+    @property
+    def growth(self) -> Expr:
+        return fma(self._remainder, self._slope, 1)
+
+    @property
+    def factor(self) -> Expr:
+        """base·growth, with one rounding less."""
+        return fma(self.base * self._remainder, self._slope, self.base)
+
+    def scaled(self, a: Expr) -> Expr:
+        """a·2ⁿ, where 2ⁿ is a normal number."""
+        steps, count = self._nearest
+        if self.target.scalef:
+            return node("scalef", a, steps)
+        return a * power_of_two(self.target, count, self.target.table)
+
+    def times(self, a: Operand = 1) -> Expr:
+        """a·eˣ, for any x within `reach`."""
+        if self.target.scalef:
+            return self.scaled(a * self.factor)
+        return ldexp(self.target, a * self.factor, self.n)
+
+    @property
+    def _nearest(self) -> tuple[Expr, Expr]:
+        target = self.target
+        return nearest(target, self.x, 1 / LN2, target.table, bias=target.bias + self.headroom)
+
+    @property
+    def _slope(self) -> Expr:
+        return coefficients.EXP[self.target.precision, self.target.table](self._remainder)
+
+    @property
+    def _remainder(self) -> Expr:
+        target, steps = self.target, self._nearest[0]
+        head, tail = ln2_parts(target)
+        if target.fma and target.precision <= (32 if self.rough else 16):
+            return fma(steps, -LN2, self.x)
         if self.exact is None:
-            return fma(n, -tail, fma(n, -head, self.x))
+            return fma(steps, -tail, fma(steps, -head, self.x))
         a, b, c = self.exact
-        r = product_plus(self.target, a, b, n * -head)
-        return fma(n, -tail, r if c is None else r + c)
+        r = product_plus(target, a, b, steps * -head)
+        return fma(steps, -tail, r if c is None else r + c)
 
 
 def _underflow(target: Target) -> float:
@@ -87,73 +120,51 @@ def _underflow(target: Target) -> float:
 
 def exp(target: Target, x: Expr) -> Expr:
     """Within 1.3 ULP."""
-    x = clamp(x, _underflow(target), (target.bias + 1.2) * LN2)
-    return Exponential(target, x, _underflow(target), ceiling(x)).times()
+    if ceiling(x) <= 0:
+        return decay(target, x, rough=False)
+    general = Exponential(target, clamp(x, _underflow(target), (target.bias + 1.2) * LN2)).times()
+    return _or_in_one_step(Exponential(target, x), lift(1), general)
 
 
-def decay(target: Target, x: Expr) -> Expr:
-    low = _underflow(target)
-    return Exponential(target, clamp(x, low, math.inf), low, 0, rough=True).times()
+def decay(target: Target, x: Expr, *, rough: bool = True) -> Expr:
+    """eˣ for x <= 0."""
+    headroom = 0 if target.scalef else target.fraction_bits + 3
+    e = Exponential(target, clamp(x, _underflow(target), math.inf), None, rough, headroom)
+    return e.scaled(e.factor) * 2.0**-headroom
 
 
-def mul_exp(target: Target, a: Expr, x: Expr) -> Expr:
+def mul_exp(target: Target, a: Expr, x: Expr, exact: tuple[Expr, Expr, None] | None = None) -> Expr:
     limit = reach(target)
-    x = clamp(x, -math.inf, limit)
-    return where(x < -limit, 0, Exponential(target, x, -limit, ceiling(x)).times(a))
+    general = Exponential(target, clamp(x, -math.inf, limit), exact).times(a)
+    return _or_in_one_step(Exponential(target, x, exact), a, where(x < -limit, 0, general))
 
 
-def _expm1_parts(target: Target, x: Expr, *, damped: bool) -> tuple[Expr, Expr, Expr]:
-    """n as a float and as an integer, and p, with eˣ = 2ⁿ·(1 + p).
+def _or_in_one_step(e: Exponential, a: Expr, general: Expr) -> Expr:
+    if e.target.scalef:  # then the general way is as quick
+        return general
+    return usually(within_one_step(e.target, e.x), e.scaled(a * e.factor), general)
 
-    `damped` says that the caller's result stops depending on eˣ as n grows.
+
+def in_octaves(target: Target, x: Expr, rate: int = 1, *, damped: bool) -> tuple[Expr, Expr]:
+    """n plus the exponents' bias, as an integer, and r, with rate·x = n·ln 2 + rate·r.
+
+    `damped` says that the caller's result stops depending on r as n grows.
     """
-    n, count = nearest(target, x, 1 / LN2)
+    n, count = nearest(target, x, rate / LN2, bias=target.bias)
+    if target.precision == 16 or (damped and target.fma):
+        return count, fma(n, -LN2 / rate, x)
     head, tail = ln2_parts(target)
-    r = fma(n, -LN2, x) if damped and target.fma else fma(n, -tail, fma(n, -head, x))
-    return n, count, fma(r * r, coefficients.EXPM1[target.width](r), r)
-
-
-def _expm1_damped(target: Target, x: Expr) -> Expr:
-    n, count, p = _expm1_parts(target, x, damped=True)
-    scale = node("scalef", lift(1), n) if target.scalef else power_of_two(target, count)
-    return fma(scale, p, scale - 1)
+    return count, fma(n, -tail / rate, fma(n, -head / rate, x))
 
 
 def expm1(target: Target, x: Expr) -> Expr:
     """Within 2 ULP."""
-    if ceiling(x) <= 0:
-        return _expm1_damped(target, clamp(x, _NEGLIGIBLE, 0))
-    x = clamp(x, _NEGLIGIBLE, (target.bias + 1.4) * LN2)
-    _, count, p = _expm1_parts(target, x, damped=False)
+    falls = ceiling(x) <= 0
+    x = clamp(x, NEGLIGIBLE, (target.bias + 1.4) * LN2)
+    count, r = in_octaves(target, x, damped=falls)
+    p = fma(r * r, coefficients.EXPM1[target.precision](r), r)
+    if falls:
+        power = power_of_two(target, count)
+        return fma(power, p, power - 1)
     half = power_of_two(target, count - 1)  # 2ⁿ itself overflows before the result does
-    return where(count == 0, p, 2 * fma(half, p, half - 0.5))
-
-
-def tanh(target: Target, x: Expr) -> Expr:
-    """Within 3 ULP."""
-    rise = _expm1_damped(target, clamp(2 * abs(x), -math.inf, -_NEGLIGIBLE))
-    return flip_sign(target, rise / (rise + 2), bits(x))
-
-
-def tanhshrink(target: Target, x: Expr) -> Expr:
-    square = x * x
-    near_zero = x * (square * coefficients.TANHSHRINK[target.width](square))
-    return where(square < 4, near_zero, x - tanh(target, x))
-
-
-def sigmoid(target: Target, x: Expr) -> Expr:
-    """Within 3 ULP."""
-    high = (target.bias + 1.2) * LN2
-    return 1 / (1 + Exponential(target, -clamp(x, -high, -_NEGLIGIBLE), _NEGLIGIBLE, high).times())
-
-
-def mul_sigmoid(target: Target, a: Expr, x: Expr) -> Expr:
-    negative = x.args[0] > 0 if x.op == "neg" else x < 0
-    below = -abs(x)
-    top, bottom = where(negative, mul_exp(target, a, below), a), 1 + mul_exp(target, lift(1), below)
-    return top * (1 / bottom) if a.op == "const" else top / bottom  # slopes share the reciprocal
-
-
-def bell(target: Target, x: Expr) -> Expr:
-    e = exp(target, -abs(x))
-    return e / fma(e, e + 2, 1)
+    return where(half == 0.5, p, 2 * fma(half, p, half - 0.5))

@@ -36,14 +36,17 @@ def high_product(a: Expr, b: Operand) -> Expr:
 
 def lookup(table: Sequence[float], index: Expr, type: Type = "float") -> Expr:
     """table[index mod length], where the length is a power of two."""
-    if index.op == "sub" and index.args[1].op == "const" and not index.args[1].attr % len(table):
-        index = index.args[0]
     return node("lookup", index, type=type, attr=tuple(table))
 
 
 def rarely(condition: Expr, slow: Expr, fast: Expr) -> Expr:
     """`where`, with a hint that `slow` is worth branching around."""
     return node("rarely", condition, slow, fast)
+
+
+def usually(condition: Expr, quick: Expr, general: Expr) -> Expr:
+    """`general`, whose bits `quick` has too wherever `condition` holds."""
+    return node("usually", condition, quick, general)
 
 
 def flip_sign(target: Target, x: Expr, source: Expr) -> Expr:
@@ -55,11 +58,17 @@ def ceiling(x: Expr) -> float:
     """A number that `x` plainly cannot exceed."""
     if x.op == "neg" and x.args[0].op == "abs":
         return 0
+    if x.op == "mul" and _is_negative_multiple(*x.args):
+        return 0
     if x.op == "min" and x.args[1].op == "const":
         return float(x.args[1].attr)
     if x.op == "max" and x.args[1].op == "const":
         return max(ceiling(x.args[0]), float(x.args[1].attr))
     return math.inf
+
+
+def _is_negative_multiple(a: Expr, b: Expr) -> bool:
+    return a.op == "mul" and a.args[0].op == "const" and a.args[0].attr < 0 and a.args[1] is b
 
 
 def clamp(x: Expr, low: float, high: float) -> Expr:
@@ -69,16 +78,19 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 
 
 def nearest(
-    target: Target, x: Expr, scale: float, steps: int = 1, offset: float = 0
+    target: Target, x: Expr, scale: float, steps: int = 1, offset: float = 0, bias: int = 0
 ) -> tuple[Expr, Expr]:
-    """x·scale + offset rounded to a multiple of 1/steps, and that multiple as an integer."""
+    """n = x·scale + offset, rounded to a multiple of 1/steps, and (n + bias)·steps as an integer.
+
+    The integer is right in its lower half only.
+    """
     if target.reassociates:
         count = node("round", fma(x, scale * steps, offset * steps))
-        return count * (1 / steps), convert(count, "int")
+        return count * (1 / steps), convert(count, "int") + bias * steps
     # At this size floats are 1/steps apart, so the sum rounds, and its low bits hold the count.
-    shift = 1.5 * 2.0**target.fraction_bits / steps
+    shift = 1.5 * 2.0**target.fraction_bits / steps + bias
     shifted = fma(x, scale, offset) + shift if offset else fma(x, scale, shift)
-    return shifted - shift, bits(shifted) - _bits_of(target, shift)
+    return shifted - shift, bits(shifted)
 
 
 def _bits_of(target: Target, x: float) -> int:
@@ -100,21 +112,25 @@ def floor(target: Target, x: Expr) -> Expr:
     return where(abs(x) < whole_from, rounded - (rounded > x), x)
 
 
-def power_of_two(target: Target, n: Expr) -> Expr:
-    """2ⁿ for n in the normal range, and 0 just below it."""
-    return from_bits((n + target.bias) << target.fraction_bits)
+def power_of_two(target: Target, biased: Expr, steps: int = 1) -> Expr:
+    """The power of two whose exponent field is `biased // steps`: 0 and ∞ at the ends."""
+    fields = biased << (target.fraction_bits + 1 - steps.bit_length())
+    return from_bits(fields if steps == 1 else fields & (-1 << target.fraction_bits))
 
 
-def ldexp(target: Target, x: Expr, n: Expr, low: int, high: int) -> Expr:
-    """x·2ⁿ, for an integer n from `low` to `high`."""
-    lowest, highest = 1 - target.bias, target.bias
-    if low >= lowest and high <= highest:
-        return x * power_of_two(target, n)
-    if high - low < target.bias * 3 // 2:
-        last = min(low - lowest - 1, 0) or high - highest
-        return x * power_of_two(target, n - last) * 2.0**last
-    half = shift_signed(n, 1)
-    return x * power_of_two(target, half) * power_of_two(target, n - half)
+def scale(target: Target, x: Expr, n: Expr) -> Expr:
+    """x·2ⁿ for a whole n. One step outside the normal exponents, 2ⁿ may count as 0 or ∞."""
+    if target.scalef:
+        return node("scalef", x, n)
+    return x * power_of_two(target, nearest(target, n, 1, bias=target.bias)[1])
+
+
+def ldexp(target: Target, x: Expr, n: Expr) -> Expr:
+    """`scale` with twice the range, and with its bits where one step would do."""
+    if target.scalef:
+        return scale(target, x, n)
+    first = clamp(n, 1 - target.bias, target.bias)
+    return scale(target, scale(target, x, first), n - first)
 
 
 def product_plus(target: Target, a: Expr, b: Expr, c: Expr) -> Expr:

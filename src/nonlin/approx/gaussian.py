@@ -3,7 +3,7 @@
 import math
 
 from nonlin.approx import coefficients
-from nonlin.approx.exponential import Exponential, reach
+from nonlin.approx.exponential import mul_exp
 from nonlin.approx.floats import bits, flip_sign, product_parts
 from nonlin.approx.rational import fma, horner
 from nonlin.approx.target import Target
@@ -13,14 +13,13 @@ from nonlin.expr.ops import where
 
 def mul_gauss(target: Target, a: Expr, x: Expr, rate: float) -> Expr:
     """a·exp(-rate·x²). Rounding x² would cost x²/2 ULP, so the product is kept exact."""
-    factor, limit = -rate * x, reach(target)
-    z = factor * x
-    return where(z < -limit, 0, Exponential(target, z, -limit, 0, (factor, x, None)).times(a))
+    factor = -rate * x
+    return mul_exp(target, a, factor * x, (factor, x, None))
 
 
 def times_tail_ratio(target: Target, a: Expr, t: Expr) -> Expr:
     """a·Φ(-t)·exp(t²/2). The fit only corrects the asymptote, so its rounding hardly shows."""
-    fit = coefficients.NORMAL_TAIL[target.width]
+    fit = coefficients.NORMAL_TAIL[target.precision]
     top, bottom = horner(fit.numerator, t), horner(fit.denominator, t)
     if not target.fma:  # more work, for fewer roundings
         head, rest = product_parts(target, lift(math.sqrt(math.tau)), t)

@@ -1,8 +1,11 @@
 """float16 and bfloat16 conversions in 32-bit integer operations, for targets that have none."""
 
+from collections.abc import Container
+
 from nonlin.approx.floats import bits, from_bits
 from nonlin.expr.graph import Expr
 from nonlin.expr.ops import isnan, where
+from nonlin.expr.walk import fold, rebuilt
 
 _REBIAS = (127 - 15) << 23
 
@@ -13,6 +16,24 @@ def from_bfloat16(code: Expr) -> Expr:
 
 def to_bfloat16(x: Expr) -> Expr:
     return where(isnan(x), 0x7FC0, _round_off(bits(x), 16))
+
+
+def as_bfloat16_selection(root: Expr, stored: Container[Expr]) -> Expr | None:
+    """`root`, rounded, if it only selects among the bfloat16 leaves `stored` and parameters.
+
+    Then it is enough to round the parameters.
+    """
+
+    def step(expr: Expr, *args: Expr | None) -> Expr | None:
+        if expr.type != "float" or expr in stored or expr.equals(0):
+            return expr
+        if not expr.varies:
+            return from_bfloat16(to_bfloat16(expr))
+        rounded = [arg for arg in args if arg is not None]
+        selects = expr.op in ("where", "max", "min", "neg", "abs") and len(rounded) == len(args)
+        return rebuilt(expr, *rounded) if selects else None
+
+    return fold([root], step)[0]
 
 
 def from_float16(code: Expr) -> Expr:

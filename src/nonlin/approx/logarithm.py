@@ -11,8 +11,10 @@ from nonlin.approx.floats import (
     floor,
     from_bits,
     ldexp,
+    scale,
     shift_signed,
     small_to_float,
+    usually,
 )
 from nonlin.approx.rational import fma
 from nonlin.approx.target import Target
@@ -25,20 +27,29 @@ def _exponent(target: Target, x: Expr) -> Expr:
     return shift_signed(bits(x) - bits(math.sqrt(0.5)), target.fraction_bits)
 
 
-def _reduce(target: Target, x: Expr) -> tuple[Expr, Expr]:
+def _is_normal(target: Target, x: Expr) -> Expr:
+    return (x >= 2.0 ** (1 - target.bias)) & (x < math.inf)
+
+
+def _reduce_normal(target: Target, x: Expr) -> tuple[Expr, Expr]:
     """k and f with x = 2ᵏ·(1 + f)."""
-    subnormal = x < 2.0 ** (1 - target.bias)
-    x = where(subnormal, x * 2.0**target.fraction_bits, x)
     count = _exponent(target, x)
-    k = small_to_float(target, count)
-    f = from_bits(bits(x) - (count << target.fraction_bits)) - 1
+    return small_to_float(target, count), from_bits(bits(x) - (count << target.fraction_bits)) - 1
+
+
+def _reduce(target: Target, x: Expr) -> tuple[Expr, Expr]:
+    subnormal = x < 2.0 ** (1 - target.bias)
+    k, f = _reduce_normal(target, where(subnormal, x * 2.0**target.fraction_bits, x))
     return where(subnormal, k - target.fraction_bits, k), f
 
 
-def _log_parts(target: Target, k: Expr, f: Expr) -> tuple[Expr, Expr]:
-    """ln(2ᵏ·(1 + f)) as an exact multiple of ln 2's head, and the rest."""
-    head, tail = ln2_parts(target)
-    return k * head, f + fma(f * f, coefficients.LOG1P[target.width](f), k * tail)
+def _past_head(target: Target, k: Expr, f: Expr) -> Expr:
+    """ln(2ᵏ·(1 + f)) less k times ln 2's head, a product that is exact."""
+    return f + fma(f * f, coefficients.LOG1P[target.precision](f), k * ln2_parts(target)[1])
+
+
+def _log(target: Target, k: Expr, f: Expr) -> Expr:
+    return fma(k, ln2_parts(target)[0], _past_head(target, k, f))
 
 
 def _at_the_edges(x: Expr, result: Expr) -> Expr:
@@ -48,24 +59,27 @@ def _at_the_edges(x: Expr, result: Expr) -> Expr:
 
 def log(target: Target, x: Expr) -> Expr:
     """Within 1.5 ULP."""
-    head, rest = _log_parts(target, *_reduce(target, x))
-    return _at_the_edges(x, head + rest)
+    general = _at_the_edges(x, _log(target, *_reduce(target, x)))
+    return usually(_is_normal(target, x), _log(target, *_reduce_normal(target, x)), general)
 
 
 def log1p(target: Target, x: Expr) -> Expr:
     """Within 2 ULP. The reduction scales x itself, so that rounding 1 + x loses nothing."""
-    count = _exponent(target, 1 + x)
-    scale = ldexp(target, lift(1), -count, -target.bias - 1, target.fraction_bits + 1)
-    # Far below 1, scale - 1 would round, but there 1 + x is exact.
-    f = where(x < -0.5, fma(1 + x, scale, -1), fma(x, scale, scale - 1))
-    head, rest = _log_parts(target, small_to_float(target, count), f)
-    return _at_the_edges(1 + x, head + rest)
+    k = small_to_float(target, _exponent(target, 1 + x))
+
+    def log_with(factor: Expr) -> Expr:
+        # Far below 1, factor - 1 would round, but there 1 + x is exact.
+        return _log(target, k, where(x < -0.5, fma(1 + x, factor, -1), fma(x, factor, factor - 1)))
+
+    general = _at_the_edges(1 + x, log_with(ldexp(target, lift(1), -k)))
+    moderate = (x > -1) & (x < 2.0 ** (target.bias - 2))
+    return usually(moderate, log_with(scale(target, lift(1), -k)), general)
 
 
 def _bump(target: Target, x: Expr) -> Expr:
     """ln(1 + eˣ) for x <= 0."""
     e = exp(target, x)
-    return fma(e * e, coefficients.LOG1P_UNIT[target.width](e), e)
+    return fma(e * e, coefficients.LOG1P_UNIT[target.precision](e), e)
 
 
 def softplus(target: Target, x: Expr) -> Expr:
@@ -88,10 +102,11 @@ def arcsinh(target: Target, x: Expr) -> Expr:
 def power(target: Target, x: Expr, y: Expr) -> Expr:
     """Within 2 + |y|/2 ULP, with C's special cases."""
     size, limit = abs(x), reach(target)
-    head, rest = _log_parts(target, *_reduce(target, size))
+    k, f = _reduce(target, size)
+    head, rest = k * ln2_parts(target)[0], _past_head(target, k, f)
     z = y * _at_the_edges(size, head + rest)
     z = at_most(at_least(z, -limit), limit)
-    inside = Exponential(target, z, -limit, limit, (y, head, y * rest)).times()
+    inside = Exponential(target, z, (y, head, y * rest)).times()
     result = where(abs(z) < limit, inside, where(z < 0, 0, z * math.inf))
     result = where((y == 0) | (size == 1), 1, result)
     whole = floor(target, y) == y

@@ -6,8 +6,9 @@ and reductions. `max(x, b)` is `b if b > x else x`, and `min` likewise.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from nonlin.approx import exponential, floats, gaussian, logarithm, trigonometric
+from nonlin.approx import exponential, floats, gaussian, logarithm, logistic, trigonometric
 from nonlin.approx.target import Target
 from nonlin.expr.graph import Expr
 from nonlin.expr.simplify import contract, simplify
@@ -18,11 +19,12 @@ _APPROXIMATIONS: dict[str, Callable[..., Expr]] = {
     "exp": exponential.exp,
     "expm1": exponential.expm1,
     "mul_exp": exponential.mul_exp,
-    "tanh": exponential.tanh,
-    "tanhshrink": exponential.tanhshrink,
-    "sigmoid": exponential.sigmoid,
-    "mul_sigmoid": exponential.mul_sigmoid,
-    "bell": exponential.bell,
+    "tanh": logistic.tanh,
+    "tanhshrink": logistic.tanhshrink,
+    "sigmoid": logistic.sigmoid,
+    "mul_sigmoid": logistic.mul_sigmoid,
+    "bell": logistic.bell,
+    "mul_bell": logistic.mul_bell,
     "log": logarithm.log,
     "log1p": logarithm.log1p,
     "softplus": logarithm.softplus,
@@ -38,7 +40,38 @@ _APPROXIMATIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
+class Lowered(NamedTuple):
+    """`usual` is quicker than `general`, and has its bits where all of `conditions` hold."""
+
+    general: list[Expr]
+    usual: list[Expr]
+    conditions: list[Expr]
+
+
 def lower(roots: Sequence[Expr], target: Target) -> list[Expr]:
+    return _in_general(_approximated(roots, target))
+
+
+def lower_both_ways(roots: Sequence[Expr], target: Target) -> Lowered:
+    conditions: dict[Expr, None] = {}
+
+    def assume(expr: Expr, *args: Expr) -> Expr:
+        if expr.op not in ("usually", "rarely"):
+            return rebuilt(expr, *args)
+        condition, chosen, otherwise = args
+        conditions[condition if expr.op == "usually" else ~condition] = None
+        return chosen if expr.op == "usually" else otherwise
+
+    approximated = _approximated(roots, target)
+    usual = fold(approximated, assume)
+    return Lowered(_in_general(approximated), usual, list(conditions))
+
+
+def _in_general(roots: Sequence[Expr]) -> list[Expr]:
+    return fold(roots, lambda e, *args: args[2] if e.op == "usually" else rebuilt(e, *args))
+
+
+def _approximated(roots: Sequence[Expr], target: Target) -> list[Expr]:
     def step(expr: Expr, *args: Expr) -> Expr:
         if expr.op == "saturate":
             return floats.clamp(args[0], *expr.attr)

@@ -11,6 +11,12 @@ class Target:
     scalef: bool = False  # has "scalef": a·2^floor(b)
     floor: bool = True  # has "floor"
     reassociates: bool = False  # may turn (x + c) - c into x; such a target has "round"
+    rounds_to_half: bool = False  # the result keeps 11 bits at most, and nothing cancels on the way
+
+    @property
+    def precision(self) -> int:
+        """The width of the floats that approximations must be good enough for."""
+        return 16 if self.rounds_to_half else self.width
 
     @property
     def fraction_bits(self) -> int:

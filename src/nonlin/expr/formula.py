@@ -60,6 +60,7 @@ class Formula:
     slope_from_output: Expr | None = None  # here the input's leaf stands for the output
     requires: Requirement | None = None
     output_requires: Requirement | None = None
+    well_conditioned: bool = False  # nothing in the body cancels; its slopes still may
     _slopes: dict[int, Expr] = field(default_factory=dict, init=False, repr=False)
 
     @property

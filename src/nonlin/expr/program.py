@@ -19,6 +19,7 @@ class Program:
     The "input" leaves among the arguments decide the dtype and shape; "parameter" leaves do not.
     `gradient_of` maps a result's position to the argument whose shape it is summed to.
     `fixed` gives values to leaves that are compiled in, with the bits they would give as arguments.
+    `well_conditioned` says that no step makes much more of an earlier one's error.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Program:
     results: tuple[Expr, ...]
     gradient_of: Mapping[int, int] = field(default_factory=dict)
     fixed: Mapping[Expr, float] = field(default_factory=dict)
+    well_conditioned: bool = False
 
     def fixing(self, values: Sequence[float]) -> Program:
         """This program with its last arguments compiled in."""
@@ -56,7 +58,8 @@ class RandomWords(NamedTuple):
 def forward(formula: Formula) -> Program:
     """Takes the inputs, then the parameters."""
     leaves = formula.signature.leaves
-    return Program(formula.name, leaves, (formula.apply(leaves),))
+    value = formula.apply(leaves)
+    return Program(formula.name, leaves, (value,), well_conditioned=formula.well_conditioned)
 
 
 def backward(formula: Formula, wrt: Sequence[int]) -> Program:

@@ -10,13 +10,18 @@ from nonlin.expr.graph import Expr, lift, node
 from nonlin.expr.walk import fold, ordered, rebuilt
 
 # Operations that pass on a NaN from one argument only.
-_NAN_ARGUMENT = {"max": 0, "min": 0, "mul_exp": 1, "mul_sigmoid": 1, "mul_ndtr": 1, "mul_gauss": 1}
+_NAN_ARGUMENT = {"max": 0, "min": 0}
+_NAN_ARGUMENT |= dict.fromkeys(["mul_exp", "mul_sigmoid", "mul_bell", "mul_ndtr", "mul_gauss"], 1)
 _MAX_MULTIPLIED_POWER = 8
 
 
 def simplify(roots: Sequence[Expr]) -> list[Expr]:
-    """Expand calls, `chain`, `times`, `mul_bell`, `keep_nan` and small whole powers."""
-    return fold(roots, _expand)
+    """Expand calls, `chain`, `times`, `keep_nan` and small whole powers."""
+    # The selection in `times` comes last, or `chain` would take it for a kink.
+    return fold(
+        fold(roots, _expand),
+        lambda e, *args: _times(*args) if e.op == "times" else rebuilt(e, *args),
+    )
 
 
 def contract(roots: Sequence[Expr]) -> list[Expr]:
@@ -41,7 +46,7 @@ def contract(roots: Sequence[Expr]) -> list[Expr]:
 
 def _expand(expr: Expr, *args: Expr) -> Expr:
     if expr.op == "call":
-        return simplify([expr.attr.expand(args)])[0]
+        return fold([expr.attr.expand(args)], _expand)[0]
     if expr.op == "keep_nan":
         value, *sources = args
         for source in sources:
@@ -52,12 +57,6 @@ def _expand(expr: Expr, *args: Expr) -> Expr:
         return _constant_power(args[0], args[1].attr)
     if expr.op == "chain":
         return expand_chain(*args)
-    if expr.op == "mul_bell":
-        a, decay = args[0], -abs(args[1])
-        upper = 1 / (1 + ops.mul_exp(1, decay))  # which a sigmoid beside it shares
-        return ops.mul_exp(a * (upper * upper), decay)
-    if expr.op == "times":
-        return _times(*args)
     if expr.op == "abs":
         return abs(args[0])
     return rebuilt(expr, *args)

@@ -39,12 +39,7 @@ def in_primitives(program: Program, width: int, special: Collection[str]) -> lis
 
     known = {leaf: lift(value) for leaf, value in program.fixed.items()}
     known[RANDOM] = element_word(INDEX, SEED)
-    return fold(simplify(fold(program.results, _sharing_bell, known)), step)
-
-
-def _sharing_bell(expr: Expr, *args: Expr) -> Expr:
-    """`simplify` would expand this with a division of its own."""
-    return _scaled(args[0], ops.bell(args[1])) if expr.op == "mul_bell" else rebuilt(expr, *args)
+    return fold(simplify(fold(program.results, rebuilt, known)), step)
 
 
 def _scaled(a: Expr, factor: Expr) -> Expr:
@@ -106,5 +101,6 @@ _REWRITES: dict[str, Callable[..., Expr]] = {
     "erfc": _erfc,
     "mul_exp": lambda _, a, x: _scaled(a, exp(x)),
     "mul_sigmoid": lambda _, a, x: _scaled(a, ops.sigmoid(x)),
+    "mul_bell": lambda _, a, x: _scaled(a, ops.bell(x)),
     "mul_ndtr": lambda _, a, x: _scaled(a, 0.5 * combine("erfc", x * -math.sqrt(0.5))),
 }

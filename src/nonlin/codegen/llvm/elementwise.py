@@ -12,9 +12,11 @@ from nonlin.codegen.llvm.memory import Access, Walk
 from nonlin.codegen.llvm.random_words import RandomSource
 from nonlin.codegen.llvm.tile import Tile
 from nonlin.codegen.llvm.vectors import Scope, add
+from nonlin.expr.graph import Expr
 from nonlin.expr.program import RANDOM, Program
 
 _AHEAD = 1024  # bytes
+_LONGEST_WRITTEN_TWICE = 400  # operations; a second loop takes time to compile
 
 
 class ElementwiseTile(Tile):
@@ -43,6 +45,8 @@ class ElementwiseTile(Tile):
         simple = all(access.walk != "strided" for access in self.accesses)
         if not simple or self._random == "strided" or self.operations > 150:
             return 1
+        if self.vectors.isa.name == "avx512" and 12 <= self.operations <= 30 and not self._summed:
+            return 8  # these chains leave registers to spare
         return 4 if self.operations < 60 and len(self._summed) < 4 else 2
 
     def _write(self) -> None:
@@ -50,8 +54,28 @@ class ElementwiseTile(Tile):
         drawn = function.variable(function.constant("null", "ptr"))
         with function.loop(0, self.rows) as row:
             self._start_row(row, scalars, drawn)
-            self.sweep(0, self.columns, self._copies(), self._step)
+            if self.lowered.conditions and self.operations <= _LONGEST_WRITTEN_TWICE:
+                self.sweep(self._while_usual(), self.columns, min(self._copies(), 2), self._step)
+            else:
+                self.sweep(0, self.columns, self._copies(), self._step)
             self._finish_row()
+
+    def _while_usual(self) -> Value:
+        """Compute the quick way, up to the first unusual value. Gives the column reached."""
+        function, vectors, (_, roots, conditions) = self.function, self.vectors, self.lowered
+        invariant, step = dict(self._scope), vectors.lanes * self._copies()
+        vectors.hoist([*roots, *conditions], invariant)
+        reached = function.variable(0)
+        with function.repeat() as stop_if:
+            stop_if(reached.value + step > self.columns)
+            columns = [reached.value + start for start in range(0, step, vectors.lanes)]
+            scopes = [invariant | self._load(column, None) for column in columns]
+            vectors.compute(conditions, scopes)
+            holds = reduce(Value.__and__, (scope[c] for scope in scopes for c in conditions))
+            stop_if(vectors.any(holds ^ vectors.constant(1, "i1")))
+            self._finish_step(roots, columns, scopes, None)
+            reached.value += step
+        return reached.value
 
     def _start_row(self, row: Value, scalars: Scope, drawn: Variable) -> None:
         vectors, arguments = self.vectors, self.program.arguments
@@ -91,9 +115,14 @@ class ElementwiseTile(Tile):
         drawn.value = self._drawn + self.columns * 4
 
     def _step(self, columns: Sequence[Value], mask: Value | None = None) -> None:
-        scopes = [self._load(column, mask) for column in columns]
-        self.vectors.compute(self.roots, scopes)
-        for i, (root, line) in enumerate(zip(self.roots, self._results, strict=True)):
+        scopes = [self._scope | self._load(column, mask) for column in columns]
+        self._finish_step(self.roots, columns, scopes, mask)
+
+    def _finish_step(
+        self, roots: list[Expr], columns: Sequence[Value], scopes: list[Scope], mask: Value | None
+    ) -> None:
+        self.vectors.compute(roots, scopes)
+        for i, (root, line) in enumerate(zip(roots, self._results, strict=True)):
             values = [scope[root] for scope in scopes]
             if i in self._summed:
                 self._add(i, columns, values, mask)
@@ -101,7 +130,7 @@ class ElementwiseTile(Tile):
                 self.store(line, columns, values, mask)
 
     def _load(self, column: Value, mask: Value | None) -> Scope:
-        scope = self._scope | {leaf: line.load(column, mask) for leaf, line in self._loads.items()}
+        scope = {leaf: line.load(column, mask) for leaf, line in self._loads.items()}
         if self._random == "dense":
             scope[RANDOM] = (self._drawn + column * 4).load(self.vectors.type("i32"))
         elif self._random:

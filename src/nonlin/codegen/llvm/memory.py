@@ -16,6 +16,9 @@ from nonlin.expr.graph import Expr, Type
 # How an operand moves from lane to lane. A "scalar" is a float64 in place of an address.
 Walk = Literal["scalar", "repeated", "dense", "reversed", "strided"]
 
+# How a value becomes a bfloat16. The "quick" instruction flushes subnormals.
+Rounding = Literal["quick", "exact", "done"]
+
 
 class Access(NamedTuple):
     element: Element
@@ -154,12 +157,14 @@ def decode(vectors: Vectors, raw: Value, element: Element) -> Value:
     return vectors.resize(value, vectors.float)
 
 
-def encode(vectors: Vectors, value: Value, element: Element, *, exact: bool = False) -> Value:
-    """Round to `element`. The bfloat16 instruction flushes subnormals, so `exact` avoids it."""
+def encode(vectors: Vectors, value: Value, element: Element, rounding: Rounding = "quick") -> Value:
     raw = vectors.type(raw_type(element))
     value = vectors.resize(value, FLOATS[element.working_width])
-    native_bfloat = "avx512bf16" in vectors.isa.features and vectors.lanes == 16 and not exact
-    if element.kind == "bfloat" and native_bfloat:
+    native_bfloat = "avx512bf16" in vectors.isa.features and vectors.lanes == 16
+    if element.kind == "bfloat" and rounding == "done":
+        halves = value.cast("bitcast", f"<{2 * vectors.lanes} x i16>")
+        value = vectors.shuffle(halves, halves, range(1, 2 * vectors.lanes, 2))
+    elif element.kind == "bfloat" and rounding == "quick" and native_bfloat:
         name = "x86.avx512bf16.cvtneps2bf16.512"
         value = vectors.function.call(vectors.type("bfloat"), name, value)
     elif element.kind == "bfloat" or (element.bits == 16 and vectors.isa.is_plain_x86):

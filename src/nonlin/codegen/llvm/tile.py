@@ -11,11 +11,13 @@ too large for the cache.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from nonlin.approx.lowering import lower
+from nonlin.approx.half import as_bfloat16_selection
+from nonlin.approx.lowering import lower_both_ways
 from nonlin.codegen.llvm.builder import Module, Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access, Line, encode, scalar
+from nonlin.codegen.llvm.memory import Access, Line, Rounding, encode, scalar
 from nonlin.codegen.llvm.vectors import Scope, Vectors
 from nonlin.expr.program import Program
 from nonlin.expr.walk import ordered
@@ -39,13 +41,27 @@ class Tile:
         self.function = Module().function(ENTRY, "void", "ptr", "i64", "i64", "ptr", "i64")
         words, self.columns, self.rows, self._strides, self._streaming = self.function.arguments
         self.vectors = Vectors(self.function, isa, width, isa.lanes(width))
-        self.roots = lower(program.results, isa.target(width))
+        halves = all(access.element.bits == 16 for access in accesses[len(program.arguments) :])
+        target = replace(isa.target(width), rounds_to_half=halves and program.well_conditioned)
+        self.lowered = lower_both_ways(program.results, target)
+        self.roots = self.lowered.general
         count = len(accesses) + extra
         self.words = [words[i] for i in range(count)]
         self.column_strides, self.row_strides = self.strides(0), self.strides(1)
-        operations = [expr.op for expr in ordered(self.roots) if expr.args]
+        operations = [expr.op for expr in ordered(self.lowered.usual) if expr.args]
         self.operations = len(operations)  # about how many instructions a vector of elements takes
-        self._selects_only = _ROUNDING.isdisjoint(operations)
+        self._rounding: Rounding = "exact" if _ROUNDING.isdisjoint(operations) else "quick"
+        if self._rounding == "exact" and width == 32:
+            self._round_beforehand()
+
+    def _round_beforehand(self) -> None:
+        """A selection among bfloat16 values has nothing to round."""
+        arguments = self.program.arguments
+        kinds = [access.element.kind for access in self.accesses]
+        stored = {leaf for leaf, kind in zip(arguments, kinds, strict=False) if kind == "bfloat"}
+        roots = [r for root in self.roots if (r := as_bfloat16_selection(root, stored)) is not None]
+        if len(roots) == len(self.roots) and set(kinds[len(arguments) :]) == {"bfloat"}:
+            self.roots, self._rounding = roots, "done"
 
     def strides(self, axis: int) -> list[Value]:
         return [self._strides[axis * len(self.words) + i] for i in range(len(self.words))]
@@ -69,7 +85,7 @@ class Tile:
     ) -> None:
         """Store results at multiples of the lane count, past the cache if the array is large."""
         element = line.access.element
-        raws = [encode(self.vectors, v, element, exact=self._selects_only) for v in values]
+        raws = [encode(self.vectors, v, element, self._rounding) for v in values]
         streams = self.function.constant("false", "i1")
         if self.may_stream and mask is None and line.access.walk == "dense":
             aligned = (line.start.address() & (line.vector_bytes - 1)).equals(0)
