@@ -11,13 +11,12 @@ import subprocess
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from nonlin.backends.cpu import jit, plan
+from nonlin.backends.cpu import jit, plan, served
 from nonlin.backends.cpu.native.abi import SHARED_BYTES, PlanField
 from nonlin.backends.cpu.native.tasks import Job, write_run_task
 from nonlin.backends.cpu.runtime import runtime
 from nonlin.codegen.llvm.builder import Module
 from nonlin.codegen.llvm.isa import ISAS
-from nonlin.functions import shortcuts
 
 ASSEMBLER, LINKER, EMULATOR = TOOLS = "aarch64-linux-gnu-as", "aarch64-linux-gnu-ld", "qemu-aarch64"
 ISA = next(isa for isa in ISAS if isa.architecture == "aarch64")
@@ -125,15 +124,11 @@ def _span(array):
     return memory, array.ctypes.data - low
 
 
-def _decline(*_):
-    """What a native shortcut says of a call that it leaves to `launch`."""
-
-
 def install(folder):
     """For a process of its own with NONLIN_ISA=baseline, whose vectors are as wide as NEON's."""
     emulator = _Emulator(folder)
-    diverted = runtime()._replace(launch=emulator.launch, flat=_decline, key=_decline)
-    plan.runtime = shortcuts.runtime = lambda: diverted
+    diverted = runtime()._replace(launch=emulator.launch)
+    plan.runtime, served._divert = lambda: diverted, lambda *_: None
     plan.host_isa, plan.Compiled = lambda: ISA, emulator.compile
 
 

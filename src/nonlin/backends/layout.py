@@ -41,6 +41,12 @@ class Layout(NamedTuple):
         own = [s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True)]
         return (0,) * (len(shape) - len(own)) + tuple(own)
 
+    def span(self) -> tuple[int, int]:
+        """Where the array's bytes start and end, counted from its first element."""
+        reaches = [s * max(n - 1, 0) for n, s in zip(self.shape, self.strides, strict=True)]
+        low = sum(reach for reach in reaches if reach < 0)
+        return low, sum(reaches) - low + self.dtype.itemsize
+
     def expanded(self, axes: Sequence[int]) -> Layout:
         """With new axes of length 1 at these places, which are in rising order."""
         shape, strides = list(self.shape), list(self.strides)

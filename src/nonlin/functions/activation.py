@@ -7,27 +7,26 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
 from nonlin.expr import program
 from nonlin.expr.formula import Formula, Requirement
 from nonlin.expr.graph import Expr, FormulaError
 from nonlin.expr.program import Program
 from nonlin.functions import arrays
-from nonlin.functions.dispatch import adapter_for, compilable, is_symbolic
+from nonlin.functions.dispatch import adapter_for, is_symbolic
 from nonlin.functions.elementwise import Elementwise
 from nonlin.functions.gradients import Gradients
-from nonlin.functions.shortcuts import Shortcuts
+from nonlin.functions.shortcuts import Call, Shortcut, served_call, served_method
 from nonlin.functions.variants import Variants
 
 # A function and the arguments with which it makes an activation again, after pickling.
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
-class Activation:
+class Activation(Shortcut):
     """A formula that runs on arrays. Make one with `nonlin.activation` or `nonlin.get`."""
 
     def __init__(self, formula: Formula, recipe: Recipe) -> None:
+        super().__init__()
         self.formula, self._recipe = formula, recipe
         self.name = self.__name__ = formula.name
         self.__doc__ = formula.doc
@@ -36,28 +35,18 @@ class Activation:
         self._origin: Activation | None = None
         self.derived: dict[str, Activation] = {}  # others made from this one, so they compile once
         self._variants: dict[Hashable, Variants] = {}
-        self._forward, self._backward, self._from_output = Shortcuts(), Shortcuts(), Shortcuts()
+        self._backward, self._backward_from_output = Shortcut(), Shortcut()
 
+    @served_call
     def __call__(self, x: Any, /, *more: Any, out: Any = None, **parameters: Any) -> Any:
         """The value at `x`. Further inputs, then parameters, may follow by position."""
-        if type(x) is np.ndarray:
-            short = self._forward
-            y = None if more or parameters else short.flat(short.plans, out, x)
-            if y is None:
-                y = short.serve(out, (x, *more), parameters)
-            if y is not None:
-                return y
-        return self._value((x, *more), parameters, out)
-
-    @compilable
-    def _value(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
-        inputs, given = self.formula.signature.split(args, kwargs)
+        inputs, given = self.formula.signature.split((x, *more), parameters)
         if any(isinstance(value, Expr) for value in (*inputs, *given.values())):
             if out is not None:
                 raise FormulaError(f"a formula cannot use out=: write y = {self.name}(...)")
             return self.formula(*inputs, **{**self.overrides, **given})
         operation, values = self.operation(given, program.forward)
-        return self._run(self._forward, (args, kwargs), operation, inputs, values, out)
+        return Call(operation, (*inputs, *values), out, repeatable=self.is_repeatable(values))
 
     @cached_property
     def grad(self) -> Activation:
@@ -66,6 +55,7 @@ class Activation:
             return self.origin.grad.with_defaults(**self.overrides)
         return Activation(self.formula.differentiated(), (getattr, (self, "grad")))
 
+    @served_method
     def backward(
         self,
         x: Any,
@@ -81,51 +71,29 @@ class Activation:
         for a tuple. A gradient has its argument's shape. `out` is an array for the first gradient,
         or a tuple with an array or None for each.
         """
-        if type(x) is np.ndarray and wrt is None:
-            dx = self._backward.serve(out, (x, *more), parameters)
-            if dx is not None:
-                return dx
-        return self._gradients((x, *more), parameters, wrt, out)
-
-    @compilable
-    def _gradients(
-        self,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        wrt: str | Sequence[str] | None,
-        out: Any,
-    ) -> Any:
         signature = self.formula.signature
-        if "dy" in kwargs and "dy" not in signature.defaults:
-            args, kwargs = (*args, kwargs["dy"]), {k: v for k, v in kwargs.items() if k != "dy"}
-        inputs, given = signature.split(args, kwargs, ["dy"])
+        if "dy" in parameters and "dy" not in signature.defaults:
+            more = (*more, parameters.pop("dy"))
+        inputs, given = signature.split((x, *more), parameters, ["dy"])
         if wrt is not None:
             wanted = Gradients(signature, wrt)
             operation, values = self.operation(given, program.backward, wanted.positions)
-            return wanted.run(operation, (*inputs, *values), out)
-        every_input = tuple(range(len(signature.inputs)))
-        operation, values = self.operation(given, program.backward, every_input)
-        return self._run(self._backward, (args, kwargs), operation, inputs, values, out)
+            return wanted.call(operation, (*inputs, *values), out, self.is_repeatable(values))
+        count = len(signature.inputs)
+        operation, values = self.operation(given, program.backward, tuple(range(count)))
+        return Call(operation, (*inputs, *values), out, count == 1, self.is_repeatable(values))
 
+    @served_method
     def backward_from_output(
         self, y: Any, dy: Any, /, *more: Any, out: Any = None, **parameters: Any
     ) -> Any:
         """dy·f'(x) from y = f(x), for when x was overwritten. Only as good as the rounded y."""
-        if type(y) is np.ndarray:
-            dx = self._from_output.serve(out, (y, dy, *more), parameters)
-            if dx is not None:
-                return dx
-        return self._gradient_from_output((y, dy, *more), parameters, out)
-
-    @compilable
-    def _gradient_from_output(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any
-    ) -> Any:
         self._variants_of(program.backward_from_output)  # says first if there is none
-        inputs, given = self.formula.signature.split(args, kwargs, ["dy"])
+        inputs, given = self.formula.signature.split((y, dy, *more), parameters, ["dy"])
         operation, values = self.operation(given, program.backward_from_output)
         self._check(self.formula.output_requires, {**self.overrides, **given})
-        return self._run(self._from_output, (args, kwargs), operation, inputs, values, out)
+        repeatable = self.is_repeatable(values, self.formula.output_requires)
+        return Call(operation, (*inputs, *values), out, repeatable=repeatable)
 
     @property
     def origin(self) -> Activation:
@@ -159,28 +127,11 @@ class Activation:
             self._variants.setdefault(key, Variants(self.formula, build(self.formula, *options)))
         return self._variants[key]
 
-    def _run(
-        self,
-        short: Shortcuts,
-        call: tuple[Sequence[Any], Mapping[str, Any]],
-        operation: Elementwise,
-        inputs: Sequence[Any],
-        values: Sequence[Any],
-        out: Any,
-    ) -> Any:
-        """One result or a tuple of them. Teaches the shortcuts, if they could serve this call."""
-        results = operation(*inputs, *values, out=out)
-        args, kwargs = call
-        if type(args[0]) is np.ndarray:
-            plain = len(results) == 1 and len(args) == len(inputs) and not kwargs
-            served = plain and short.learn_flat(operation, inputs, values)
-            from_output = short is self._from_output
-            checks = self.formula.requires or (from_output and self.formula.output_requires)
-            checks_arrays = checks and any(isinstance(value, np.ndarray) for value in values)
-            if not (served or checks_arrays) and out is None:
-                spelt = (len(args), *args, *kwargs, *kwargs.values())
-                short.learn(spelt, operation, (*inputs, *values))
-        return results[0] if len(results) == 1 else results
+    def is_repeatable(self, values: Sequence[Any], also: Requirement | None = None) -> bool:
+        """Not if a requirement reads an array among the parameters, or if a default is one."""
+        if self.formula.requires or also:
+            return _are_numbers(values)
+        return not self.overrides or _are_numbers(self.formula.signature.flatten(self.overrides))
 
     def _checked(self, given: Mapping[str, Any], *, always: bool = False) -> dict[str, Any]:
         if not given:
@@ -218,3 +169,7 @@ class Activation:
     def __repr__(self) -> str:
         parameters = ", ".join(f"{name}={value!r}" for name, value in self.defaults.items())
         return f"<activation {self.name}{f'({parameters})' if parameters else ''}>"
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return {float, int}.issuperset(map(type, values))

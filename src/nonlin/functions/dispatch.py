@@ -1,7 +1,8 @@
 """Finds the adapter for an array of another library, which is imported only when one arrives.
 
 An adapter is a module with `apply(operation, arguments, outs)` and `stack(parts)`. It may also
-have `is_symbolic(value)`, `new_seed()` and `without_labels(function, args, kwargs, forward)`.
+have `is_symbolic(value)`, `new_seed()` and `without_labels(function, args, kwargs, forward)`. One
+that gives the runtime probes for its types has `routine(operation, arguments, outs, distinct)`.
 """
 
 from __future__ import annotations
@@ -64,7 +65,7 @@ def compilable(function: F) -> F:
 
     @wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
-        if "torch._dynamo" in sys.modules and _dynamo_is_tracing():
+        if is_compiling():
             from nonlin.interop.torch.dynamo import call_in_graph
 
             return call_in_graph(function, is_method, args, kwargs)
@@ -99,7 +100,10 @@ def namespace_of(x: object) -> Any:
     return array_namespace(x)
 
 
-def _dynamo_is_tracing() -> bool:
+def is_compiling() -> bool:
+    """Whether Dynamo is tracing the caller."""
+    if "torch._dynamo" not in sys.modules:
+        return False
     import torch
 
     return bool(torch.compiler.is_dynamo_compiling())

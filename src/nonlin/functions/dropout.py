@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import os
 from typing import Any, Literal
 
 import numpy as np
@@ -11,15 +10,17 @@ import numpy as np
 from nonlin.expr.program import RandomWords
 from nonlin.formulas import block
 from nonlin.functions import arrays
-from nonlin.functions.dispatch import adapter_for, compilable, library_seed
+from nonlin.functions.dispatch import adapter_for, library_seed
 from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.routine import fresh_seed
+from nonlin.functions.shortcuts import Call, served
 
 Scaling = Literal["train", "test"]
 
 _DROPOUT, _UNSCALED = Elementwise(block.DROPOUT), Elementwise(block.UNSCALED_DROPOUT)
 
 
-@compilable
+@served
 def dropout(
     x: Any, p: float = 0.5, *, seed: int | None = None, scaling: Scaling = "train", out: Any = None
 ) -> Any:
@@ -31,7 +32,7 @@ def dropout(
     """
     cut, gain = rate_arguments("p", p, scaling)
     words = random_words(seed, x)
-    return (_DROPOUT if gain != 1 else _UNSCALED).drawing(words)(x, cut, gain, out=out)[0]
+    return Call((_DROPOUT if gain != 1 else _UNSCALED).drawing(words), (x, cut, gain), out)
 
 
 def rate_arguments(name: str, p: float, scaling: Scaling) -> tuple[float, float]:
@@ -46,7 +47,7 @@ def random_words(seed: Any, x: Any) -> RandomWords:
     """Without a seed, follow the generator of x's library if it has one."""
     if seed is None:
         seed = library_seed([x])
-        return RandomWords(int.from_bytes(os.urandom(8)) if seed is None else seed)
+        return RandomWords(fresh_seed() if seed is None else seed)
     if type(seed) is not int:
         if adapter_for([seed]):
             return RandomWords(seed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from nonlin.backends.cpu.elementwise import plan_elementwise
@@ -20,11 +20,15 @@ class Elementwise(ProgramOperation):
         drawn.__dict__.update(self.__dict__, random=random)
         return drawn
 
+    @property
+    def variant(self) -> Hashable:
+        return self.random and self.random.strides
+
     def on_host(
         self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
     ) -> tuple[Any, ...]:
         if random := self.random:
-            return self._launch(arguments, outs, host, (random.origin, random.seed), random.strides)
+            return self._launch(arguments, outs, host, (random.origin, random.seed))
         return self._launch(arguments, outs, host)
 
     def _plan(

@@ -9,18 +9,19 @@ from typing import Any
 from nonlin.formulas import block
 from nonlin.functions import arrays
 from nonlin.functions.activation import Activation
-from nonlin.functions.dispatch import compilable
 from nonlin.functions.dropout import Scaling, random_words, rate_arguments
 from nonlin.functions.gradients import Gradients
 from nonlin.functions.registry import elementwise
+from nonlin.functions.shortcuts import Call, Shortcut, served_call, served_method
 
 
-class FusedBlock:
+class FusedBlock(Shortcut):
     """dropout(act(x + bias)), with no mask and no intermediate array. Made by `nonlin.fused`."""
 
     def __init__(
         self, act: Activation, dropout: float, error_clip: float | None, scaling: Scaling
     ) -> None:
+        super().__init__()
         self.activation, self.dropout = act, dropout
         self.error_clip, self.scaling = error_clip, scaling
         rate = rate_arguments("dropout", dropout, scaling)
@@ -33,8 +34,9 @@ class FusedBlock:
             raise TypeError(f"{act.name} cannot be fused: rename its parameter {taken.pop()}")
         self._with_bias = replace(signature, defaults={"bias": 0.0, **signature.defaults})
         self._gradients: dict[Any, tuple[Gradients, tuple[int, ...]]] = {}
+        self._backward = Shortcut()
 
-    @compilable
+    @served_call
     def __call__(
         self,
         x: Any,
@@ -51,9 +53,10 @@ class FusedBlock:
         operation, values = self.activation.operation(parameters, block.forward, parts)
         if self._rate:
             operation = operation.drawing(random_words(seed, x))
-        return operation(x, *biases, *self._rate, *self._clip, *values, out=out)[0]
+        arguments = (x, *biases, *self._rate, *self._clip, *values)
+        return Call(operation, arguments, out, repeatable=self.activation.is_repeatable(values))
 
-    @compilable
+    @served_method
     def backward(
         self,
         x: Any,
@@ -81,7 +84,8 @@ class FusedBlock:
         operation, values = self.activation.operation(parameters, block.backward, parts, positions)
         if self._rate:
             operation = operation.drawing(random_words(seed, x))
-        return wanted.run(operation, (x, dy, *biases, *self._rate, *self._clip, *values), out)
+        arguments = (x, dy, *biases, *self._rate, *self._clip, *values)
+        return wanted.call(operation, arguments, out, self.activation.is_repeatable(values))
 
     def _locate(
         self, parts: block.Parts, wrt: str | Sequence[str] | None

@@ -10,7 +10,9 @@ import numpy as np
 
 from nonlin.expr.signature import Signature
 from nonlin.functions.dispatch import adapter_for
+from nonlin.functions.launching import ProgramOperation
 from nonlin.functions.operation import Operation
+from nonlin.functions.shortcuts import Call
 
 
 class Gradients:
@@ -30,11 +32,13 @@ class Gradients:
             for name, group in zip(names, groups, strict=True)
         ]
 
-    def run(self, operation: Operation, arguments: Sequence[Any], out: Any) -> Any:
-        if any(self._lengths):
-            gradients = self._run_stacking(operation, arguments, out)
-        else:
-            gradients = operation(*arguments, out=out)
+    def call(
+        self, operation: ProgramOperation, arguments: Sequence[Any], out: Any, repeatable: bool
+    ) -> Any:
+        """A `Call`, or the gradients themselves where they must be stacked."""
+        if not any(self._lengths):
+            return Call(operation, arguments, out, self._single, repeatable)
+        gradients = self._run_stacking(operation, arguments, out)
         return gradients[0] if self._single else gradients
 
     def _run_stacking(

@@ -16,6 +16,7 @@ from nonlin.expr.program import DY, MASK, Program
 from nonlin.functions import arrays
 from nonlin.functions.arrays import FLOAT64, Array
 from nonlin.functions.operation import Operation, remember
+from nonlin.functions.routine import Made, Routine, kept_apart, launching
 
 
 class Launch(NamedTuple):
@@ -36,6 +37,11 @@ class ProgramOperation(Operation):
         """The layout that the arguments broadcast to, and each result's."""
         return result_layouts(self.program, arguments)
 
+    @property
+    def variant(self) -> Hashable:
+        """Whatever `_plan` depends on, besides the layouts."""
+        return None
+
     @abstractmethod
     def _plan(
         self, whole: Layout, arguments: Sequence[Layout | None], results: Sequence[Layout]
@@ -48,7 +54,6 @@ class ProgramOperation(Operation):
         outs: Sequence[Any],
         host: int,
         extra: Sequence[Any] = (),
-        variant: Hashable = None,
     ) -> tuple[Any, ...]:
         operands, plain = list(arguments), type(arguments[0]) is np.ndarray
         for i, x in enumerate(arguments):
@@ -56,26 +61,32 @@ class ProgramOperation(Operation):
                 operands[i], plain = arrays.as_operand(self.names[i], x), False
         if outs:
             operands = _apart_from(outs, operands)
-        run, allocators, _ = self.launch_for(operands, outs, variant)
+        run, allocators, _ = self._launch_for(operands, outs)
         results = [new() if out is None else out for new, out in zip_longest(allocators, outs)]
         run(host, *operands, *results, *extra)
-        if plain and results[-1].ndim:
+        if plain and all(result.ndim for result in results):
             return tuple(results)
         return tuple(
             result if any(result is out for out in outs) else self._like_input(i, result, arguments)
             for i, result in enumerate(results)
         )
 
-    def launch_for(
-        self, operands: Sequence[Any], outs: Sequence[Any] = (), variant: Hashable = None
-    ) -> Launch:
-        """For arrays and floats. `variant` is whatever else `_plan` depends on."""
+    def routine(
+        self, operands: Sequence[Any], outs: Sequence[Any], distinct: Sequence[Array]
+    ) -> Routine:
+        """For a call on floats and NumPy arrays that has just succeeded."""
+        run, allocators, _ = self._launch_for(operands, outs)
+        results = [Made(new) if out is None else out for new, out in zip_longest(allocators, outs)]
+        guards = kept_apart(distinct, [Layout.of(x) for x in distinct], outs)
+        return launching(run, 0, operands, results, self, guards)
+
+    def _launch_for(self, operands: Sequence[Any], outs: Sequence[Any]) -> Launch:
         layouts: list[Hashable] = [
             None if type(x) is float else (x.shape, x.strides, x.dtype) for x in operands
         ]
         if outs:
             layouts += [out is None or (out.shape, out.strides, out.dtype) for out in outs]
-        key = (variant, *layouts)
+        key = (self.variant, *layouts)
         launches = self._launches
         return launches.get(key) or remember(launches, key, self._prepare(operands, outs))
 
@@ -84,6 +95,9 @@ class ProgramOperation(Operation):
             None if type(x) is float else Layout.of(arrays.as_array(name, x))
             for name, x in zip(self.names, operands, strict=True)
         ]
+        return self.launch_of(layouts, outs)
+
+    def launch_of(self, layouts: Sequence[Layout | None], outs: Sequence[Any] = ()) -> Launch:
         whole, results = self.layouts(layouts)
         allocators = [allocator(result) for result in results]
         if len(outs) > len(results):

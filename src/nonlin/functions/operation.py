@@ -18,7 +18,7 @@ class Operation(ABC):
 
     def __call__(self, *arguments: Any, out: Any = None) -> tuple[Any, ...]:
         """The results. `out` is None, an array for the first, or an array or None for each."""
-        outs = out if isinstance(out, tuple) else () if out is None else (out,)
+        outs = as_outs(out)
         if adapter := adapter_for((*arguments, *outs)):
             return tuple(adapter.apply(self, arguments, outs))
         return self.on_host(arguments, outs)
@@ -28,6 +28,10 @@ class Operation(ABC):
         self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
     ) -> tuple[Any, ...]:
         """Run on NumPy arrays and numbers. `host` is 0, or a `GOMP_parallel` to borrow."""
+
+
+def as_outs(out: Any) -> tuple[Any, ...]:
+    return out if isinstance(out, tuple) else () if out is None else (out,)
 
 
 def remember(cache: dict[Hashable, T], key: Hashable, value: T) -> T:

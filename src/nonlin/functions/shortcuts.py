@@ -1,96 +1,185 @@
-"""Native ways round the checks and planning of a call on NumPy arrays, learnt from other calls."""
+"""Native ways round the checks and planning of a call, learnt from earlier calls."""
 
 from __future__ import annotations
 
-import ctypes
-import math
-import struct
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, update_wrapper, wraps
+from types import MethodType
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from nonlin.backends.cpu.elementwise import plan_flat
 from nonlin.backends.cpu.plan import Plan
-from nonlin.backends.cpu.runtime import runtime
+from nonlin.backends.cpu.runtime import PROBES, runtime
+from nonlin.backends.cpu.served import Served, ServedMethod
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import element_of
-from nonlin.functions.launching import Launch, ProgramOperation
-from nonlin.functions.operation import remember
+from nonlin.functions.dispatch import adapter_for, compilable, is_compiling
+from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.launching import ProgramOperation
+from nonlin.functions.operation import as_outs, remember
+from nonlin.functions.records import distinct_arrays, record_of
+from nonlin.functions.routine import Routine
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MAX_RECORDS = 16  # for one key: tensors of one size share it
 
 
-def _decline(*_: object) -> None:
-    return None
+class Call(NamedTuple):
+    """What a public function makes of its arguments, once it has checked them."""
+
+    operation: ProgramOperation
+    arguments: Sequence[Any]
+    out: Any
+    single: bool = True  # gives its first result, and no tuple
+    repeatable: bool = True  # no check read an array, and each array is one that the caller gave
 
 
-class Shortcuts:
-    """For one function. Both shortcuts give None for a call that they cannot serve.
+class Shortcut(Served):
+    """A function that serves calls natively, once it has seen their like.
 
-    `flat(plans, out, *inputs)` serves contiguous inputs of any shape, at the default parameters.
-    `replay(*call)` serves a call without `out` that is laid out just like an earlier one.
+    One plan serves contiguous NumPy inputs of any shape, at the default parameters. A record serves
+    the calls that have the same layouts and numbers.
     """
 
-    __slots__ = ("_kept", "_records", "flat", "plans", "replay")
-
     def __init__(self) -> None:
-        self.flat: Callable[..., Any] = _decline
-        self.replay: Callable[..., Any] = _decline
-        self.plans: dict[np.dtype[Any], bytes] = {}
+        super().__init__()
         self._kept: list[Plan] = []  # which own their kernels
-        self._records: dict[Hashable, tuple[Any, ...]] = {}
 
-    def serve(self, out: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        result = None if kwargs else self.flat(self.plans, out, *args)
-        if result is None and out is None:
-            return self.replay(len(args), *args, *kwargs, *kwargs.values())
-        return result
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shortcut of a method gives None for a call that it cannot serve."""
 
-    def learn_flat(
-        self, operation: ProgramOperation, inputs: Sequence[Any], values: Sequence[Any]
-    ) -> bool:
-        """Says whether `flat` serves such calls."""
-        x = inputs[0]
-        if not x.flags.forc or not {float, int}.issuperset(map(type, values)):
+    def make(self, call: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Make the `Call` that these arguments came to. Anything else is the result already."""
+        if type(call) is not Call:
+            return call
+        results = call.operation(*call.arguments, out=call.out)
+        if call.repeatable and not self._learn_flat(call, args, kwargs):
+            self._learn(call, args, kwargs, results)
+        return results[0] if call.single else results
+
+    def _learn_flat(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Says whether a plan serves such calls."""
+        if type(x := args[0]) is not np.ndarray or not _is_flat(call, args, kwargs):
             return False
-        if any(type(y) is not np.ndarray or Layout.of(y) != Layout.of(x) for y in inputs):
-            return False
-        if not (element := element_of(x.dtype)) or not element.is_float or element.swapped:
-            return False
-        if x.dtype not in self.plans:
-            self._kept.append(plan := plan_flat(operation.program, x.dtype, values))
-            self.plans.setdefault(x.dtype, plan.words)
-            self.flat = runtime().flat
+        if x.dtype not in self._plans:
+            plan = plan_flat(call.operation.program, x.dtype, call.arguments[len(args) :])
+            self._kept.append(plan)
+            self._plans.setdefault(x.dtype, plan.words)
+            self._serve()
         return True
 
-    def learn(
-        self, call: Sequence[Any], operation: ProgramOperation, arguments: Sequence[Any]
+    def _learn(
+        self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]
     ) -> None:
-        """Record that `call` became `operation(*arguments)`, with no check that read an array."""
-        if (key := runtime().key(*call)) is None:
+        arrays = distinct_arrays(args, kwargs)
+        kinds = set(map(type, arrays))
+        if kinds != {np.ndarray} and not (kinds and kinds <= PROBES.keys()):
             return
-        places = {id(x): i for i, x in enumerate(call) if type(x) is np.ndarray}
-        if len(places) < sum(type(x) is np.ndarray for x in call):
-            return  # one array twice: which of the two an argument came from is unknown
-        operands = [float(x) if type(x) is int else x for x in arguments]
-        if not all(type(x) is float or id(x) in places for x in operands):
-            return
-        launch = operation.launch_for(operands)
-        if isinstance(launch.run, partial) and all(result.shape for result in launch.results):
-            named = [getattr(x, "dtype", x) for x in call]  # the key holds their addresses
-            remember(self._records, key, (_record(launch, operands, places), launch, named))
-            self.replay = partial(runtime().replay, self._records)
+        key = runtime().key(*args, **kwargs)
+        if (known := self._records.get(key)) is None:  # a call that never comes again costs little
+            remember(self._records, key, ())
+        elif key is not None and len(known) < _MAX_RECORDS:
+            routine = _routine(call, arrays)
+            if routine and (record := record_of(routine, args, kwargs, results, call.single)):
+                self._records[key] = (*known, record)
+                self._serve()
 
 
-def _record(launch: Launch, operands: Sequence[Any], places: Mapping[int, int]) -> bytes:
-    """For a launch that is one bare plan."""
-    assert isinstance(launch.run, partial)
-    plan = ctypes.cast(launch.run.args[0], ctypes.c_void_p).value
-    parts = [struct.pack("3q", plan, len(operands), len(launch.results))]
-    for x in operands:
-        is_number = type(x) is float
-        parts.append(struct.pack("qd", -1, x) if is_number else struct.pack("2q", places[id(x)], 0))
-    for shape, strides, dtype in launch.results:
-        words = [id(dtype), math.prod(shape) * dtype.itemsize, len(shape), *shape, *strides]
-        parts.append(struct.pack(f"{len(words)}q", *words))
-    return b"".join(parts)
+class _Function(Shortcut):
+    __qualname__: str
+
+    def __init__(self, prepare: Callable[..., Any]) -> None:
+        super().__init__()
+
+        @wraps(prepare)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return self.make(prepare(*args, **kwargs), args, kwargs)
+
+        self._function = compilable(function)
+        update_wrapper(self, prepare)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<function {self.__qualname__}>"
+
+
+class _Method(ServedMethod):
+    def __init__(self, prepare: Callable[..., Any]) -> None:
+        super().__init__(f"_{prepare.__name__}")
+
+        @wraps(prepare)
+        def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+            shortcut = getattr(owner, self._attribute)
+            result = shortcut.make(prepare(owner, *args, **kwargs), args, kwargs)
+            if shortcut._plans or shortcut._records:
+                self._serve()
+            return result
+
+        self._function = compilable(method)
+        update_wrapper(self, prepare)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, owner: object, _: type | None = None) -> Callable[..., Any]:
+        if owner is None:
+            return self._function
+        return partial(self._function, owner) if is_compiling() else MethodType(self, owner)
+
+
+def served(prepare: F) -> F:
+    """For a function that gives a `Call`."""
+    return cast(F, _Function(prepare))
+
+
+def served_method(prepare: F) -> F:
+    """For a method that gives a `Call`. Its owner has a `Shortcut` of the same name, after `_`."""
+    return cast(F, _Method(prepare))
+
+
+def served_call(prepare: F) -> F:
+    """For the `__call__` of a `Shortcut`, which gives a `Call`."""
+
+    @wraps(prepare)
+    def call(self: Shortcut, /, *args: Any, **kwargs: Any) -> Any:
+        made = prepare(self, *args, **kwargs)
+        if type(self).__call__ is not entry and type(made) is Call:  # a subclass has its own
+            made = made._replace(repeatable=False)
+        return self.make(made, args, kwargs)
+
+    entry = compilable(call)
+    return cast(F, entry)
+
+
+def _is_flat(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    x, operation = args[0], call.operation
+    if kwargs.keys() - {"out"} or not x.flags.forc or type(operation) is not Elementwise:
+        return False
+    inputs = sum(leaf.op == "input" for leaf in operation.program.arguments)
+    if len(args) != inputs or operation.random or not call.single:
+        return False
+    arrays = args if call.out is None else (*args, call.out)
+    element = element_of(x.dtype)
+    return (
+        bool(element and element.is_float and not element.swapped)
+        and all(type(y) is np.ndarray and Layout.of(y) == Layout.of(x) for y in arrays)
+        and {float, int}.issuperset(map(type, call.arguments[inputs:]))
+    )
+
+
+def _routine(call: Call, arrays: Sequence[Any]) -> Routine | None:
+    operands = [float(x) if type(x) is int else x for x in call.arguments]
+    outs, given = as_outs(call.out), set(map(id, arrays))
+    if not all(type(x) is float or id(x) in given for x in operands):
+        return None
+    if adapter := adapter_for(arrays):
+        return cast(Routine | None, adapter.routine(call.operation, operands, outs, arrays))
+    return call.operation.routine(operands, outs, arrays)

@@ -13,13 +13,11 @@ from nonlin.functions import arrays
 from nonlin.functions.configurable import Configurable
 from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.functions.rows import along_axes
-from nonlin.functions.shortcuts import Shortcuts
+from nonlin.functions.shortcuts import Call, served
 
 Axes = int | tuple[int, ...] | None
 
 _DEFAULT: Any = type("Default", (), {"__repr__": lambda _: "default"})()
-
-_SHORTCUTS = Shortcuts()
 
 
 class _AlongAxis(Configurable):
@@ -43,10 +41,6 @@ class _AlongAxis(Configurable):
     ) -> Any:
         axis = self._defaults["axis"] if axis is _DEFAULT else axis
         scale = self._defaults["scale"] if scale is _DEFAULT else scale
-        if type(inputs[0]) is np.ndarray and out is None:
-            result = _SHORTCUTS.replay(self.name, direction, axis, where, scale, keepdims, *inputs)
-            if result is not None:
-                return result
         return _along(self.name, direction, inputs, axis, where, scale, out, keepdims)
 
 
@@ -146,7 +140,7 @@ class LogSumExp(_AlongAxis):
         return self._run("backward", (x, dy), axis, where, scale, out)
 
 
-@compilable
+@served
 def _along(
     name: str,
     direction: Direction,
@@ -160,11 +154,7 @@ def _along(
     masks, scales = _masks(where), _scales(scale)
     form = RowForm(name, direction, bool(masks), bool(scales))
     operation = along_axes(form, _axes(axis, inputs[0]), keepdims)
-    (result,) = operation(*inputs, *masks, *scales, out=out)
-    if type(inputs[0]) is np.ndarray and out is None:
-        call = (name, direction, axis, where, scale, keepdims, *inputs)
-        _SHORTCUTS.learn(call, operation, (*inputs, *masks, *scales))
-    return result
+    return Call(operation, (*inputs, *masks, *scales), out)
 
 
 def _axes(axis: Axes, x: Any) -> tuple[int, ...]:

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from nonlin.backends.cpu.jit import Compiled, host_isa
-from nonlin.backends.cpu.native.allocator import POOLED_FROM
 from nonlin.backends.cpu.runtime import runtime
 from nonlin.backends.layout import Axis, Layout
 from nonlin.codegen.llvm.memory import SCALAR, Access, walk_of
@@ -94,7 +93,6 @@ def access_of(layout: Layout | None, stride: int) -> Access:
 
 def allocator(layout: Layout) -> Callable[[], np.ndarray[Any, Any]]:
     """Makes arrays of a packed `layout`, in recycled memory if they are large."""
-    new: Callable[..., np.ndarray[Any, Any]] = np.ndarray
-    make = partial(new, layout.shape, layout.dtype, None, 0, layout.strides)
-    large = math.prod(layout.shape) * layout.dtype.itemsize >= POOLED_FROM
-    return partial(runtime().recycled, make) if large else make
+    size = min(math.prod(layout.shape) * layout.dtype.itemsize, 2**62)
+    words = array("q", [size, len(layout.shape), *layout.shape, *layout.strides])
+    return partial(runtime().empty, layout.dtype, words.tobytes())

@@ -11,36 +11,36 @@ from typing import Any, NamedTuple
 
 from nonlin.backends.cpu.jit import Compiled, host_isa
 from nonlin.backends.cpu.native import entries
-from nonlin.backends.cpu.native.abi import MAX_THREADS, python_function
+from nonlin.backends.cpu.native.abi import MAX_THREADS, forever, python_function
 from nonlin.backends.cpu.native.allocator import AllocatorWriter, Cache, Handler
+from nonlin.backends.cpu.native.keys import write_key
 from nonlin.backends.cpu.native.pool import Pool, PoolWriter
-from nonlin.backends.cpu.native.replay import write_replay
+from nonlin.backends.cpu.native.replay import write_serve, write_serve_method
 from nonlin.codegen.llvm.builder import Module
 
 DEFAULT_MEMORY_LIMIT = 512 * 2**20
-_FAST_CALL = 0x80
+_FAST_CALL = 0x82  # with keywords
+
+# For the types of other libraries' arrays: see `native/keys.py`.
+PROBES: dict[type, tuple[Callable[..., Any], ...]] = forever({})
 
 
 class Runtime(NamedTuple):
     """The package `native` describes these."""
 
+    serve: int
+    serve_method: int
     trim: Callable[[int, int], None]
     launch: Callable[..., None]
     flat: Callable[..., Any]
-    recycled: Callable[..., Any]
+    empty: Callable[..., Any]
+    apart: Callable[..., bool]
     key: Callable[..., bytes | None]
-    replay: Callable[..., Any]
-
-
-def _forever(value: Any) -> Any:
-    """Workers and arrays outlive the interpreter's clean-up, so what they use is never freed."""
-    python_function("Py_IncRef", None, ctypes.py_object)(value)
-    return value
 
 
 def _words(count: int) -> Any:
     """Zeroed words that start on a cache line."""
-    block = _forever(ctypes.create_string_buffer(8 * count + 128))
+    block = forever(ctypes.create_string_buffer(8 * count + 128))
     return (ctypes.c_int64 * count).from_buffer(block, -ctypes.addressof(block) % 128)
 
 
@@ -51,29 +51,31 @@ _pool, _cache = _words(Pool.SIZE), _words(Cache.SIZE)
 def runtime() -> Runtime:
     module, isa, cache = Module(), host_isa(), ctypes.addressof(_cache)
     execute = PoolWriter(module, isa, ctypes.addressof(_pool)).execute
-    AllocatorWriter(module)
+    new_array = entries.write_new_array(module, AllocatorWriter(module).malloc, cache)
     entries.write_launch(module, execute)
-    entries.write_flat(module, execute, cache)
-    entries.write_recycled(module, cache)
-    write_replay(module, execute, cache)
-    code = _forever(Compiled(str(module), isa))
-    _cache[Cache.HANDLER] = id(_forever(_memory_handler(code)))
+    entries.write_apart(module)
+    flat = entries.write_flat(module, execute, new_array)
+    write_serve(module, flat, write_key(module, id(PROBES)))
+    write_serve_method(module)
+    code = forever(Compiled(str(module), isa))
+    _cache[Cache.HANDLER] = id(forever(_memory_handler(code)))
     trim = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("cache_trim"))
-    return Runtime(trim, *(_builtin(name, code.address(name)) for name in Runtime._fields[1:]))
+    builtins = [_builtin(name, code.address(name)) for name in Runtime._fields[3:]]
+    return Runtime(code.address("serve"), code.address("serve_method"), trim, *builtins)
 
 
 def _builtin(name: str, address: int) -> Any:
-    text = _forever(ctypes.create_string_buffer(name.encode()))
-    definition = _forever((ctypes.c_uint64 * 4)(ctypes.addressof(text), address, _FAST_CALL, 0))
+    text = forever(ctypes.create_string_buffer(name.encode()))
+    definition = forever((ctypes.c_uint64 * 4)(ctypes.addressof(text), address, _FAST_CALL, 0))
     make = python_function("PyCFunction_NewEx", ctypes.py_object, *[ctypes.c_void_p] * 3)
     return make(definition, None, None)
 
 
 def _memory_handler(code: Compiled) -> object:
     functions = [code.address(f"cache_{name}") for name in ("malloc", "calloc", "realloc", "free")]
-    handler = _forever(Handler(b"nonlin", 1, ctypes.addressof(_cache), *functions))
+    handler = forever(Handler(b"nonlin", 1, ctypes.addressof(_cache), *functions))
     make = python_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
-    return make(ctypes.addressof(handler), _forever(b"mem_handler"), None)
+    return make(ctypes.addressof(handler), forever(b"mem_handler"), None)
 
 
 def set_num_threads(count: int) -> None:

@@ -15,6 +15,8 @@ from nonlin.interop.torch.autograd import is_ordinary, is_transformed, needs_gra
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
 from nonlin.interop.torch.host import through_numpy
 from nonlin.interop.torch.plain import are_plain
+from nonlin.interop.torch.routines import new_seed as new_seed
+from nonlin.interop.torch.routines import routine as routine
 from nonlin.interop.torch.standard import Torch
 from nonlin.interop.torch.threads import host
 
@@ -40,14 +42,6 @@ def stack(parts: Sequence[Tensor]) -> Tensor:
 def is_symbolic(value: Tensor) -> bool:
     """A tensor on another device counts, since reading it would stall that device."""
     return not are_plain([value])
-
-
-def new_seed() -> int | Tensor:
-    """From PyTorch's CPU generator, which checkpointing rewinds. A graph draws anew on each run."""
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        return torch.randint(2**63 - 1, (), device="cuda")
-    seed = torch.randint(2**63 - 1, (), device="cpu")
-    return seed.item() if are_plain([seed]) else seed
 
 
 def _check_seed(seed: Any) -> None:

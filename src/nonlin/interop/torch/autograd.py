@@ -40,7 +40,7 @@ def is_ordinary(operation: Any, arguments: Sequence[Any]) -> bool:
 
 def run_ordinary(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
     if needs_grad(arguments):
-        return _record(operation, None, *arguments)  # type: ignore[no-any-return]
+        return record(operation, None, *arguments)  # type: ignore[no-any-return]
     return launch(operation, arguments, training=_current_graph_task_id() >= 0)
 
 
@@ -89,7 +89,7 @@ class _Recorded(Function):
 
 
 # `Function.apply` looks for transforms, which `is_ordinary` has ruled out.
-_record = super(Function, _Recorded).apply
+record = super(Function, _Recorded).apply
 
 
 class _Transformed(Function):

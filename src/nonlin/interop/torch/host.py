@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _empty_strided_cpu
 
-from nonlin.backends.cpu.elementwise import plan_elementwise
 from nonlin.backends.cpu.plan import allocator
-from nonlin.backends.layout import Layout, packed_strides
+from nonlin.backends.layout import Layout
 from nonlin.codegen.element import BFLOAT16_BITS
 from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.launching import argument_name, result_layouts
 from nonlin.functions.operation import remember
+from nonlin.functions.routine import is_bare
+from nonlin.functions.rows import AlongAxes
 from nonlin.interop.library import numpy_dtype
 from nonlin.interop.torch.threads import host
 
@@ -25,39 +27,40 @@ from nonlin.interop.torch.threads import host
 _RECYCLED_FROM = {True: 128 * 2**10, False: 32 * 2**20}
 
 
-class _Launch(NamedTuple):
+class Launch(NamedTuple):
     run: Callable[..., None]
     allocators: list[Callable[[], Tensor]]
+    layouts: list[Layout]
 
 
-_LAUNCHES: dict[Hashable, _Launch] = {}
+_LAUNCHES: dict[Hashable, Launch | None] = {}
 
 
 def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> list[Any]:
     """New results, from plain CPU tensors and floats."""
-    if type(operation) is not Elementwise:
+    if not (found := launch_for(operation, arguments, training)):
         return through_numpy(operation, arguments)
-    random = operation.random
-    key, words = [operation.program, training, random and random.strides], []
-    for x in arguments:
-        if type(x) is float:
-            key.append(None)
-            words.append(x)
-        else:
-            key.append((x.shape, x.stride(), x.dtype))
-            words.append(x.data_ptr())
-    signature = tuple(key)
-    run, allocators = _LAUNCHES.get(signature) or remember(
-        _LAUNCHES, signature, _prepare(operation, arguments, training)
-    )
-    results = []
-    for allocate in allocators:
-        results.append(result := allocate())
-        words.append(result.data_ptr())
-    if random:
-        words += random.origin, random.seed
-    run(host(), *words)
+    results, random = [new() for new in found.allocators], getattr(operation, "random", None)
+    found.run(host(), *arguments, *results, *((random.origin, random.seed) if random else ()))
     return results
+
+
+def launch_for(operation: Any, arguments: Sequence[Any], training: bool) -> Launch | None:
+    """None for an operation that needs NumPy's view of its tensors."""
+    if type(operation) is Elementwise:
+        key = [operation.program, operation.variant, training]
+    elif type(operation) is AlongAxes:
+        key = [operation, training]
+    else:
+        return None
+    for x in arguments:
+        key.append(None if type(x) is float else (x.shape, x.stride(), x.dtype))
+    signature = tuple(key)
+    try:
+        return _LAUNCHES[signature]
+    except KeyError:
+        pass
+    return remember(_LAUNCHES, signature, _prepare(operation, arguments, training))
 
 
 def through_numpy(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
@@ -70,20 +73,16 @@ def through_numpy(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] 
     return [given[i] if i in given else _tensor(np.asarray(y)) for i, y in enumerate(results)]
 
 
-def _prepare(operation: Elementwise, arguments: Sequence[Any], training: bool) -> _Launch:
-    program = operation.program
-    layouts = [
-        None if type(x) is float else _layout(argument_name(leaf), x)
-        for leaf, x in zip(program.arguments, arguments, strict=True)
-    ]
-    whole, results = result_layouts(program, layouts)
-    strides = operation.random and (operation.random.strides or packed_strides(whole.shape, 1))
-    width = whole.element.working_width
-    run = plan_elementwise(program, width, whole.shape, layouts, results, strides)
-    return _Launch(run, [_allocator(result, training) for result in results])
+def _prepare(operation: Any, arguments: Sequence[Any], training: bool) -> Launch | None:
+    pairs = zip(operation.names, arguments, strict=True)
+    layouts = [None if type(x) is float else layout_of(name, x) for name, x in pairs]
+    run, _, results = operation.launch_of(layouts)
+    if type(operation) is not Elementwise and not is_bare(run):
+        return None
+    return Launch(run, [_allocator(result, training) for result in results], results)
 
 
-def _layout(name: str, x: Tensor) -> Layout:
+def layout_of(name: str, x: Tensor) -> Layout:
     dtype = numpy_dtype(name, x.dtype)
     return Layout(tuple(x.shape), tuple(dtype.itemsize * step for step in x.stride()), dtype)
 
@@ -91,11 +90,9 @@ def _layout(name: str, x: Tensor) -> Layout:
 def _allocator(layout: Layout, training: bool) -> Callable[[], Tensor]:
     """Large results take recycled memory, which spares page faults that cost more than a kernel."""
     dtype = torch.bfloat16 if layout.dtype == BFLOAT16_BITS else getattr(torch, layout.dtype.name)
-    if np.prod(layout.shape) * layout.dtype.itemsize < _RECYCLED_FROM[training]:
-        steps = [stride // layout.dtype.itemsize for stride in layout.strides]
-        return partial(
-            torch.empty(0, dtype=dtype, device="cpu").new_empty_strided, layout.shape, steps
-        )
+    if math.prod(layout.shape) * layout.dtype.itemsize < _RECYCLED_FROM[training]:
+        steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
+        return partial(_empty_strided_cpu, layout.shape, steps, dtype)
     if dtype is torch.bfloat16:
         words = allocator(layout._replace(dtype=np.dtype(np.int16)))
         return lambda: torch.from_numpy(words()).view(dtype)
@@ -118,7 +115,7 @@ class _Memory:
 
 
 def view(x: Tensor) -> np.ndarray[Any, Any]:
-    layout = _layout("x", x)
+    layout = layout_of("x", x)
     if not x.numel():
         return np.empty(layout.shape, layout.dtype)
     return np.asarray(_Memory(x, layout)).view(layout.dtype)

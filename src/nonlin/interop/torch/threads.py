@@ -17,6 +17,10 @@ def host() -> int:
     return 0 if forked and torch.get_num_threads() > 1 else address
 
 
+def is_forked() -> bool:
+    return _openmp()[1]
+
+
 @cache
 def _openmp() -> tuple[int, bool]:
     """A team hangs after `fork`. That may have come before our import, so the kernel is asked."""

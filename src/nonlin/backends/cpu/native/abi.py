@@ -9,6 +9,7 @@ from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 MAX_OPERANDS = 256
 SHARED_BYTES = 32 * 1024  # between the passes of a plan
 MAX_THREADS = 256
+OBJECT_WORDS = object.__basicsize__ // 8
 
 
 class PlanField(IntEnum):
@@ -32,19 +33,20 @@ class PlanField(IntEnum):
 class ArrayField(IntEnum):
     """Words of NumPy's PyArrayObject, whose layout is part of its stable ABI."""
 
-    DATA = object.__basicsize__ // 8
+    DATA = OBJECT_WORDS
     TYPE = DATA - 1
     NDIM = DATA + 1  # 32 bits
     SHAPE = DATA + 2
     STRIDES = DATA + 3
     DTYPE = DATA + 5
     FLAGS = DATA + 6  # 32 bits
+    HANDLER = DATA + 9
 
 
-CONTIGUOUS, WRITEABLE, KEEP_ORDER = 0x3, 0x400, 2
+C_ORDER, F_ORDER, OWNS_DATA, WRITEABLE = 0x1, 0x2, 0x4, 0x400
 
 _PROCESS = ctypes.PyDLL(None)
-_NUMPY_SLOTS = {"NewFromDescr": 94, "NewLikeArray": 277, "SetHandler": 304, "DefaultHandler": 306}
+_NUMPY_SLOTS = {"Return": 76, "NewFromDescr": 94, "DefaultHandler": 306}
 
 
 def symbol(name: str) -> int:
@@ -54,6 +56,12 @@ def symbol(name: str) -> int:
 
 def python_function(name: str, returns: Any, *types: Any) -> Any:
     return ctypes.PYFUNCTYPE(returns, *types)(symbol(name))
+
+
+def forever(value: Any) -> Any:
+    """Workers and arrays outlive the interpreter's clean-up, so what they use is never freed."""
+    python_function("Py_IncRef", None, ctypes.py_object)(value)
+    return value
 
 
 def capsule_pointer(capsule: object, name: bytes | None) -> int:

@@ -43,7 +43,7 @@ class AllocatorWriter:
         self._numpy = Handler.from_address(capsule_pointer(capsule, b"mem_handler"))
         self._module = module
         self._trim = self._write_trim()
-        self._malloc, self._free = self._write_malloc(), self._write_free()
+        self.malloc, self._free = self._write_malloc(), self._write_free()
         self._write_calloc()
         self._write_realloc()
 
@@ -97,7 +97,7 @@ class AllocatorWriter:
     def _write_calloc(self) -> None:
         f = self._module.function("cache_calloc", "i64", "i64", "i64", "i64")
         cache, count, size = f.arguments
-        block = f.call("i64", self._malloc, cache, count * size)
+        block = f.call("i64", self.malloc, cache, count * size)
         with f.when(block.differs(0)):
             f.call("i64", symbol("memset"), block, 0, count * size)
         f.leave(block)
@@ -105,7 +105,7 @@ class AllocatorWriter:
     def _write_realloc(self) -> None:
         f = self._module.function("cache_realloc", "i64", "i64", "i64", "i64")
         cache, old, size = f.arguments
-        block = f.call("i64", self._malloc, cache, size)
+        block = f.call("i64", self.malloc, cache, size)
         with f.when(block.differs(0) & old.differs(0)):
             f.call("i64", symbol("memcpy"), block, old, f.smaller(size, old[_CAPACITY]))
             f.call("void", self._free, cache, old, 0)

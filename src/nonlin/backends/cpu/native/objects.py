@@ -1,28 +1,21 @@
 """Python objects and NumPy arrays, as native code handles them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+
+import numpy as np
 
 from nonlin.backends.cpu.native import abi
-from nonlin.backends.cpu.native.abi import ArrayField, numpy_symbol, symbol
-from nonlin.backends.cpu.native.allocator import Cache
-from nonlin.codegen.llvm.builder import Function, Module, Value
+from nonlin.backends.cpu.native.abi import ArrayField, symbol
+from nonlin.codegen.llvm.builder import Function, Module, Value, Word
+
+NONE = id(None)
+_DATA_PTR = sys.intern("data_ptr")
 
 
-@contextmanager
-def recycling(f: Function, cache: int, wanted: Value) -> Iterator[None]:
-    set_handler, previous = numpy_symbol("SetHandler"), f.variable(0)
-    with f.when(wanted):
-        previous.value = f.call("i64", set_handler, f.constant(cache)[Cache.HANDLER])
-    yield
-    with f.when(previous.value.differs(0)):
-        f.call("void", symbol("Py_DecRef"), f.call("i64", set_handler, previous.value))
-        f.call("void", symbol("Py_DecRef"), previous.value)
-
-
-def entry(module: Module, name: str) -> tuple[Function, Value, Value]:
-    f = module.function(name, "i64", "i64", "ptr", "i64")
-    return f, f.arguments[1], f.arguments[2]
+def entry(module: Module, name: str) -> tuple[Function, Value, Value, Value]:
+    """A function in CPython's vectorcall convention, its arguments, their count and keywords."""
+    f = module.function(name, "i64", "i64", "ptr", "i64", "i64")
+    return f, f.arguments[1], f.arguments[2] & (2**63 - 1), f.arguments[3]
 
 
 def blank_words(plan: Value) -> Value:
@@ -33,13 +26,50 @@ def blank_words(plan: Value) -> Value:
     return words
 
 
-def give(f: Function, borrowed: Value) -> None:
-    f.call("void", symbol("Py_IncRef"), borrowed)
-    f.leave(borrowed)
+def own(borrowed: Value) -> Value:
+    borrowed.function.call("void", symbol("Py_IncRef"), borrowed)
+    return borrowed
 
 
-def contents(bytes_object: Value) -> Value:
-    return bytes_object.function.call("i64", symbol("PyBytes_AsString"), bytes_object)
+def drop(*references: Value) -> None:
+    """Any of them may be null."""
+    for reference in references:
+        reference.function.call("void", symbol("Py_DecRef"), reference)
+
+
+def give(f: Function, constant: object) -> None:
+    f.leave(own(f.constant(id(constant))))
+
+
+def unless_failed(result: Value, *owned: Value) -> Value:
+    """A null result has set an exception, and ends the call."""
+    with result.function.when(result.equals(0)):
+        drop(*owned)
+        result.function.leave(0)
+    return result
+
+
+def call(function: Value, args: Word = 0, count: Word = 0, keywords: Word = 0) -> Value:
+    return function.function.call(
+        "i64", symbol("PyObject_Vectorcall"), function, args, count, keywords
+    )
+
+
+def is_a(value: Value, kind: type) -> Value:
+    return value[ArrayField.TYPE].equals(id(kind))
+
+
+def size_of(sequence: Value) -> Value:
+    """Of a tuple, a list or bytes."""
+    return sequence[abi.OBJECT_WORDS]
+
+
+def items(of_tuple: Value) -> Value:
+    return of_tuple.word(tuple.__basicsize__ // 8)
+
+
+def contents(of_bytes: Value) -> Value:
+    return of_bytes + (bytes.__basicsize__ - 1)
 
 
 def integer(number: Value) -> Value:
@@ -48,3 +78,18 @@ def integer(number: Value) -> Value:
 
 def small_field(array: Value, field: ArrayField) -> Value:
     return array.word(field).load("i32").cast("zext", "i64")
+
+
+def address_of(place: Value) -> Value:
+    """Where the elements start, for the array or the tensor that `place` points to."""
+    f, kind = place.function, place[0][ArrayField.TYPE]
+    address = f.variable(0)
+    is_array = f.call("i32", symbol("PyType_IsSubtype"), kind, id(np.ndarray)).differs(0)
+    with f.when(is_array):
+        address.value = place[0][ArrayField.DATA]
+    with f.when(is_array ^ 1):
+        method = symbol("PyObject_VectorcallMethod")
+        number = unless_failed(f.call("i64", method, id(_DATA_PTR), place, 1, 0))
+        address.value = integer(number)
+        drop(number)
+    return address.value

@@ -1,139 +1,160 @@
-"""Repeats a call whose arguments are laid out like an earlier one's, with no Python in between.
+"""Serves a call that is like an earlier one, with no Python frame in between."""
 
-A call's key holds each array's dtype, shape and strides, each number's value, and which string,
-bool or None each other argument is. A call with any other argument has no key.
-"""
-
+import sys
 from enum import IntEnum
 
-import numpy as np
-
-from nonlin.backends.cpu.native.abi import ArrayField, numpy_symbol, symbol
-from nonlin.backends.cpu.native.allocator import POOLED_FROM
+from nonlin.backends.cpu.native.abi import MAX_OPERANDS, OBJECT_WORDS, numpy_symbol, symbol
+from nonlin.backends.cpu.native.keys import Leaves
 from nonlin.backends.cpu.native.objects import (
-    blank_words,
+    NONE,
+    call,
     contents,
+    drop,
     entry,
-    give,
-    recycling,
-    small_field,
+    items,
+    own,
+    size_of,
+    unless_failed,
 )
-from nonlin.backends.cpu.native.tasks import PlanView
-from nonlin.codegen.llvm.builder import Function, Module, Value
+from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 
-_MAX_KEY = 512  # words
-_MAX_ARGUMENT = 3 + 2 * 64
+_OUT, _CALL = sys.intern("out"), sys.intern("__call__")
+
+
+class Served(IntEnum):
+    """The words of an object whose calls are served."""
+
+    VECTORCALL = OBJECT_WORDS  # null until there is something to serve
+    PLANS = VECTORCALL + 1  # a dict, for `flat`
+    RECORDS = VECTORCALL + 2  # a dict, from a key to a tuple of records
+    ATTRIBUTE = PLANS  # a method has this name in place of those two
 
 
 class Record(IntEnum):
-    """A record is these words, then two for each of the plan's arguments, and then its results.
+    """The items of a record, which is a tuple."""
 
-    The two are the position of an array in the call and 0, or else -1 and the word to pass.
-    """
-
-    PLAN = 0
-    ARGUMENTS = 1
-    RESULTS = 2
-    HEADER = 3
-
-
-class Result(IntEnum):
-    DTYPE = 0
-    BYTES = 1
-    NDIM = 2
-    SHAPE = 3  # then the strides
+    GUARDS = 0  # each takes the call's distinct arrays, and must give True
+    RUN = 1
+    ARGUMENTS = 2  # RUN's
+    ROUTES = 3  # bytes: a word for each argument, which is a `Route` or the number of a leaf
+    RESULTS = 4  # bytes: a word for each, its argument's place, inverted for a scalar; or None
+    SINGLE = 5  # True for a result, False for a tuple of them. Without RESULTS, RUN gives the tuple
 
 
-def write_replay(module: Module, execute: Function, cache: int) -> None:
-    """key(*call), or None; and replay(records, *call): a result, a tuple of several, or None.
-
-    `records` maps a key to a tuple of the record and whatever it points to.
-    """
-    key = _write_key(module)
-    f, args, count = entry(module, "replay")
-    wanted = f.call("i64", key, 0, args.word(1), count - 1)
-    with f.when(wanted.equals(0)):
-        f.leave(0)
-    found = f.call("i64", symbol("PyDict_GetItem"), args[0], wanted)
-    f.call("void", symbol("Py_DecRef"), wanted)
-    with f.when(found.equals(0)):
-        give(f, f.constant(id(None)))
-    f.call("void", symbol("Py_IncRef"), found)  # another thread may clear the records meanwhile
-    record = contents(f.call("i64", symbol("PyTuple_GetItem"), found, 0))
-    plan, arguments = record[Record.PLAN], record[Record.ARGUMENTS]
-    words, sources = blank_words(plan), record.word(Record.HEADER)
-    with f.loop(0, arguments) as i:
-        words[i] = sources[i * 2 + 1]
-        with f.when(sources[i * 2] >= 0):
-            words[i] = args[sources[i * 2] + 1][ArrayField.DATA]
-    results = _allocate(found, record, sources.word(arguments * 2), words.word(arguments), cache)
-    f.call("void", execute, plan, words, PlanView(plan).extents[0], 0)
-    single = record[Record.RESULTS].equals(1)
-    f.call("void", symbol("Py_DecRef"), found)
-    with f.when(single):
-        result = f.call("i64", symbol("PySequence_GetItem"), results, 0)
-        f.call("void", symbol("Py_DecRef"), results)
-        f.leave(result)
-    f.leave(results)
+class Route(IntEnum):
+    CONSTANT = -1
+    MADE = -2  # the record's argument is a function and its arguments
 
 
-def _allocate(held: Value, record: Value, first: Value, words: Value, cache: int) -> Value:
-    """A tuple of new results, whose addresses go to `words`. Without memory, the call ends."""
-    f = record.function
+def write_serve(module: Module, flat: Function, key: Function) -> None:
+    """The vectorcall of a `Served` object. What it cannot serve goes to its `__call__`."""
+    replay = _write_replay(module)
+    f, args, count, keywords = entry(module, "serve")
+    served = f.arguments[0]
 
-    def fail_if(condition: Value, *owned: Value) -> None:
-        with f.when(condition):
-            for reference in owned:
-                f.call("void", symbol("Py_DecRef"), reference)
-            f.leave(0)
+    out, plain = f.variable(NONE), f.variable(count > 0)
+    with f.when(keywords.differs(0)), f.when(size_of(keywords) > 0):
+        plain.value &= size_of(keywords).equals(1) & items(keywords)[0].equals(id(_OUT))
+        out.value = args[count]
+    with f.when(plain.value):
+        _leave_unless_none(f.call("i64", flat, served[Served.PLANS], out.value, args, count))
 
-    results, place = f.call("i64", symbol("PyTuple_New"), record[Record.RESULTS]), f.variable(first)
-    fail_if(results.equals(0), held)
-    with f.loop(0, record[Record.RESULTS]) as i:
-        result = place.value
-        dtype, ndim, shape = result[Result.DTYPE], result[Result.NDIM], result.word(Result.SHAPE)
-        f.call("void", symbol("Py_IncRef"), dtype)
-        with recycling(f, cache, result[Result.BYTES] >= POOLED_FROM):
-            described = (id(np.ndarray), dtype, ndim, shape, shape.word(ndim))
-            array = f.call("i64", numpy_symbol("NewFromDescr"), *described, 0, 0, 0)
-        fail_if(array.equals(0), results, held)
-        f.call("i32", symbol("PyTuple_SetItem"), results, i, array)
-        words[i], place.value = array[ArrayField.DATA], shape.word(ndim * 2)
-    return results
+    leaves = Leaves.on_stack(f)
+    wanted = unless_failed(f.call("i64", key, args, count, keywords, *leaves))
+    records = own(f.call("i64", symbol("PyDict_GetItem"), served[Served.RECORDS], wanted))
+    drop(wanted)
+    with f.when(records.differs(0)), f.loop(0, size_of(records)) as i:
+        _leave_unless_none(f.call("i64", replay, items(items(records)[i]), *leaves), records)
+    drop(records)
+
+    _leave_to_python(f)
 
 
-def _write_key(module: Module) -> Function:
-    f, args, count = entry(module, "key")
-    key, length = f.allocate("i64", _MAX_KEY), f.variable(0)
+def write_serve_method(module: Module) -> None:
+    """The vectorcall of a method, which first tries the attribute of its first argument."""
+    f, args, count, keywords = entry(module, "serve_method")
+    with f.when(count > 0):
+        own_one = _attribute(args[0], f.arguments[0][Served.ATTRIBUTE])
+        result = call(own_one, args.word(1), count - 1, keywords)
+        drop(own_one)
+        _leave_unless_none(result)
+    _leave_to_python(f)
 
-    def append(word: Value) -> None:
-        key[length.value] = word
-        length.value += 1
 
-    def decline_if(condition: Value) -> None:
-        with f.when(condition):
-            give(f, f.constant(id(None)))
+def _attribute(owner: Value, name: Word) -> Value:
+    return unless_failed(owner.function.call("i64", symbol("PyObject_GetAttr"), owner, name))
 
+
+def _leave_unless_none(result: Value, *owned: Value) -> None:
+    with result.function.when(result.differs(NONE)):
+        drop(*owned)
+        result.function.leave(result)
+    drop(result)
+
+
+def _leave_to_python(f: Function) -> None:
+    method = _attribute(f.arguments[0], id(_CALL))
+    result = call(method, *f.arguments[1:])
+    drop(method)
+    f.leave(result)
+
+
+def _write_replay(module: Module) -> Function:
+    """replay(record, *leaves): the call's result, or None if a guard objects."""
+    f = module.function("replay", "i64", "ptr", "ptr", "ptr")
+    record, every, arrays = f.arguments
+    with f.loop(0, size_of(record[Record.GUARDS])) as i:
+        verdict = unless_failed(call(items(record[Record.GUARDS])[i], arrays.word(1), arrays[0]))
+        drop(verdict)
+        with f.when(verdict.differs(id(True))):
+            f.leave(own(f.constant(NONE)))
+
+    kept, routes = items(record[Record.ARGUMENTS]), contents(record[Record.ROUTES])
+    arguments, count = f.allocate("i64", MAX_OPERANDS), size_of(record[Record.ARGUMENTS])
+    failed, result = f.variable(f.constant("false", "i1")), f.variable(0)
     with f.loop(0, count) as i:
-        decline_if(length.value > _MAX_KEY - _MAX_ARGUMENT)
-        argument, start = args[i], length.value
-        kind = argument[ArrayField.TYPE]
-        append(kind)
-        with f.when(kind.equals(id(np.ndarray))):
-            ndim = small_field(argument, ArrayField.NDIM)
-            append(argument[ArrayField.DTYPE])
-            append(ndim)
-            with f.loop(0, ndim) as axis:
-                append(argument[ArrayField.SHAPE][axis])
-                append(argument[ArrayField.STRIDES][axis])
-        with f.when(kind.equals(id(float))):
-            append(f.call("double", symbol("PyFloat_AsDouble"), argument).cast("bitcast", "i64"))
-        with f.when(kind.equals(id(int))):
-            overflow = f.allocate("i32")
-            append(f.call("i64", symbol("PyLong_AsLongLongAndOverflow"), argument, overflow))
-            decline_if(overflow.load("i32").differs(0))
-        with f.when(kind.equals(id(str)) | kind.equals(id(bool)) | kind.equals(id(type(None)))):
-            append(argument)
-        decline_if(length.value.equals(start + 1))
-    f.leave(f.call("i64", symbol("PyBytes_FromStringAndSize"), key, length.value * 8))
+        arguments[i] = f.select(routes[i].equals(Route.MADE), 0, kept[i])
+        with f.when(routes[i] >= 0):
+            arguments[i] = every[routes[i] + 1]
+        with f.when(routes[i].equals(Route.MADE) & (failed.value ^ 1)):
+            arguments[i] = f.call(
+                "i64", symbol("PyObject_Call"), items(kept[i])[0], items(kept[i])[1], 0
+            )
+            failed.value = arguments[i].equals(0)
+    with f.when(failed.value ^ 1):
+        result.value = call(record[Record.RUN], arguments, count)
+    with f.when(result.value.differs(0)):
+        returned = result.value
+        result.value = _results(record, arguments, returned)
+        drop(returned)
+    with f.loop(0, count) as i, f.when(routes[i].equals(Route.MADE)):
+        drop(arguments[i])
+    f.leave(result.value)
     return f
+
+
+def _results(record: Value, arguments: Value, returned: Value) -> Value:
+    f, listed = record.function, record[Record.RESULTS]
+    single, result = record[Record.SINGLE].equals(id(True)), f.variable(0)
+
+    def picked(place: Value) -> Value:
+        value = f.variable(own(arguments[f.larger(place, place ^ -1)]))
+        with f.when(place < 0):
+            value.value = f.call("i64", numpy_symbol("Return"), value.value)
+        return value.value
+
+    with f.when(listed.equals(NONE)):
+        result.value = returned
+        with f.when(single):
+            result.value = items(returned)[0]
+        own(result.value)
+    with f.when(listed.differs(NONE) & single):
+        result.value = picked(contents(listed)[0])
+    with f.when(listed.differs(NONE) & (single ^ 1)):
+        result.value = f.call("i64", symbol("PyTuple_New"), size_of(listed) >> 3)
+        with f.loop(0, size_of(listed) >> 3) as i, f.when(result.value.differs(0)):
+            items(result.value)[i] = item = picked(contents(listed)[i])
+            with f.when(item.equals(0)):
+                drop(result.value)
+                result.value = 0
+    return result.value

@@ -1,0 +1,88 @@
+"""Lets native code repeat a call on plain CPU tensors."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _current_graph_task_id,
+    _increment_version,
+    _len_torch_dispatch_stack,
+    is_grad_enabled,
+)
+from torch._C._dynamo.guards import TensorGuards
+from torch.autograd import forward_ad
+from torch.nn import Parameter
+
+from nonlin.backends.cpu.runtime import PROBES
+from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.routine import Made, Routine, kept_apart, launching
+from nonlin.interop.torch.autograd import is_ordinary, needs_grad, record
+from nonlin.interop.torch.host import launch_for, layout_of
+from nonlin.interop.torch.plain import are_plain
+from nonlin.interop.torch.threads import host, is_forked
+
+
+def routine(
+    operation: Any, arguments: Sequence[Any], outs: Sequence[Any], distinct: Sequence[Tensor]
+) -> Routine | None:
+    """For a call that has just succeeded.
+
+    Dynamo's guard compares types, dtypes, shapes, strides, `requires_grad` and dispatch keys. Those
+    include the keys of any transform or tracer that is watching, but not those of every mode.
+    """
+    if not is_ordinary(operation, distinct):
+        return None
+    guards = [TensorGuards(*distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None).check]
+    if needs_grad(distinct):
+        if outs or type(operation) is not Elementwise or operation.random:
+            return None
+        return Routine(record, [operation, None, *arguments], None, guards)
+    found = launch_for(operation, arguments, training=_current_graph_task_id() >= 0)
+    if not found or not _lie_as_planned(outs, found.layouts):
+        return None
+    results = [
+        Made(new) if out is None else out for new, out in zip_longest(found.allocators, outs)
+    ]
+    guards += kept_apart(distinct, [layout_of("x", x) for x in distinct], outs)
+    written = [1 + len(arguments) + i for i, out in enumerate(outs) if out is not None]
+    run = partial(_overwrite, found.run, written) if written else found.run
+    return launching(run, host(), arguments, results, operation, guards)._replace(
+        new_seed=host_seed
+    )
+
+
+def new_seed() -> int | Tensor:
+    """From PyTorch's CPU generator, which checkpointing rewinds. A graph draws anew on each run."""
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return torch.randint(2**63 - 1, (), device="cuda")
+    return host_seed()
+
+
+def host_seed() -> int | Tensor:
+    seed = torch.randint(2**63 - 1, (), device="cpu")
+    return seed.item() if are_plain([seed]) else seed
+
+
+def _lie_as_planned(outs: Sequence[Any], layouts: Sequence[Any]) -> bool:
+    pairs = zip(outs, layouts, strict=False)
+    return all(out is None or layout_of("out", out) == layout for out, layout in pairs)
+
+
+def _overwrite(run: Callable[..., None], written: Sequence[int], *arguments: Any) -> None:
+    run(*arguments)
+    _increment_version([arguments[i] for i in written])
+
+
+# A routine borrows PyTorch's threads whatever their number, which would hang after `fork`.
+if not is_forked():
+    _forward_level = partial(vars(forward_ad).get, "_current_level")
+    _state = (is_grad_enabled, _forward_level, _len_torch_dispatch_stack)
+    PROBES[Tensor] = PROBES[Parameter] = (Tensor.numel, *_state)
+    os.register_at_fork(after_in_child=PROBES.clear)
