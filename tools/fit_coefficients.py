@@ -1,4 +1,4 @@
-"""Fit every polynomial and table, and write src/nonlin/approx/coefficients.py.
+"""Fit every polynomial and table, and write the two files of coefficients.
 
     python tools/fit_coefficients.py
 
@@ -11,12 +11,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from mpmath import mp, mpf
 
 mp.dps = 80
-OUTPUT = Path(__file__).parents[1] / "src/nonlin/approx/coefficients.py"
+PACKAGE = Path(__file__).parents[1] / "src/nonlin"
 ROUND = dict.fromkeys([16, 32], lambda c: float(np.float32(float(c)))) | {64: float}
 EXP_TABLES = {
     16: {1: 3, 8: 1, 16: 1},
@@ -36,6 +37,15 @@ class Problem:
     degrees: dict  # width: (numerator, denominator)
     crowd_low: bool = False  # for a long interval whose start is the hard part
     at_zero: float | None = None  # the value there, where it must be exact
+
+
+class Fit(NamedTuple):
+    numerator: tuple
+    denominator: tuple
+    error: float
+
+    def __str__(self):
+        return f"Fit({self.numerator}, {self.denominator}, error={self.error:.1e})"
 
 
 def odd_correction(comment, f, end, degrees):
@@ -133,6 +143,32 @@ PROBLEMS = {
 }
 
 
+def reciprocal_root(comment, f, factor, power, end, degree):
+    """factor(t)·f(t) = factor(t)/R(t)^power. Here the absolute error counts."""
+    return Problem(
+        comment,
+        lambda t: f(t) ** (-1 / mpf(power)),
+        lambda t: power * factor(t) * f(t) ** (1 + 1 / mpf(power)),
+        (0, end),
+        {32: (degree, 0)},
+    )
+
+
+FAST_PROBLEMS = {
+    "NORMAL_TAIL": reciprocal_root(
+        "t·Φ(-t) = t/R(t)¹⁶, for t >= 0", lambda t: mp.ncdf(-t), lambda t: t, 16, mpf("5.6"), 6
+    ),
+    "BUMP": reciprocal_root(
+        "ln(1 + exp(-t)) = 1/R(t)², for t >= 0",
+        lambda t: mp.log1p(mp.exp(-t)),
+        lambda t: 1,
+        2,
+        16,
+        8,
+    ),
+}
+
+
 def sample(problem, count):
     low, high = problem.interval
     shares = [(1 - mp.cos(mp.pi * (i + 0.5) / count)) / 2 for i in range(count)]
@@ -189,7 +225,7 @@ def fit(problem, width):
     error = max(abs(evaluate(rounded, top, x)[0] - y) * w for x, y, w in sample(problem, 1000))
     denominator = (1.0, *rounded[top + 1 :]) if bottom else ()
     print(f"{problem.comment or 'exp':52} float{width} {float(error):.1e}", file=sys.stderr)
-    return f"Fit({tuple(rounded[: top + 1])}, {denominator}, error={float(error):.1e})"
+    return Fit(tuple(rounded[: top + 1]), denominator, float(f"{float(error):.1e}"))
 
 
 def source():
@@ -215,6 +251,15 @@ def source():
             yield f"{name} = int({lines}, 16)"
 
 
+def fast_source():
+    yield '"""Written by tools/fit_coefficients.py. Coefficients from the constant term up."""\n'
+    for name, problem in FAST_PROBLEMS.items():
+        found = fit(problem, 32)
+        yield f"# {problem.comment}, within {found.error:.1e}\n{name} = {found.numerator}\n"
+
+
 if __name__ == "__main__":
-    OUTPUT.write_text("\n".join(source()) + "\n")
-    subprocess.run([sys.executable, "-m", "ruff", "format", OUTPUT], check=True)
+    files = {"approx/coefficients.py": source(), "formulas/fast_coefficients.py": fast_source()}
+    for name, lines in files.items():
+        (PACKAGE / name).write_text("\n".join(lines) + "\n")
+        subprocess.run([sys.executable, "-m", "ruff", "format", PACKAGE / name], check=True)

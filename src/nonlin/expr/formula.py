@@ -56,7 +56,7 @@ class Formula:
     signature: Signature
     body: Expr
     doc: str = ""
-    given_slopes: tuple[Expr, ...] = ()  # one for each input, in place of the symbolic ones
+    given_slopes: tuple[Expr, ...] = ()  # by the first leaves, in place of the symbolic ones
     slope_from_output: Expr | None = None  # here the input's leaf stands for the output
     requires: Requirement | None = None
     output_requires: Requirement | None = None

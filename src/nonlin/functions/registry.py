@@ -6,11 +6,12 @@ from functools import cache
 from typing import Any, Protocol, TypeVar
 
 from nonlin.expr.formula import Formula
-from nonlin.formulas import aliases, foreign
+from nonlin.formulas import aliases, fast, foreign
 from nonlin.formulas.catalogue import FORMULAS
 from nonlin.functions.activation import Activation
 
 KINDS = ("elementwise", "axis", "gated")
+ACCURACIES = ("full", "fast")
 
 
 class Named(Protocol):
@@ -46,9 +47,17 @@ def names(kind: str | None = None) -> list[str]:
 
 
 def get(name: str, /, **parameters: Any) -> Any:
-    """The function called `name`, or "library:name", with `parameters` as its defaults."""
+    """The function called `name`, or "library:name", with `parameters` as its defaults.
+
+    `accuracy="fast"` takes a built-in's quicker form, if it has one: the error is then below
+    1e-6·max(1, |f|), and the far tails are lost.
+    """
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, not {name!r}")
+    own = getattr(_REGISTERED.get(name), "defaults", ())  # a user's parameter may have this name
+    accuracy = "full" if "accuracy" in own else parameters.pop("accuracy", "full")
+    if not isinstance(accuracy, str) or accuracy not in ACCURACIES:
+        raise ValueError(f"accuracy must be 'full' or 'fast', not {accuracy!r}")
     library, prefixed, own_name = name.partition(":")
     target: str | Formula = aliases.UNPREFIXED.get(name, name)
     if prefixed:
@@ -57,7 +66,19 @@ def get(name: str, /, **parameters: Any) -> Any:
         return _foreign(target.name).with_defaults(**parameters)
     if target not in _REGISTERED:
         raise ValueError(f"unknown name {name!r}{_suggestions(name)}")
-    return _REGISTERED[target].with_defaults(**parameters)
+    found = _fast(target) if accuracy == "fast" and target in fast.BODIES else _REGISTERED[target]
+    return found.with_defaults(**parameters)
+
+
+def spelling(activation: Activation) -> dict[str, Any] | None:
+    """The name and the arguments with which `get` finds an activation, if it can."""
+    for name in fast.BODIES:
+        if activation.name == f"{name}_fast" and activation.formula is _fast(name).formula:
+            return {"name": name, "accuracy": "fast", **activation.defaults}
+    for name in names("elementwise"):
+        if get(name).formula is activation.formula:
+            return {"name": name, **activation.defaults}
+    return None
 
 
 def elementwise(act: str | Activation) -> Activation:
@@ -71,6 +92,11 @@ def elementwise(act: str | Activation) -> Activation:
 @cache
 def _foreign(name: str) -> Activation:
     return Activation(getattr(foreign, name), (_foreign, (name,)))
+
+
+@cache
+def _fast(name: str) -> Activation:
+    return Activation(fast.fast_formula(name), (_fast, (name,)))
 
 
 def _suggestions(name: str) -> str:

@@ -46,9 +46,8 @@ def activation_spec(activation: Any) -> dict[str, Any]:
     """The table that finds an activation again."""
     if isinstance(activation, Configurable):
         return {"name": activation.name, **activation.defaults}
-    for name in registry.names("elementwise") if isinstance(activation, Activation) else ():
-        if registry.get(name).formula is activation.formula:
-            return {"name": name, **activation.defaults}
+    if isinstance(activation, Activation) and (spec := registry.spelling(activation)):
+        return spec
     raise ConfigError(
         f"a checkpoint cannot hold {activation!r}: give the config the name of an activation, "
         "after nonlin.register for one of your own"
