@@ -36,7 +36,7 @@ def beside_predict(model, session, name, rows):
     inputs = {name: rows[:, None].view(np.int32) if rows.dtype.kind == "U" else rows}
     ours = Contender("predict", lambda: model.predict({name: rows}), threaded=False)
     theirs = Contender("ONNX Runtime", lambda: session.run(None, inputs)[0], threaded=False)
-    times = race(ours, [theirs], 5, "back-to-back")
+    times = race(ours, [theirs], 5)
     return times[ours.name], times[theirs.name], np.abs(ours.call() - theirs.call()).max()
 
 

@@ -90,7 +90,7 @@ def _measure(suite, tags, options):
     rivals = list(_eligible(cell, label, options.without))
     if not any(rival.competes for rival in rivals):
         sys.exit(f"{label}: no rival is left")
-    times = race(cell.ours, rivals, 3 if options.quick else 9, cell.mode or options.mode)
+    times = race(cell.ours, rivals, 3 if options.quick else 9, MODES[cell.mode or options.mode])
     ours = times.pop(cell.ours.name)
     ranked = sorted(rivals, key=lambda rival: (not rival.competes, times[rival.name]))
     competing = [rival for rival in ranked if rival.competes]

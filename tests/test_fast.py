@@ -7,12 +7,12 @@ import pytest
 
 import nonlin as nl
 from nonlin import net
+from nonlin.bounds import FAST as BOUND
 from nonlin.formulas.fast import BODIES
 from tests.instruction_sets import on_every_isa
 from tests.oracle import inputs, reference
 from tests.oracle.bounds import ulp, widen
 
-BOUND = 1e-6
 X = np.linspace(-30, 30, 601, dtype=np.float32)
 
 every_form = pytest.mark.parametrize("name", BODIES)

@@ -8,15 +8,10 @@ import nonlin as nl
 from tests.instruction_sets import assert_on_every_isa
 from tests.layouts import assert_same_bits, normal
 from tests.oracle import expectation
-from tests.oracle.bounds import Bound, promised
+from tests.oracle.bounds import promised
 from tests.oracle.inputs import JUDGED_DTYPES, scattered
 
 UNITS = {"swiglu": "silu", "geglu": "gelu", "reglu": "relu"}
-
-
-def after_products(bound, count):
-    """A product can double an error that is counted in ULPs, and then rounds."""
-    return Bound(2 * bound.ulps + count, 2 * bound.shifts)
 
 
 @pytest.mark.parametrize(("unit", "name"), UNITS.items())
@@ -25,11 +20,11 @@ def test_value_and_gradients(unit, name):
     gate, function = scattered(dtype, 4096), nl.get(unit)
     up = np.random.default_rng(0).uniform(-1, 1, gate.size).astype(dtype)
     halves = np.full_like(up, 0.5)
-    value = expectation(name, gate, dy=up, bound=after_products(promised(name), 1))
+    value = expectation(name, gate, dy=up, bound=promised(name).after_products(1))
     assert_on_every_isa(value, function, gate, up)
     dgate, dup = function.backward(gate, halves, up)
     value.check(dup)
-    slope_bound = after_products(promised(name, 1), 2)
+    slope_bound = promised(name, 1).after_products(2)
     expectation(name, gate, 1, dy=up * halves, bound=slope_bound).check(dgate)
 
 

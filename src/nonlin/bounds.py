@@ -26,6 +26,7 @@ class Bound:
 
 
 VALUE, SLOPE = Bound(4, 2), Bound(16, 4)
+FAST = 1e-6  # times max(1, |f|), for accuracy="fast"
 
 
 def of_value(name: str, at_defaults: bool = True) -> Bound:

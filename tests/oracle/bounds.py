@@ -5,36 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from ml_dtypes import finfo
 
-SELECTIONS = {"abs", "brelu", "hardshrink", "hardtanh", "relu", "relu6", "threshold"}
-ULPS_AT_DEFAULTS = {"silu": 6, "mish": 6} | dict.fromkeys(
-    ["elu", "exponential", "log", "log_sigmoid", "selu", "sigmoid", "softplus", "sqrt", "tanh"], 4
-)
+from nonlin.bounds import SLOPE, Bound, of_value
+from nonlin.bounds import VALUE as VALUE
+
 HALF_ULPS = 0.6  # what a 16-bit result may add, in its own ULPs, to the float32 bound
-
-
-@dataclass(frozen=True)
-class Bound:
-    """`ulps` of the result, plus `shifts` times s: its move when the input moves by one ULP."""
-
-    ulps: float
-    shifts: float = 0
-
-    def __str__(self):
-        if not self.ulps:
-            return "exact"
-        return f"{self.ulps:g} ULP" + (f" + {self.shifts:g} s" if self.shifts else "")
-
-
-VALUE, SLOPE = Bound(4, 2), Bound(16, 4)
 HIGHER = Bound(256, 64)  # not a promise: a rule that cancels misses it by orders of magnitude
 
 
 def promised(name, order=0, at_defaults=True):
     if order:
         return SLOPE if order == 1 else HIGHER
-    if name in SELECTIONS:
-        return Bound(0)
-    return Bound(ULPS_AT_DEFAULTS[name]) if at_defaults and name in ULPS_AT_DEFAULTS else VALUE
+    return of_value(name, at_defaults)
 
 
 def widen(x):

@@ -9,7 +9,7 @@ from typing import Any
 from nonlin import bounds
 from nonlin.formulas.catalogue import FORMULAS
 from nonlin.functions.activation import Activation
-from nonlin.functions.registry import get
+from nonlin.functions.registry import get, spelling
 
 NOTATION = {
     "σ": "σ is the logistic function.",
@@ -65,7 +65,8 @@ def error_bounds(function: Any, *, any_parameters: bool = False) -> dict[str, st
         unit = " of max(|result|, |max x|)" if name == "logsumexp" else ""
         return {"value": _ROW_BOUND + unit}
     if isinstance(function, Activation) and function.formula is not _built_in(name):
-        return {}
+        fast = (spelling(function) or {}).get("accuracy") == "fast" and not function.overrides
+        return {"value": f"{bounds.FAST:g}·max(1, |f|)", "slope": str(bounds.SLOPE)} if fast else {}
     at_defaults = not (any_parameters or getattr(function, "overrides", None))
     value, slope = bounds.of_value(_GATES.get(name, name), at_defaults), bounds.SLOPE
     if name in _GATES:

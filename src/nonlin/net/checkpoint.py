@@ -14,10 +14,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from nonlin.files import replacing
 from nonlin.net.data.encodings import Learned
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import CheckpointError, ConfigError
-from nonlin.net.files import replacing
 from nonlin.net.layers.activations import activation_spec
 from nonlin.net.optimizers import OPTIMIZERS, OptimizerState
 from nonlin.net.placement import Placement

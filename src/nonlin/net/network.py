@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
+from nonlin.files import check_writable
 from nonlin.net import checkpoint as checkpoints
 from nonlin.net.config import TableOptions, read_config, validated
 from nonlin.net.data.batches import Dataset
@@ -16,7 +17,6 @@ from nonlin.net.data.preparation import Preparation
 from nonlin.net.devices import Devices, HostArray
 from nonlin.net.diagnosis import Report, UnitWatcher
 from nonlin.net.errors import ConfigError, DataError, choices
-from nonlin.net.files import check_writable
 from nonlin.net.initialization import ParameterStore
 from nonlin.net.layers.judge import Judge
 from nonlin.net.layers.node import Node

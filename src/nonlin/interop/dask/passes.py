@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
-from nonlin.expr import ops
-from nonlin.expr.graph import Expr
-from nonlin.expr.program import DY, Program
-from nonlin.expr.stages import REDUCTIONS
-from nonlin.expr.walk import ordered, substitute
-from nonlin.functions.elementwise import Elementwise
 from nonlin.interop.dask.blocks import blockwise, described
+from nonlin.interop.passes import COMBINERS, steps_of
 
 # Takes "row_max" or "row_sum" and whole values. Its result broadcasts against them.
 Reduce = Callable[[str, Any], Any]
-
-COMBINERS: dict[str, tuple[np.ufunc, float]] = {
-    "row_max": (np.maximum, -np.inf),
-    "row_sum": (np.add, 0.0),
-}
 
 
 def in_passes(operation: Any, arguments: Sequence[Any], reduce: Reduce) -> Any:
@@ -34,7 +24,7 @@ def in_passes(operation: Any, arguments: Sequence[Any], reduce: Reduce) -> Any:
     values = [x if type(x) is float else x.astype(working) for x in arguments]
     values[0] = _with_every_mask(*values)
     known = dict(zip(leaves, values, strict=False))
-    for op, leaf, step in _steps(operation.program, getattr(operation, "reduces", False)):
+    for op, leaf, step in steps_of(operation.program, getattr(operation, "reduces", False)):
         (result,) = blockwise(step, [known[x] for x in step.program.arguments])
         known[leaf] = reduce(op, result).astype(working) if op else result
     return result.astype(whole.dtype)
@@ -63,23 +53,3 @@ def _reduced(op: str, block: Any, axis: Any, keepdims: bool) -> Any:
         hidden = np.ma.getmaskarray(block).all(axis, keepdims=keepdims)
         return np.ma.array(_reduced(op, block.filled(start), axis, keepdims), mask=hidden)
     return combine.reduce(block, axis, np.float64, keepdims=keepdims, initial=start)
-
-
-@lru_cache(maxsize=256)
-def _steps(program: Program, reduces: bool) -> list[tuple[str, Expr, Elementwise]]:
-    """Each reduction, the leaf that later steps read it from, and its terms. Then the result."""
-    totals: dict[Expr, Expr] = {}
-
-    def step(root: Expr, whole: bool) -> Elementwise:
-        result = substitute(root, totals)
-        read = set(ordered([result])) | set(program.arguments[:whole])
-        leaves = tuple(x for x in (*program.arguments, *totals.values()) if x in read)
-        return Elementwise(Program(program.name, leaves, (result,)))
-
-    steps = []
-    for expr in ordered(program.results):
-        if expr.op in REDUCTIONS:
-            terms = step(expr.args[0], whole=True)
-            totals[expr] = ops.input(f"(total {len(totals)})")
-            steps.append((expr.op, totals[expr], terms))
-    return [*steps, ("", DY, step(program.results[0], whole=not reduces))]

@@ -11,7 +11,8 @@ from dask import delayed
 
 from nonlin.functions.arrays import Array
 from nonlin.functions.rows import Segmented, segmented
-from nonlin.interop.dask.passes import COMBINERS, Reduce
+from nonlin.interop.dask.passes import Reduce
+from nonlin.interop.passes import COMBINERS
 from nonlin.interop.reductions import check_symbolic_segments
 
 _FAN_IN = 8

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.files import check_writable, replacing
 from nonlin.net.errors import ConfigError, choices
 from nonlin.net.export.activations import activated
 from nonlin.net.export.graph import Graph
 from nonlin.net.export.inputs import prepared
 from nonlin.net.export.layers import SUMS
 from nonlin.net.export.segments import Rows
-from nonlin.net.files import check_writable, replacing
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.judge import Judge
 from nonlin.net.layers.node import Node, Port
