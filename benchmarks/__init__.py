@@ -9,7 +9,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
-if os.environ.get("NONLIN_ISA") == "avx2":  # ONNX Runtime has no such switch
+HELD_TO_AVX2 = os.environ.get("NONLIN_ISA") == "avx2"
+if HELD_TO_AVX2:  # ONNX Runtime has no such switch, so it is left out
     os.environ.update(
         ATEN_CPU_CAPABILITY="avx2",
         ONEDNN_MAX_CPU_ISA="AVX2",

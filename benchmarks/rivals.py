@@ -1,6 +1,7 @@
 """Each rival at its best: inputs already in its own type, on one thread and on all of them."""
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ import openvino
 import torch
 
 import nonlin as nl
+from benchmarks import HELD_TO_AVX2
 from benchmarks.timing import Contender
 
 THREADS = nl.get_num_threads()
@@ -36,6 +38,31 @@ def pytorch(function, *arrays, name="PyTorch", thread_counts=THREAD_COUNTS):
         Contender(f"{name}/{n}", call, partial(torch.set_num_threads, n), threaded=n > 1)
         for n in thread_counts
     ]
+
+
+def compiled(function, *arrays):
+    """Compiled once for all sizes, on flat tensors, which is as quick as for each shape."""
+    flat = [tensor(array).view(-1) for array in arrays]
+    call = partial(_compiled(function, flat[0].dtype, len(flat)), *flat)
+    return [Contender("torch.compile", call, partial(torch.set_num_threads, THREADS))]
+
+
+@cache
+def _compiled(function, dtype, count):
+    torch.set_num_threads(THREADS)
+    # Each needs a code object of its own, or they would share one list of guards to try.
+    compiled = torch.compile(eval("lambda *tensors: f(*tensors)", {"f": function}), dynamic=True)
+    compiled(*(torch.ones(2, 1 << 17, dtype=dtype).view(-1) for _ in range(count)))  # threaded
+    return compiled
+
+
+def copies(x):
+    """Yardsticks: a copy into used memory, by NumPy and on PyTorch's threads."""
+    target = np.empty_like(x)
+    both = numpy(np.copyto, target, x, name="copy")
+    if x.flags.aligned and x.size > 50_000:
+        both += pytorch(torch.Tensor.copy_, target, x, name="copy", thread_counts=[THREADS])
+    return [replace(contender, competes=False) for contender in both]
 
 
 def with_gradients(forward, *arrays, dy, compiled=False):
@@ -92,4 +119,5 @@ def open_vino(model, x, threads):
 
 def runtimes(graph, x):
     model = onnx_model(graph, x)
-    return [runtime(model, x, n) for runtime in (onnx_runtime, open_vino) for n in THREAD_COUNTS]
+    both = [open_vino] if HELD_TO_AVX2 else [onnx_runtime, open_vino]
+    return [runtime(model, x, n) for runtime in both for n in THREAD_COUNTS]

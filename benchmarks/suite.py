@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
@@ -14,8 +15,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+import nonlin as nl
+from benchmarks import HELD_TO_AVX2
+from benchmarks.results import Result
 from benchmarks.timing import MODES, Contender, race
 
+SMALLEST_NORMAL = 2.0**-126
+THREADS = nl.get_num_threads()
 DTYPES = {"float32": np.float32, "bfloat16": bfloat16}
 ALL_DTYPES = DTYPES | {"float64": np.float64, "float16": np.float16}
 SIZES = {"16": 16, "64": 64} | {f"{n}K": n << 10 for n in (1, 4, 16, 64, 256)}
@@ -30,6 +36,7 @@ class Cell:
     rivals: list[Contender]
     check: Callable[..., None]
     mode: str | None = None  # where the cell is about one way of calling
+    checked: Callable = lambda result: result  # the part of a result that `check` is given
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Suite:
     tags: list[list[str]]
     every_cell: float
     geometric_mean: float | None = None
+    within: tuple[str, float] | None = None  # a yardstick, and how much longer we may take
 
 
 def normal(shape, dtype="float32", seed=0):
@@ -57,7 +65,7 @@ def assert_close(got, expected, dtype="float32", terms=0):
     error = np.abs(got - expected)
     scale = np.abs(expected) + np.abs(expected).mean() + terms
     assert got.shape == expected.shape, f"shape {got.shape}"
-    assert (error <= tolerance * scale).all(), f"off by {error.max():.2g}"
+    assert (error <= tolerance * scale + SMALLEST_NORMAL).all(), f"off by {error.max():.2g}"
 
 
 def _to_numpy(result):
@@ -68,7 +76,8 @@ def _to_numpy(result):
 def _check(contender, cell):
     contender.prepare()
     results = contender.call()
-    cell.check(*map(_to_numpy, results if isinstance(results, tuple | list) else [results]))
+    results = results if isinstance(results, tuple | list) else [results]
+    cell.check(*(_to_numpy(cell.checked(result)) for result in results))
 
 
 def _eligible(cell, label, without):
@@ -91,11 +100,18 @@ def _measure(suite, tags, options):
     if not any(rival.competes for rival in rivals):
         sys.exit(f"{label}: no rival is left")
     times = race(cell.ours, rivals, 3 if options.quick else 9, MODES[cell.mode or options.mode])
-    ours = times.pop(cell.ours.name)
-    ranked = sorted(rivals, key=lambda rival: (not rival.competes, times[rival.name]))
-    competing = [rival for rival in ranked if rival.competes]
-    shown = competing[: options.rivals] + ranked[len(competing) :]
-    return times[ranked[0].name] / ours, label, ours, [(r.name, times[r.name]) for r in shown]
+    nl.set_num_threads(THREADS)  # a cell may have changed it
+    ranked = sorted(rivals, key=lambda rival: times[rival.name])
+    result = Result(
+        suite.title + (", AVX2" if HELD_TO_AVX2 else ""),
+        list(tags),
+        times[cell.ours.name],
+        {rival.name: times[rival.name] for rival in ranked if rival.competes},
+        {rival.name: times[rival.name] for rival in ranked if not rival.competes},
+    )
+    if options.save:
+        result.append_to(options.save)
+    return result
 
 
 def show(title, headings, rows):
@@ -111,13 +127,27 @@ def verdict(what, figure, met):
     return met
 
 
-def _report(suite, results):
-    rows = []
-    for ratio, label, ours, rivals in sorted(results):
-        fastest = ", ".join(f"{name} {_microseconds(time)}" for name, time in rivals)
-        rows.append((label, f"{ratio:.2f}×", _microseconds(ours), fastest))
-    show(f"{suite.title}, worst first", ["cell", "speed-up", "nonlin, µs", "rivals, µs"], rows)
-    ratios = [ratio for ratio, *_ in results]
+def show_worst_first(title, results, rivals):
+    def listed(times, count):
+        return ", ".join(f"{name} {_microseconds(time)}" for name, time in [*times.items()][:count])
+
+    several = len({result.table for result in results}) > 1
+    rows = [
+        (
+            (f"{result.table}: " if several else "") + " ".join(result.tags),
+            f"{result.speed_up:.2f}×",
+            _microseconds(result.ours),
+            listed(result.rivals, rivals),
+            listed(result.yardsticks, 3),
+        )
+        for result in sorted(results, key=lambda result: result.speed_up)
+    ]
+    headings = ["cell", "speed-up", "nonlin, µs", "rivals, µs", "yardsticks, µs"]
+    show(f"{title}, worst first", headings, rows)
+
+
+def _judge(suite, results):
+    ratios = [result.speed_up for result in results]
     figures = [
         ("worst cell", min(ratios), suite.every_cell),
         (f"geometric mean of {len(ratios)} cells", geometric_mean(ratios), suite.geometric_mean),
@@ -127,6 +157,11 @@ def _report(suite, results):
         for what, ratio, target in figures
         if target
     ]
+    if suite.within:
+        yardstick, limit = suite.within
+        most = max(filter(None, (result.against(yardstick) for result in results)), default=0)
+        figure = f"{most:.2f}× at most, target {limit:g}×"
+        met.append(verdict(f"time over {yardstick}", figure, most <= limit))
     return all(met)
 
 
@@ -146,6 +181,7 @@ def _parser(suites):
     add("--without", nargs="+", default=[], metavar="RIVAL", help="leave out, e.g. `compile`")
     add("--rivals", type=int, default=2, metavar="N", help="show the fastest N (default 2)")
     add("--sample", type=int, metavar="N", help="only N random cells of each table")
+    add("--save", type=Path, metavar="FILE", help="append the results, for benchmarks.report")
     return parser
 
 
@@ -159,7 +195,8 @@ def run(*suites):
             if options.sample:
                 picked = random.sample(picked, min(options.sample, len(picked)))
             results = [_measure(suite, tags, options) for tags in picked]
-            met.append(_report(suite, results))
+            show_worst_first(results[0].table, results, options.rivals)
+            met.append(_judge(suite, results))
     if not met:
         parser.error(f"no cell has the tags {' '.join(options.only)}")
     return all(met)
