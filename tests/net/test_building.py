@@ -48,6 +48,8 @@ def test_json_is_the_same_as_a_graph(tmp_path):
         ({"inputs": [{"layer": "x", "output": "pre_activation"}]}, "no output 'pre_activation'"),
         ({"inputs": [{"layer": "x", "paramter": "w"}]}, "did you mean 'parameter'"),
         ({"type": "fcc"}, "unknown type 'fcc'; did you mean 'fc'"),
+        ({"type": "FC"}, "did you mean 'fc'"),
+        ({"SIZE": 8}, "did you mean 'size'"),
         ({"type": "addto"}, "size is 8, but its inputs give 5"),
         ({"type": "embedding"}, "ids = true"),
         ({"type": "pool"}, "'pooling' is missing"),
@@ -82,7 +84,7 @@ def test_a_bad_layer_is_named(changes, message):
         (lambda g: g.parameter("hiden.w0"), "did you mean 'hidden.w0'"),
         (lambda g: g.parameter("hidden.w0", device="cpu:1"), "'hidden'.* is on 'cpu:1'"),
         (lambda g: g.parameter("hidden.w0", value=[1, 2]), r"'hidden'.*shape \(5, 8\)"),
-        (lambda g: g.parameter("hidden.w0", value="x"), "finite numbers"),
+        (lambda g: g.parameter("hidden.w0", value="1_2"), "finite numbers"),
         (lambda g: g.fc("f", "x", size=2, bias="hidden.bias"), r"'f'.*shape \(8,\), not \(2,\)"),
         (lambda g: g.addto("f", "x", "hidden"), "'f'.*'hidden' has size 8, not 5"),
         (lambda g: g.addto("f", "cost"), "'f'.*no layer can read"),
@@ -108,6 +110,7 @@ def test_a_bad_graph(change, message):
         ("a.toml", b"a" + b".a" * 100_000 + b"=1", "nested too deeply"),
         ("a.toml", b"a=" + b"[" * 100_000, "nested too deeply"),
         ("a.json", b"[" * 100_000, "nested too deeply"),
+        ("a.json", b"[" * 33 + b"]" * 33, "may have 32 levels"),
         ("a.json", b" " * 2**24 + b"{}", "larger than"),
         ("a.json", b'{"layer": [], "layer": []}', "'layer' is given twice"),
         ("a.json", b"[]", "a.json"),
@@ -118,6 +121,15 @@ def test_a_bad_file(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(net.ConfigError, match=message):
         net.Network(tmp_path / name)
+
+
+def test_a_config_in_python_has_the_same_limits():
+    endless = []
+    endless += [endless, endless]
+    with pytest.raises(net.ConfigError, match="nested too deeply"):
+        net.Network({**classifier(), "table": {"missing": endless}})
+    with pytest.raises(net.ConfigError, match="at most 100000"):
+        net.Network({"layer": [{}] * 100_001})
 
 
 def test_initial_values_follow_the_seed_and_the_name_only():

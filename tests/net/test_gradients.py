@@ -119,7 +119,7 @@ def test_cost_by_every_input(cost, activations, size, weight):
     if weight:
         inputs.append(graph.data("w", size=1) if weight == "data" else graph.fc("w", x, size=1))
     graph.add(cost, "cost", *inputs, coeff=-1.5)
-    check(graph, {"x": normal(9, 4), "label": ids(9, size), "w": normal(9)})
+    check(graph, {"x": normal(9, 4), "label": ids(9, size), "w": abs(normal(9))})
 
 
 @net.register_layer("test-times")

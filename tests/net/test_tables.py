@@ -1,5 +1,7 @@
 """Tables as people save them give the right values, or a message that says where and why."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -80,6 +82,7 @@ def test_frames_parquet_and_npz(tmp_path):
     ("text", "message"),
     [
         (CLEAN.replace("40", "forty"), r"column 'age', row 2 \(line 3\): 'forty' is not a number"),
+        (CLEAN.replace("40", "4_0"), "'4_0' is not a number; save plain numbers"),
         (CLEAN.replace("40", "inf"), "column 'age', row 2.*not a finite"),
         (CLEAN.replace("2.5,", ""), r"row 3 \(line 4\) has 3 cells.*before column 'bought'"),
         (CLEAN.replace("2.5", "2,5"), r"row 3 \(line 4\) has 5 cells.*after column 'bought'"),
@@ -101,6 +104,40 @@ def test_a_bad_table(tmp_path, text, message):
     with pytest.raises(net.DataError, match=message):
         model.prepare(saved(tmp_path, text))
     assert read(model, FRAME) == EXPECTED
+
+
+def numbers(cells, **table):
+    graph = net.Graph(table=table)
+    graph.data("x", size=1)
+    return net.Network(graph, dtype="float64").predict({"x": cells}).ravel().tolist()
+
+
+@pytest.mark.parametrize("table", [{}, {"missing": "NA"}])
+@pytest.mark.parametrize("cell", ["1_2", "1e1_0", b"1_2", "0x10", "1 2", np.complex64(1j)])
+def test_no_cell_is_bent_into_a_number(cell, table):
+    for cells in (np.array([cell]), np.array([1.5, "2", cell], object)):
+        with pytest.raises(net.DataError, match=r"is not a (real )?number"):
+            numbers(cells, **table)
+
+
+def test_every_plain_spelling_of_a_number():
+    cells = ["+12", " 12. ", "1.2E1", "１２", "١٢", b"12", Decimal(12), np.float16(12), 12]
+    assert numbers(cells[:5]) == [12] * 5
+    assert numbers(cells, missing="1_2") == [12] * 9
+
+
+def test_codes_with_underscores_are_sorted_as_text():
+    assert learned({"c": ["1_2", "3"]}, "labels") == ["1_2", "3"]
+
+
+@pytest.mark.parametrize("judge", ["square_error", "auc-validation"])
+def test_a_negative_row_weight_is_refused(judge):
+    graph = net.Graph()
+    graph.add(judge, "j", *(graph.data(name, size=1) for name in "xyw"))
+    model, feed = net.Network(graph), {"x": [0, 1, 1], "y": [0, 1, 1], "w": [1, 0, 2]}
+    assert model.evaluate(feed) == {"j": judge == "auc-validation"}
+    with pytest.raises(net.DataError, match="row 1: -1 is a weight for 'j', so must be at least 0"):
+        model.evaluate({**feed, "w": [1, -1, 2]})
 
 
 def test_late_rows_are_neither_rounded_nor_dropped(tmp_path):

@@ -19,7 +19,9 @@ from nonlin.net.errors import ConfigError, choices
 
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_LAYERS = 100_000
+MAX_NESTING = 32
 
+_NESTED = (dict, list, tuple)
 _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){64}""")
 
 
@@ -131,7 +133,7 @@ def validated(schema: type[S], given: Any, where: str) -> S:
 
 def read_config(source: str | os.PathLike[str] | Mapping[str, Any]) -> Config:
     if isinstance(source, Mapping):
-        return validated(Config, dict(source), "the config")
+        return _config(dict(source), "the config")
     path = Path(source)
     with path.open("rb") as file:
         content = file.read(MAX_CONFIG_BYTES + 1)
@@ -144,10 +146,24 @@ def read_config(source: str | os.PathLike[str] | Mapping[str, Any]) -> Config:
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except RecursionError:
-        raise ConfigError(f"{path} is nested too deeply") from None
+        raise _too_deep(path) from None
     except ValueError as error:
         raise ConfigError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
-    return validated(Config, tree, str(path))
+    return _config(tree, str(path))
+
+
+def _config(tree: Any, where: str) -> Config:
+    level = [tree] if isinstance(tree, _NESTED) else []
+    for _ in range(MAX_NESTING):
+        children = (x.values() if isinstance(x, dict) else x for x in level)
+        level = [*{id(x): x for each in children for x in each if isinstance(x, _NESTED)}.values()]
+    if level:
+        raise _too_deep(where)
+    return validated(Config, tree, where)
+
+
+def _too_deep(where: object) -> ConfigError:
+    return ConfigError(f"{where} is nested too deeply: a config may have {MAX_NESTING} levels")
 
 
 def _toml(text: str) -> dict[str, Any]:

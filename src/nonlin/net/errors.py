@@ -36,7 +36,8 @@ def blame(error: BaseException, layer: str) -> None:
 def choices(wrong: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the first few."""
     names = list(known)
-    if nearest := difflib.get_close_matches(str(wrong)[:100], names, n=1):
-        return f"did you mean {nearest[0]!r}?"
+    by_folded = {name.casefold(): name for name in names}
+    if nearest := difflib.get_close_matches(str(wrong)[:100].casefold(), by_folded, n=1):
+        return f"did you mean {by_folded[nearest[0]]!r}?"
     listed = ", ".join(f"{name!r:.40}" for name in names[:16]) or "none"
     return f"known: {listed}{', ...' if len(names) > 16 else ''}"

@@ -116,7 +116,7 @@ def _check_device(name: str, home: Device, device: Device) -> None:
 def _given(options: ParameterOptions, shape: Shape, dtype: Any) -> HostArray:
     try:
         with np.errstate(over="ignore"):
-            value = np.asarray(options.value, dtype)
+            value = np.asarray(options.value).astype(dtype, casting="same_kind", copy=False)
     except (TypeError, ValueError, OverflowError):
         value = np.array(np.nan)
     if not np.isfinite(value).all():

@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +21,7 @@ TEXT = np.dtypes.StringDType()
 
 _CHUNK = 2**16  # cells
 _SWAPPED_MARKS = str.maketrans(",.", ".,")
+_PLAIN = (float, int, bool)
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -35,12 +38,19 @@ def spelled(text: str) -> str:
     return text
 
 
+def as_number(text: str) -> float:
+    """`float`, less its rule for source code, by which the code 1_2 would be 12."""
+    if "_" in text:
+        raise ValueError(text)
+    return float(text)
+
+
 def missing_numbers(options: TableOptions) -> list[float]:
     """Those that stand for an empty cell, such as -999. Only CSV has them as text."""
     numbers = []
     for word in options.missing:
         with suppress(ValueError):
-            numbers.append(float(word.replace(options.decimal, ".")))
+            numbers.append(as_number(word.replace(options.decimal, ".")))
     return numbers
 
 
@@ -116,14 +126,15 @@ class Cells:
         return set(map(spelled, self.options.missing))
 
     def _parsed(self, cells: HostArray, start: int) -> HostArray:
-        options = self.options
+        options, listed = self.options, cells.tolist()
         if options.decimal == "." and not options.missing:
-            try:
-                return cells.astype(np.float64)
-            except (TypeError, ValueError, OverflowError):
-                pass
+            with suppress(TypeError, ValueError, OverflowError):
+                all_text = cells.dtype.kind in "TU"
+                texts = listed if all_text else [c for c in listed if type(c) not in _PLAIN]
+                if "_" not in "".join(texts):
+                    return np.fromiter(map(float, listed), np.float64, len(listed))
         numbers = np.empty(len(cells))
-        for i, cell in enumerate(cells.tolist()):
+        for i, cell in enumerate(listed):
             try:
                 numbers[i] = self._number(cell)
             except (TypeError, ValueError, OverflowError):
@@ -131,15 +142,17 @@ class Cells:
         return numbers
 
     def _number(self, cell: Any) -> float:
-        if not isinstance(cell, str):
-            return np.nan if cell is None else float(cell)
-        text = cell.strip()
+        if isinstance(cell, Real | Decimal | np.bool_):
+            return float(cell)
+        if not isinstance(cell, str | bytes | None):
+            raise TypeError(cell)
+        text = (cell.decode() if isinstance(cell, bytes) else cell or "").strip()
         if not text or text in self.options.missing:
             return np.nan
         text = text.replace("−", "-")
         if self.options.decimal == ",":
             text = text.translate(_SWAPPED_MARKS)
-        return float(_TRUTH.get(text.lower(), text))
+        return as_number(_TRUTH.get(text.lower(), text))
 
     def _advice(self, text: str) -> str:
         other = "," if self.options.decimal == "." else "."

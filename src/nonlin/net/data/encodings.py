@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from nonlin.net.data.batches import Fed
-from nonlin.net.data.cells import Cells, folded
+from nonlin.net.data.cells import Cells, as_number, folded
 from nonlin.net.data.vocabulary import UNKNOWN, Vocabularies, Vocabulary
 from nonlin.net.data.words import words
 from nonlin.net.devices import HostArray
@@ -127,7 +127,7 @@ def _vocabulary(layer: Data, cells: Cells) -> list[str]:
         rarest = codes == texts.index(by_frequency[-1])
         cells.refuse(rarest, f"is the rarest of {len(counts)} labels, but size is {layer.size}")
     try:
-        return sorted(sorted(counts), key=float)
+        return sorted(sorted(counts), key=as_number)
     except ValueError:
         return sorted(counts, key=lambda label: (label.casefold(), label))
 

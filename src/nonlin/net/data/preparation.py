@@ -21,7 +21,7 @@ from nonlin.net.data.table import Table, as_array, in_order
 from nonlin.net.data.vocabulary import Vocabularies
 from nonlin.net.errors import DataError, choices
 from nonlin.net.layers.data import Data
-from nonlin.net.layers.judge import REFUSED_LABELS, Judge
+from nonlin.net.layers.judge import Judge, Limit
 from nonlin.net.layers.node import Node
 from nonlin.net.lazy import is_lazy
 from nonlin.net.sequences import Segments, Sequences
@@ -41,12 +41,12 @@ class Preparation:
                 raise DataError("the feed was prepared by another network")
             return feed
         source, learned, whole = self._opened(feed), dict(self.learned), {}
-        readers = _labels_read(layers)
+        limits = _limits(layers)
         with np.errstate(all="ignore"):
             for layer in layers:
                 if isinstance(layer, Data):
                     reading = _Reading(layer, learned.get(layer.name), learning, self._vocabularies)
-                    whole[layer.name] = self._fed(reading, source, readers.get(layer, ()))
+                    whole[layer.name] = self._fed(reading, source, limits.get(layer, ()))
                     if learning:
                         learned[layer.name] = reading.learned
         dataset = Dataset(whole, self)
@@ -77,12 +77,12 @@ class Preparation:
         raise TypeError(f"a feed is a dict by data layer, a DataFrame or a path, not {kind}")
 
     def _fed(
-        self, reading: _Reading, source: Table | Mapping[str, Any], judges: Iterable[Judge]
+        self, reading: _Reading, source: Table | Mapping[str, Any], limits: Iterable[Limit]
     ) -> Fed:
         layer = reading.layer
         if isinstance(source, Table) or (layer.name not in source and layer.options.columns):
             table = source if isinstance(source, Table) else Table.of(source)
-            return reading.encoded(self._table_cells(reading, table), judges, from_table=True)
+            return reading.encoded(self._table_cells(reading, table), limits, from_table=True)
         if layer.name not in source:
             raise DataError(
                 f"the feed has no {layer.name!r}; {choices(layer.name, map(str, source))}"
@@ -94,7 +94,7 @@ class Preparation:
         if sparse.issparse(given):
             return Fed(_sparse_rows(layer, given), segments, sparse=True)
         fed = reading.encoded(
-            self._array_cells(layer, reading.ordered(given)), judges, from_table=False
+            self._array_cells(layer, reading.ordered(given)), limits, from_table=False
         )
         if segments is not None and fed.segments is not None:  # sentences in paragraphs
             return Fed(
@@ -153,16 +153,15 @@ class _Reading:
                 self.learned = self.learned.model_copy(update={"columns": found})
         return in_order(given, names)
 
-    def encoded(self, cells: Cells, judges: Iterable[Judge], *, from_table: bool) -> Fed:
+    def encoded(self, cells: Cells, limits: Iterable[Limit], *, from_table: bool) -> Fed:
         if self._learns:
             columns = {"columns": self.learned.columns}
             self.learned = encodings.learn(self.layer, cells).model_copy(update=columns)
         fed = encodings.encode(
             self.layer, self.learned, cells, self._vocabularies, from_table=from_table
         )
-        for judge in judges:
-            wrong = REFUSED_LABELS[str(judge.labels)](fed.values)
-            cells.refuse(wrong, f"is a label for {judge.name!r}, so must be {judge.labels}")
+        for limit in limits:
+            cells.refuse(limit.wrong(fed.values), limit.why)
         return fed
 
 
@@ -174,13 +173,13 @@ def _width(layer: Data) -> int:
     return 1 if layer.holds_ids else layer.size
 
 
-def _labels_read(layers: Sequence[Node]) -> dict[Node, list[Judge]]:
-    """For each layer, the judges that limit it as their label."""
-    readers: dict[Node, list[Judge]] = {}
+def _limits(layers: Sequence[Node]) -> dict[Node, list[Limit]]:
+    """For each layer, what the judges that read it ask of its values."""
+    limits: dict[Node, list[Limit]] = {}
     for judge in layers:
-        if isinstance(judge, Judge) and judge.labels:
-            readers.setdefault(judge.inputs[judge.label].node, []).append(judge)
-    return readers
+        for limit in judge.limits() if isinstance(judge, Judge) else ():
+            limits.setdefault(limit.source, []).append(limit)
+    return limits
 
 
 def _sparse_rows(layer: Data, given: Any) -> Any:

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from nonlin.net.errors import ConfigError
 from nonlin.net.layers.node import Node
 from nonlin.net.signals import Frame
 
-REFUSED_LABELS: dict[str, Callable[[Any], Any]] = {
-    "at least 0": lambda labels: labels < 0,
-    "from 0 to 1": lambda labels: (labels < 0) | (labels > 1),
-    "0 or 1": lambda labels: (labels != 0) & (labels != 1),
+_OUTSIDE: dict[str, Callable[[Any], Any]] = {
+    "at least 0": lambda x: x < 0,
+    "from 0 to 1": lambda x: (x < 0) | (x > 1),
+    "0 or 1": lambda x: (x != 0) & (x != 1),
 }
+
+
+class Limit(NamedTuple):
+    """Which values of `source` a judge refuses, and why."""
+
+    source: Node
+    wrong: Callable[[Any], Any]
+    why: str
 
 
 class Judge(Node):
@@ -22,7 +30,7 @@ class Judge(Node):
 
     arity = (2, 3)
     label = 1  # which input it is
-    labels: str | None = None  # a key of REFUSED_LABELS
+    labels: str | None = None  # a key of _OUTSIDE
     higher_is_better = False
 
     def connect(self) -> None:
@@ -31,6 +39,15 @@ class Judge(Node):
             self.expect(self.arity[0], size=1)
         if getattr(self.inputs[self.label].node.options, "encoding", None) not in (None, "labels"):
             raise ConfigError("its label must be numbers, ids, or have encoding = 'labels'")
+
+    def limits(self) -> list[Limit]:
+        labels = [self._limit("label", self.label, self.labels)] if self.labels else []
+        weights = [self._limit("weight", self.arity[0], "at least 0")] if self.weighted else []
+        return labels + weights
+
+    def _limit(self, role: str, index: int, rule: str) -> Limit:
+        why = f"is a {role} for {self.name!r}, so must be {rule}"
+        return Limit(self.inputs[index].node, _OUTSIDE[rule], why)
 
     def expect_label(self, size: int) -> None:
         """Numbers of this size. Ids will do for one number."""
