@@ -132,3 +132,19 @@ def test_a_series_holds_numbers_whatever_the_other_argument():
     x = FRAME.a.astype(np.float32)
     up = nl.to_device(x, webgpu("vulkan").name)
     pd.testing.assert_series_equal(nl.swiglu(x, up), nl.swiglu(x, x))
+
+
+@pytest.mark.parametrize("function", [nl.relu, nl.sigmoid, nl.softmax], ids=lambda f: f.name)
+@pytest.mark.parametrize(("dtype", "fill"), [("float32", 0), ("float64", np.nan), ("int64", 0)])
+def test_sparse_columns_stay_sparse(function, dtype, fill):
+    dense = pd.DataFrame({"a": [fill, 2, fill, -1], "b": [1, 3, fill, 2]}, dtype=dtype)
+    sparse = dense.astype(pd.SparseDtype(dtype, fill))
+    for pick in (lambda x: x, lambda x: x.a):
+        expected = function(pick(dense))
+        got = function(pick(sparse))
+        assert got.sparse.to_dense().equals(expected)
+    assert nl.relu(sparse.a).sparse.npoints <= 2
+    assert isinstance(function(sparse.a.array), pd.arrays.SparseArray)
+    assert function(sparse.assign(b=dense.b)).dtypes.map(type).a is pd.SparseDtype
+    with pytest.raises(TypeError, match="out"):
+        function(sparse, out=sparse)

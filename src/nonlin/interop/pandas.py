@@ -87,6 +87,8 @@ class _Pandas:
             raise ValueError("out must have the result's labels")
         arrays.check_out_layout(_values("out", out), result.shape, _values("x", result).dtype)
         for own, wanted in zip(_dtypes(out), cycle(_dtypes(result))):  # pandas would stop halfway
+            if isinstance(own, pd.SparseDtype):
+                raise TypeError("out cannot have a sparse column: pandas cannot write to one")
             if _stored_as(own) != _stored_as(wanted):
                 raise TypeError(f"out must have the result's dtype {wanted}, not {own}")
         out.iloc[:] = result
@@ -140,7 +142,10 @@ def _float_for(dtype: Any) -> np.dtype[Any]:
 
 
 def _column(dtype: Any, values: np.ndarray[Any, Any]) -> Any:
-    """Nullable and Arrow columns stay so."""
+    """Nullable, Arrow and sparse columns stay so."""
+    if isinstance(dtype, pd.SparseDtype):
+        fill = np.nan if pd.isna(dtype.fill_value) else float(dtype.fill_value)
+        return pd.arrays.SparseArray(values, fill_value=fill)
     if not hasattr(dtype, "numpy_dtype"):
         return values
     arrow = isinstance(dtype, pd.ArrowDtype)
