@@ -279,6 +279,16 @@ def test_categories_match_in_any_letter_case(exported):
     assert_same(*got, model.predict({"city": texts}))
 
 
+def test_a_category_in_any_unicode_form_matches_once_it_is_nfkc(exported):
+    graph = net.Graph()
+    seen = ["Tokyo", "ガス", "Évrÿ", "ＡＢＣ", "ﾃｽﾄ"]
+    graph.embedding("y", graph.data("city", encoding="categories", vocabulary=seen), size=2)
+    model, texts = net.Network(graph), ["ＴＯＫｙo", "ｶﾞｽ", "E\u0301vrÿ", "ＡｂC", "ﾃｽﾄ"]
+    assert model.predict({"city": texts}, "city").tolist() == [1, 2, 3, 4, 5]
+    normalized = np.array([unicodedata.normalize("NFKC", text) for text in texts], object)
+    assert_same(*exported(model).run(None, {"city": normalized}), model.predict({"city": texts}))
+
+
 def test_a_number_that_stands_for_an_empty_cell(exported):
     graph = net.Graph(table={"missing": ["NA", "-99.9"]})
     graph.addto("y", graph.data("x", size=2, fill=7.0))

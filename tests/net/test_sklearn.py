@@ -15,7 +15,16 @@ QUICK = {"max_iter": 60, "learning_rate_init": 0.02, "hidden_layer_sizes": (16,)
 X, Y = classes(120).values()
 
 
-@parametrize_with_checks([MLPClassifier(**QUICK), MLPRegressor(**QUICK)])
+def expected_failures(estimator):
+    checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    why = "a row that is given twice draws two dropout masks, and one of weight 2 draws one"
+    return dict.fromkeys(checks if estimator.dropout else (), why)
+
+
+@parametrize_with_checks(
+    [kind(**QUICK, dropout=p) for kind in (MLPClassifier, MLPRegressor) for p in (0.0, 0.1)],
+    expected_failed_checks=expected_failures,
+)
 def test_check_estimator(estimator, check):
     check(estimator)
 
@@ -68,3 +77,10 @@ def test_dropout_acts_in_training_only():
     plain, dropping = (MLPRegressor(max_iter=2, dropout=p, random_state=0) for p in (0, 0.5))
     assert plain.fit(X, normal(120)).loss_ < dropping.fit(X, normal(120)).loss_
     assert (dropping.predict(X) == dropping.predict(X)).all()
+
+
+def test_with_dropout_a_weight_counts_as_repeats_on_average():
+    x, y, weights = np.ones((200, 1)), np.arange(200) % 2, 1 + 3 * (np.arange(200) % 2)
+    model = MLPClassifier(**QUICK, dropout=0.1, random_state=0)
+    for data in ((x, y, weights), (x.repeat(weights, 0), y.repeat(weights))):
+        assert model.fit(*data).predict_proba(x[:1])[0, 1] == pytest.approx(0.8, abs=0.03)
