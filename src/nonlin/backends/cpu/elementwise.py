@@ -19,6 +19,7 @@ from nonlin.expr import ops
 from nonlin.expr.program import Program
 
 _TILE = 8192  # elements
+_PIECE = 1024  # of one long row: the kernel gets all the pieces that a thread takes in one call
 _SUMMED_COLUMNS = 2048  # float32 lanes add up this much before the total moves to float64
 _CROSSED_COLUMNS = 128  # with operands in different orders, the lines that they cross stay cached
 _MAX_SUM_TASKS = 64
@@ -61,6 +62,8 @@ def plan_elementwise(
     kernel = kernel_for(ElementwiseTile, program, width, accesses, summed, random)
     tile = _tile(axes, accesses, MAX_TILE if random else _TILE, bool(summed))
 
+    if not summed and not random and axes[1].extent == 1 and len(axes) == 2:
+        return Plan.of(kernel, axes, (_PIECE, 1), linear=True).run
     if not summed:
         return Plan.of(kernel, axes, tile).run
     return _summing(kernel, axes, tile, size, {count + i: results[i] for i in summed})
@@ -117,7 +120,7 @@ def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) 
     words = struct.unpack(f"{len(scalars)}q", struct.pack(f"{len(scalars)}d", *scalars))
     axes = [Axis(0, steps), Axis(1, steps)]
     offsets = [*[0] * inputs, *words, 0]
-    return Plan.of(kernel, axes, (_TILE, 1), offsets=offsets, flat_inputs=inputs)
+    return Plan.of(kernel, axes, (_PIECE, 1), offsets=offsets, flat_inputs=inputs, linear=True)
 
 
 def _loops(

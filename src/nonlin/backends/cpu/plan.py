@@ -70,13 +70,14 @@ class Plan:
         flat_inputs: int = 0,
         passes: int = 1,
         weight: int = 1,
+        linear: bool = False,
     ) -> Plan:
         """`weight` is how many elements one point of `axes` stands for."""
         count = len(axes[0].strides)
         stream_from = _CACHE // max(kernel.bytes_moved * weight, 1) + 1
         picoseconds = kernel.picoseconds * weight
         words = [kernel.address, count, len(axes), max_tasks, picoseconds, stream_from]
-        words += [flat_inputs, passes]
+        words += [flat_inputs, passes, linear]
         words += [axis.extent for axis in axes] + [*tile] + [1] * (len(axes) - 2)
         words += [*(offsets or [0] * count), *(task_steps or [0] * count)]
         words += [stride for axis in axes for stride in axis.strides]

@@ -16,6 +16,7 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.program import RANDOM, Program
 
 _AHEAD = 1024  # bytes
+_RETRIED_EVERY = 8192  # elements: an unusual value slows no more than these
 _LONGEST_WRITTEN_TWICE = 400  # operations; a second loop takes time to compile
 
 
@@ -55,19 +56,23 @@ class ElementwiseTile(Tile):
         with function.loop(0, self.rows) as row:
             self._start_row(row, scalars, drawn)
             if self.lowered.conditions and self.operations <= _LONGEST_WRITTEN_TWICE:
-                self.sweep(self._while_usual(), self.columns, min(self._copies(), 2), self._step)
+                with function.loop(0, self.columns, _RETRIED_EVERY) as start:
+                    stop = function.smaller(start + _RETRIED_EVERY, self.columns)
+                    self.sweep(
+                        self._while_usual(start, stop), stop, min(self._copies(), 2), self._step
+                    )
             else:
                 self.sweep(0, self.columns, self._copies(), self._step)
             self._finish_row()
 
-    def _while_usual(self) -> Value:
+    def _while_usual(self, first: Value, stop: Value) -> Value:
         """Compute the quick way, up to the first unusual value. Gives the column reached."""
         function, vectors, (_, roots, conditions) = self.function, self.vectors, self.lowered
         invariant, step = dict(self._scope), vectors.lanes * self._copies()
         vectors.hoist([*roots, *conditions], invariant)
-        reached = function.variable(0)
+        reached = function.variable(first)
         with function.repeat() as stop_if:
-            stop_if(reached.value + step > self.columns)
+            stop_if(reached.value + step > stop)
             columns = [reached.value + start for start in range(0, step, vectors.lanes)]
             scopes = [invariant | self._load(column, None) for column in columns]
             vectors.compute(conditions, scopes)

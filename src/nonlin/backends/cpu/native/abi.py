@@ -27,7 +27,8 @@ class PlanField(IntEnum):
     STREAM_FROM = 5  # elements
     FLAT_INPUTS = 6
     PASSES = 7  # over 1: the last two operands are the pass's number, and memory that all share
-    HEADER = 8
+    LINEAR = 8  # not 0: there is one row, which the kernel may take in pieces of any length
+    HEADER = 9
 
 
 class ArrayField(IntEnum):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 from nonlin.backends.cpu.native.abi import MAX_OPERANDS, PlanField
-from nonlin.codegen.llvm.builder import Function, Module, Value
+from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 from nonlin.codegen.llvm.isa import Isa
 
 _DEFAULT_MXCSR = 0x1F80  # round to nearest, keep subnormals, trap nothing
@@ -57,9 +57,33 @@ def write_run_task(module: Module) -> Function:
                 words[i] += start * plan.strides[axis * plan.operands + i]
         kernel = job[Job.PLAN][PlanField.KERNEL]
         f.call("void", kernel, words, sizes[0], sizes[1], plan.strides, job[Job.STREAMING])
+    return f
+
+
+def write_run_tasks(module: Module) -> Function:
+    """run_tasks(job, first, stop)"""
+    run_task, f = write_run_task(module), module.function("run_tasks", "void", "ptr", "i64", "i64")
+    job, first, stop = f.arguments
+    linear = job[Job.PLAN][PlanField.LINEAR].differs(0)
+    with f.when(linear & (first < stop)):
+        piece = PlanView(job[Job.PLAN]).tile[0]
+        start, end = (task * job[Job.TILES] // job[Job.TASKS] * piece for task in (first, stop))
+        run_columns(job, start, f.smaller(end, job[Job.COLUMNS]))
+    with f.when(linear ^ 1), f.loop(first, stop) as task:
+        f.call("void", run_task, job, task)
     with f.when(job[Job.STREAMING].differs(0)):
         f.write("fence seq_cst")  # streaming stores are not ordered otherwise
     return f
+
+
+def run_columns(job: Value, start: Word, stop: Value) -> None:
+    """For a linear plan."""
+    f, plan = job.function, PlanView(job[Job.PLAN])
+    words = f.allocate("i64", MAX_OPERANDS)
+    with f.loop(0, plan.operands) as i:
+        words[i] = job[Job.WORDS][i] + plan.offsets[i] + plan.strides[i] * start
+    kernel = job[Job.PLAN][PlanField.KERNEL]
+    f.call("void", kernel, words, stop - start, 1, plan.strides, job[Job.STREAMING])
 
 
 @contextmanager
