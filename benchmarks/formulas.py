@@ -65,6 +65,7 @@ def cell(name, rival, size):
         Contender("nonlin", partial(ours, x)),
         rivals.numpy(in_numpy, x) if rival == "numpy" else rivals.compiled(in_torch, x),
         partial(assert_close, expected=in_numpy(x)),
+        checked=lambda result: result.reshape(x.shape),
     )
 
 
