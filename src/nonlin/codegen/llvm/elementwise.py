@@ -14,6 +14,7 @@ from nonlin.codegen.llvm.tile import Tile
 from nonlin.codegen.llvm.vectors import Scope, add
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import RANDOM, Program
+from nonlin.expr.walk import fold
 
 _AHEAD = 1024  # bytes
 _RETRIED_EVERY = 8192  # elements: an unusual value slows no more than these
@@ -46,9 +47,12 @@ class ElementwiseTile(Tile):
         simple = all(access.walk != "strided" for access in self.accesses)
         if not simple or self._random == "strided" or self.operations > 150:
             return 1
-        if self.vectors.isa.name == "avx512" and 12 <= self.operations <= 30 and not self._summed:
-            return 8  # these chains leave registers to spare
-        return 4 if self.operations < 60 and len(self._summed) < 4 else 2
+        depth = max(fold(self.lowered.usual, lambda _, *args: max(args, default=-1) + 1))
+        narrow = depth >= 12 and self.operations < min(1.7 * depth, 100) and not self._summed
+        cheap_rest = self.vectors.isa.name == "avx512" or self.lowered.conditions
+        if narrow and cheap_rest:
+            return 8
+        return 4 if self.operations < 100 and len(self._summed) < 4 else 2
 
     def _write(self) -> None:
         function, scalars = self.function, self.scalars()
