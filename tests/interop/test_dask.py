@@ -127,3 +127,12 @@ def test_masked_entries_count_for_nothing_across_chunks(call):
 def test_a_frame_is_not_cut_in_halves():
     with pytest.raises(TypeError, match="to_dask_array"):
         nl.glu(dd.from_pandas(pd.DataFrame(X), 2))
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x: nl.softmax(x, axis=0), lambda x: nl.sequence_softmax(x, [0, 2**16])]
+)
+def test_a_long_float64_row_across_memory_is_summed_accurately(call):
+    x = np.full((2**16, 2), -0.1)
+    x[0] = 0
+    np.testing.assert_array_max_ulp(call(da.from_array(x, (2**15, 2))).compute(), call(x), 8)

@@ -52,4 +52,7 @@ def _reduced(op: str, block: Any, axis: Any, keepdims: bool) -> Any:
     if np.ma.isMaskedArray(block):
         hidden = np.ma.getmaskarray(block).all(axis, keepdims=keepdims)
         return np.ma.array(_reduced(op, block.filled(start), axis, keepdims), mask=hidden)
+    if op == "row_sum" and block.dtype == np.float64 and block.size:
+        for each in axis:  # `reduce` adds pairwise only along memory, and `reduceat` always
+            block = combine.reduceat(block, [0], each)
     return combine.reduce(block, axis, np.float64, keepdims=keepdims, initial=start)

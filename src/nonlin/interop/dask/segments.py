@@ -70,10 +70,10 @@ def _ids_at(rows: Array, offsets: Array) -> Array:
 @np.errstate(all="ignore")
 def _table(op: str, ids: Array, values: Array) -> _Table:
     combine, start = COMBINERS[op]
-    distinct, places = np.unique(ids, return_inverse=True)
-    totals = np.full((len(distinct), *values.shape[1:]), start)
-    combine.at(totals, places, np.ma.filled(values.astype(np.float64, copy=False), start))
-    return _Table(distinct, totals)
+    order = np.argsort(ids, kind="stable")
+    distinct, firsts = np.unique(ids[order], return_index=True)
+    grouped = np.ma.filled(values[order].astype(np.float64, copy=False), start)
+    return _Table(distinct, combine.reduceat(grouped, firsts))  # which adds pairwise
 
 
 def _merged(op: str, *tables: _Table) -> _Table:
