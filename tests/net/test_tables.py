@@ -121,7 +121,7 @@ def test_no_cell_is_bent_into_a_number(cell, table):
 
 
 def test_every_plain_spelling_of_a_number():
-    cells = ["+12", " 12. ", "1.2E1", "１２", "١٢", b"12", Decimal(12), np.float16(12), 12]
+    cells = ["+12", " 12. ", "1.2E1", "１２．０", "١٢", b"12", Decimal(12), np.float16(12), 12]
     assert numbers(cells[:5]) == [12] * 5
     assert numbers(cells, missing="1_2") == [12] * 9
 
@@ -181,6 +181,16 @@ def test_unicode_forms_are_one_category_and_other_lookalikes_are_pointed_out(cap
     got = read(network(), feed)
     assert (got["city"], got["numbers"][0][0]) == ([1, 1, 2], -1)
     assert "'Zürich' and 'ZÜRICH' look alike" in caplog.text
+
+
+def test_a_column_that_is_spelled_otherwise_throughout_is_pointed_out(caplog):
+    graph = net.Graph()
+    graph.data("day", encoding="categories", vocabulary=["2020-01-31", "2020-02-01"])
+    model = net.Network(graph)
+    assert model.predict({"day": ["2020-01-31", "2021-01-01", ""]}).tolist() == [1, 0, 0]
+    assert not caplog.text
+    model.predict({"day": ["31.01.2020", "01.02.2020", "02.02.2020"]})
+    assert "day: no category is known" in caplog.text
 
 
 def test_words():

@@ -21,6 +21,7 @@ TEXT = np.dtypes.StringDType()
 
 _CHUNK = 2**16  # cells
 _SWAPPED_MARKS = str.maketrans(",.", ".,")
+_OTHER_SIGNS = str.maketrans("−－＋．，", "--+.,")
 _PLAIN = (float, int, bool)
 _TRUTH = {"true": "1", "false": "0"}
 
@@ -149,7 +150,7 @@ class Cells:
         text = (cell.decode() if isinstance(cell, bytes) else cell or "").strip()
         if not text or text in self.options.missing:
             return np.nan
-        text = text.replace("−", "-")
+        text = text.translate(_OTHER_SIGNS)
         if self.options.decimal == ",":
             text = text.translate(_SWAPPED_MARKS)
         return as_number(_TRUTH.get(text.lower(), text))

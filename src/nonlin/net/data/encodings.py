@@ -20,6 +20,8 @@ from nonlin.net.sequences import Segments, offsets_of
 
 log = logging.getLogger("nonlin.net")
 
+_MANY = 3  # different categories, too many to be all new by chance
+
 
 class Learned(BaseModel):
     model_config = ConfigDict(extra="forbid")
@@ -80,7 +82,10 @@ def encode(
     if encoding == "labels":
         cells.refuse(ids < 0, f"is not one of the labels {vocabulary.entries[:50]!r:.200}")
         return Fed(ids)
-    if unknown := np.count_nonzero(ids < 0):
+    if len(texts) >= _MANY and (ids < 0).all():
+        example = f"it has {max(texts)!r:.40}, and knows {vocabulary.entries[:3]!r:.120}"
+        log.warning("%s: no category is known; are they spelled otherwise? %s", layer.name, example)
+    elif unknown := np.count_nonzero(ids < 0):
         log.info("%s: %d of %d rows have no known category", layer.name, unknown, len(ids))
     return Fed(ids + 1)
 
