@@ -66,6 +66,15 @@ def test_bounds_at_every_width(form, isa, dtype):
         worker(isa)(check_segments, form, columns, dtype, scrambled=(i + dtype.num) % 2)
 
 
+@pytest.mark.parametrize("empty", [100, 400])
+def test_a_long_sequence_among_many_short_ones(empty):
+    offsets, ids = segments("sequence_softmax", LENGTHS + [0] * empty)
+    x = fenced(normal(len(ids), scale=5))
+    y = nl.sequence_softmax(x, offsets, out=fenced(np.zeros_like(x)))
+    for id in np.unique(ids):
+        Rows(x[ids == id]).softmax().check(y[ids == id], f"segment {id}")
+
+
 @every_form
 @pytest.mark.parametrize("columns", [(), (8,)], ids=str)
 def test_the_same_bits_in_place_and_on_any_threads(form, columns):

@@ -20,12 +20,14 @@ from tests.processes import at_thread_counts
 # A shape and axis for each way in which rows can lie.
 SCHEDULES = {
     "short, along memory": ((67, 2), -1),
+    "short, end to end": ((67, 7), -1),
     "short, across memory": ((3, 67), 0),
     "along": ((19, 131), -1),
+    "along, in blocks": ((7, 1100), -1),
     "along, longer than the stack holds": ((3, 5003), -1),
     "across": ((2, 21, 147), 1),
     "folded": ((1201, 3), 0),
-    "folded, in chunks": ((40_003,), 0),
+    "folded, in chunks": ((50_003,), 0),
     "axes that merge": ((5, 6, 7), (1, 2)),
     "axes apart": ((5, 6, 7), (0, 2)),
 }
@@ -92,6 +94,26 @@ def test_row_lengths_around_each_threshold(isa):
 @pytest.mark.parametrize("axis", [0, 1])
 def test_every_short_length(isa, dtype, axis):
     worker(isa)(check_lengths, dtype, range(1, 35), axis)
+
+
+def check_short_rows_in_mixed_layouts(length):
+    x, dy = normal((75, length)), normal((75, length), seed=1)
+    expected = Rows(x).softmax_backward(dy)
+    layouts = [
+        fenced,
+        np.asfortranarray,
+        lambda a: fenced(np.hstack([a, a]))[:, length:],
+        lambda a: fenced(a[::-1, ::-1].copy())[::-1, ::-1],
+        lambda a: fenced(a.repeat(2, 1))[:, ::2],
+    ]
+    for i in range(len(layouts)):
+        first, second, third = (layouts * 2)[i : i + 3]
+        expected.check(nl.softmax.backward(first(x), second(dy), out=third(0 * x)), i)
+
+
+@pytest.mark.parametrize(("isa", "length"), list(zip(ISAS, (6, 3, 5), strict=True)))
+def test_short_rows_in_mixed_layouts(isa, length):
+    worker(isa)(check_short_rows_in_mixed_layouts, length)
 
 
 def check_random_layout(seed):

@@ -66,6 +66,9 @@ def log(target: Target, x: Expr) -> Expr:
 def log1p(target: Target, x: Expr) -> Expr:
     """Within 2 ULP. The reduction scales x itself, so that rounding 1 + x loses nothing."""
     k = small_to_float(target, _exponent(target, 1 + x))
+    if x.op == "max" and x.args[1].equals(0) and ceiling(x) < 2.0 ** (target.bias - 2):
+        factor = scale(target, lift(1), -k)
+        return _log(target, k, fma(x, factor, factor - 1))
 
     def log_with(factor: Expr) -> Expr:
         # Far below 1, factor - 1 would round, but there 1 + x is exact.

@@ -17,6 +17,8 @@ Direction = Literal["forward", "backward", "backward_from_output"]
 
 X, Y, SCALE = ops.input("x"), ops.input("y"), ops.parameter("scale")
 
+_MAX_LENGTH = 2.0**63
+
 
 class RowForm(NamedTuple):
     """Names one program. It takes x or y, then dy, then the mask, then the scale, as they apply."""
@@ -57,9 +59,10 @@ class _Row:
         return where(total == 0, 0, 1 / total)
 
     @property
-    def excess(self) -> Expr:
-        """The total weight less 1, summed apart from the top so that a small rest survives."""
-        return row_sum(where(self.on_top, 0, self.weight)) + (row_sum(self.on_top) - 1)
+    def log_total(self) -> Expr:
+        """0 for a row with no weight. The top is summed apart, so that a small rest survives."""
+        excess = row_sum(where(self.on_top, 0, self.weight)) + (row_sum(self.on_top) - 1)
+        return ops.log1p(ops.saturate(excess, 0, _MAX_LENGTH))
 
 
 def _stretched(half: Expr) -> Expr:
@@ -85,7 +88,7 @@ def _softmax_from_output(row: _Row) -> Expr:
 
 
 def _log_softmax(row: _Row) -> Expr:
-    return row.lag - ops.log1p(where(row.excess == -1, 0, row.excess))
+    return row.lag - row.log_total
 
 
 def _log_softmax_backward(row: _Row) -> Expr:
@@ -94,12 +97,13 @@ def _log_softmax_backward(row: _Row) -> Expr:
 
 
 def _log_softmax_from_output(row: _Row) -> Expr:
-    alive = row_max(where(row.counts, -math.inf != Y, 0))
-    return where(alive == 0, 0, (DY - ops.exp(Y) * row_sum(where(row.counts, DY, 0))) * row.scale)
+    top = row_max(where(row.counts, ops.at_most(0, Y), -math.inf))  # which takes a NaN for 0
+    total = row_sum(where(row.counts, DY, 0))
+    return where(top == -math.inf, 0, (DY - decay(Y) * total) * row.scale)
 
 
 def _logsumexp(row: _Row) -> Expr:
-    return row.top + ops.log1p(row.excess)
+    return row.top + row.log_total
 
 
 def _logsumexp_backward(row: _Row) -> Expr:
@@ -127,4 +131,5 @@ def _program(form: RowForm) -> Program:
         result = where(row.counts, result, nothing)
     first = Y if form.direction == "backward_from_output" else X
     arguments = (first, *[DY] * (not forward), *[MASK] * form.masked, *[SCALE] * form.scaled)
-    return Program(form.name if forward else f"{form.name}.{form.direction}", arguments, (result,))
+    name = form.name if forward else f"{form.name}.{form.direction}"
+    return Program(name, arguments, (result,), well_conditioned=forward and name != "logsumexp")

@@ -13,12 +13,12 @@ from nonlin.codegen.llvm.rows_folded import MAX_FOLDED, Extra, FoldedTile
 from nonlin.expr.program import Program
 from nonlin.expr.stages import Stages
 
-_CHUNK = 16384  # the fewest elements that a thread takes
+_CHUNK = 24576  # the fewest elements that a thread takes
 
 
 def _folded_band(rows: int, lanes: int) -> int:
-    period = math.lcm(rows, lanes)
-    return period * -(-MAX_FOLDED // period)
+    band = math.lcm(rows, lanes)
+    return band << ((MAX_FOLDED - 1) // band).bit_length()
 
 
 def folds(
@@ -49,11 +49,12 @@ def plan_folded(
 ) -> Callable[..., None]:
     rows, length, still = outside[0].extent, depth.extent, (0,) * len(Extra)
     across = outside[0].strides[:-1] if rows > 1 else item_sizes(layouts)
-    kernel = kernel_for(FoldedTile, program, width, tuple(map(access_of, layouts, across)), False)
+    kernel = kernel_for(FoldedTile, program, width, tuple(map(access_of, layouts, across)))
     band, lines = _folded_band(rows, host_isa().lanes(width)), outside[1:]
     stages = Stages.of(program.results).stages
     entry = MAX_FOLDED * width // 8 * sum(len(stage.reductions) for stage in stages)
-    pieces = min(max(length * rows // _CHUNK, 1), SHARED_BYTES // entry)
+    even = 1 << max(length * rows // _CHUNK, 1).bit_length() - 1  # threads get equal shares
+    pieces = min(even, SHARED_BYTES // entry)
     if lines[0].extent > 1:  # then the threads share those
         pieces = 1
     chunk_length = -(-length * rows // (pieces * band)) * band // rows

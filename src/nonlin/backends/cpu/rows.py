@@ -13,13 +13,15 @@ from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
 from nonlin.codegen.llvm.memory import Access
-from nonlin.codegen.llvm.rows_across import MAX_BAND, AcrossTile
-from nonlin.codegen.llvm.rows_along import AlongTile, length_class
+from nonlin.codegen.llvm.rows_across import MAX_BAND, MIN_BAND, AcrossTile, RaggedAcrossTile
+from nonlin.codegen.llvm.rows_along import AlongTile, RaggedTile, length_class, ragged_copies
 from nonlin.codegen.llvm.rows_short import MAX_SHORT, ShortTile
+from nonlin.codegen.llvm.rows_window import Arrangement
 from nonlin.expr.program import Program
 
-_TILE = 8192  # elements
-_MIN_BAND = 64  # rows; narrower bands on different threads would share cache lines
+_TILE = 16384  # elements
+_TASKS = 4  # at least, where the shape allows
+_NARROW_UP_TO = 2**20  # elements
 
 
 def plan_rows(
@@ -59,15 +61,16 @@ def plan_rows(
         return plan_folded(program, width, layouts, outside, Axis(length, depth))
     lengthwise = rows == 1 or 0 < abs(depth[0]) < (abs(across[0]) or math.inf)
     band = max(_TILE // max(length, 1), 1)
-    if not general and 0 < length <= (lanes if lengthwise else MAX_SHORT):
+    if not general and 0 < length <= MAX_SHORT:
         kernel, band = _short_kernel(program, width, layouts, across, depth, length), band & -64
     elif lengthwise:
         steps = [a if row else d for a, d, row in zip(across, depth, per_row, strict=False)]
-        options = (_accesses(layouts, steps), False, length_class(length))
+        options = (_accesses(layouts, steps), length_class(length))
         kernel = kernel_for(AlongTile, program, width, *options)
+        band = max(band, math.isqrt(rows) // 2)  # its passes overlap only within a tile
     else:
-        kernel = kernel_for(AcrossTile, program, width, _accesses(layouts, across), False)
-        band = _band(rows, math.prod(axis.extent for axis in outside[1:]))
+        kernel = kernel_for(AcrossTile, program, width, _accesses(layouts, across))
+        band = _band(rows, math.prod(axis.extent for axis in outside[1:]), length)
     lines = max(_TILE // max(min(band, rows) * length, 1), 1)
     return Plan.of(
         kernel,
@@ -90,20 +93,21 @@ def plan_sequences(
     depth, *rest = _axes(shape, layouts)
     next_segment, still = (*[0] * len(layouts), 8), (0,) * (len(layouts) + 1)
     columns = rest[0] if rest and rest[0].extent != 1 else None
-    if columns:
-        kernel = kernel_for(AcrossTile, program, width, _accesses(layouts, columns.strides), True)
-    else:
-        kernel = kernel_for(
-            AlongTile, program, width, _accesses(layouts, depth.strides), True, math.inf
-        )
 
     @lru_cache(maxsize=4)
     def plan_for(count: int) -> Plan:
         segments = Axis(count, next_segment)
         mean_length = shape[0] // max(count, 1) + 16  # a segment's overhead counts too
         together = max(_TILE // (mean_length * (columns.extent or 1 if columns else 1)), 1)
-        outside = [columns, segments] if columns else [segments, Axis(1, still)]
-        tile = (MAX_BAND, together) if columns else (together, 1)
+        if columns:
+            accesses = _accesses(layouts, columns.strides)
+            kernel = kernel_for(RaggedAcrossTile, program, width, accesses)
+            outside, tile = [columns, segments], (MAX_BAND, together)
+        else:
+            accesses = _accesses(layouts, depth.strides)
+            copies = ragged_copies(host_isa(), width, shape[0] / max(count, 1))
+            kernel = kernel_for(RaggedTile, program, width, accesses, copies)
+            outside, tile = [segments, Axis(1, still)], (together, 1)
         return Plan.of(kernel, [*outside, Axis(1, depth.strides)], tile, weight=mean_length)
 
     def run(host: int, *operands: Any) -> None:
@@ -122,10 +126,12 @@ def _accesses(layouts: Sequence[Layout | None], steps: Sequence[int]) -> tuple[A
     return tuple(map(access_of, layouts, steps))
 
 
-def _band(rows: int, lines: int) -> int:
+def _band(rows: int, lines: int, length: int) -> int:
     """As wide as can be, while leaving work for several threads."""
-    bands = max(-(-rows // MAX_BAND), -(-4 // max(lines, 1)))
-    return max(-(-rows // (bands * _MIN_BAND)), 1) * _MIN_BAND
+    if lines < _TASKS and rows < 2 * MAX_BAND and rows * length <= _NARROW_UP_TO:
+        return MIN_BAND  # on a wider band, a thread's prefetcher would take its neighbour's lines
+    bands = max(-(-rows // MAX_BAND), -(-_TASKS // max(lines, 1)))
+    return max(-(-rows // (bands * MIN_BAND)), 1) * MIN_BAND
 
 
 def _short_kernel(
@@ -136,12 +142,18 @@ def _short_kernel(
     depth: Sequence[int],
     length: int,
 ) -> Kernel:
-    lanes, arrangements, steps = host_isa().lanes(width), [], []
-    for size, step_across, step_along in zip(item_sizes(layouts), across, depth, strict=False):
-        turned = 1 < length <= lanes and step_along == size != 0 and step_across not in (0, size)
-        packed = step_across == length * size
-        arrangements.append("across" if not turned else "packed" if packed else "apart")
-        steps.append(step_along if turned else step_across)
-    return kernel_for(
-        ShortTile, program, width, _accesses(layouts, steps), length, tuple(arrangements)
-    )
+    operands = list(zip(item_sizes(layouts), across, depth, strict=False))
+    kinds = tuple(_arrangement(*operand, length) for operand in operands)
+    steps = [
+        d if kind in ("packed", "apart") else a
+        for kind, (_, a, d) in zip(kinds, operands, strict=True)
+    ]
+    return kernel_for(ShortTile, program, width, _accesses(layouts, steps), length, kinds)
+
+
+def _arrangement(size: int, across: int, depth: int, length: int) -> Arrangement:
+    if length == 1 or depth == 0:
+        return "single"
+    if across == length * depth:
+        return "packed"
+    return "apart" if abs(depth) == size and abs(across) not in (0, size) else "across"

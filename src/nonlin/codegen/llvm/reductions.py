@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,9 +37,6 @@ class Reducer:
     def masked(self, x: Value, mask: Value | None) -> Value:
         return self.vectors.function.select(mask, x, self.identity) if mask else x
 
-    def running(self) -> Running:
-        return Running(self)
-
     def pairwise(self, values: Sequence[Value]) -> Value:
         if len(values) == 1:
             return values[0]
@@ -57,17 +55,42 @@ class Reducer:
         finite = surplus.binary("fsub", surplus).binary("fcmp ord", surplus)
         return [new_total, self.vectors.function.select(finite, surplus, self.identity)]
 
-    def each(self, rows: Sequence[Value]) -> Value:
-        """A vector whose lane i reduces all the lanes of `rows[i]`."""
-        lanes, shuffle = self.vectors.lanes, self.vectors.shuffle
-        while len(rows) > 1:
-            rows = [
-                self.combine(
-                    shuffle(a, b, range(0, 2 * lanes, 2)), shuffle(a, b, range(1, 2 * lanes, 2))
-                )
-                for a, b in zip(rows[::2], rows[1::2], strict=True)
+    def each(self, values: Sequence[Value], length: int) -> list[Value]:
+        """Reduce each run of `length` lanes, in vectors laid end to end, to one lane."""
+        lanes = self.vectors.lanes
+        cells = len(values) * lanes
+        while length > 1:
+            lefts = [cell for cell in range(cells) if cell % length % 2 == 0]
+            values = [
+                self._with_next(values, lefts[i : i + lanes], length)
+                for i in range(0, len(lefts), lanes)
             ]
-        return rows[0]
+            cells, length = len(lefts), -(-length // 2)
+        return list(values)
+
+    def _with_next(self, values: Sequence[Value], cells: list[int], length: int) -> Value:
+        cells = cells + cells[-1:] * (self.vectors.lanes - len(cells))
+        paired = [cell % length < length - 1 for cell in cells]
+        left = picked(self.vectors, values, cells)
+        right = picked(self.vectors, values, list(map(operator.add, cells, paired)))
+        both = self.combine(left, right)
+        return self.vectors.function.select(self.vectors.listed(paired, "i1"), both, left)
+
+
+def picked(vectors: Vectors, values: Sequence[Value], cells: Sequence[int]) -> Value:
+    """Some of the lanes of vectors laid end to end."""
+    lanes = vectors.lanes
+    first, *others = sorted({cell // lanes for cell in cells})
+    result, picks = values[first], [cell % lanes for cell in cells]
+    if not others and picks == list(range(lanes)):
+        return result
+    for source in others or [first]:
+        picks = [
+            lanes + cell % lanes if cell // lanes == source else pick
+            for cell, pick in zip(cells, picks, strict=True)
+        ]
+        result, picks = vectors.shuffle(result, values[source], picks), list(range(lanes))
+    return result
 
 
 class Running:

@@ -7,7 +7,9 @@ along a row. The last operand is the rows' length, or for `ragged` rows their in
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from nonlin.codegen.element import Element
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line
@@ -20,19 +22,26 @@ from nonlin.expr.stages import Stage, Stages
 from nonlin.expr.walk import ordered
 
 
-class RowTile(Tile):
-    extra_operands = 1
+class Batch(NamedTuple):
+    """So many `rows`, from column `first` on."""
 
-    def __init__(
-        self,
-        program: Program,
-        isa: Isa,
-        width: int,
-        accesses: Sequence[Access],
-        ragged: bool = False,
-    ) -> None:
+    first: Value
+    rows: Value
+
+
+def prefetch(line: Line, indices: Sequence[Value]) -> None:
+    """Ask for the cache lines of the vectors that start at `indices`."""
+    if line.access.walk == "dense":
+        for index in indices[:: max(64 // line.vector_bytes, 1)]:
+            line.prefetch(index)
+
+
+class RowTile(Tile):
+    extra_operands, ragged = 1, False
+
+    def __init__(self, program: Program, isa: Isa, width: int, accesses: Sequence[Access]) -> None:
         super().__init__(program, isa, width, accesses, self.extra_operands)
-        self.ragged, self.depth_strides = ragged, self.strides(2)
+        self.depth_strides = self.strides(2)
         split = Stages.of(self.roots)
         self.stages, self.reduces = split.stages, self.roots[0] in split.per_row
         self.operations = len([e for e in ordered(self.roots) if e.args and e not in split.per_row])
@@ -40,6 +49,13 @@ class RowTile(Tile):
             leaf: i for i, leaf in enumerate(program.arguments) if accesses[i].walk != "scalar"
         }
         self.results = {len(program.arguments) + i: root for i, root in enumerate(self.roots)}
+        self.constants, self.working = self.scalars(), Access(Element("float", width), "dense")
+
+    def buffer(self, length: int) -> Line:
+        """Working floats on the stack."""
+        memory = self.function.allocate(self.vectors.float, length)
+        size = self.function.constant(self.working.element.size)
+        return Line(self.vectors, self.working, memory, size)
 
     def reducer(self, reduction: Expr) -> Reducer:
         return Reducer(self.vectors, reduction.op)
@@ -77,15 +93,16 @@ class Carried:
             for expr in stage.carried
         }
 
-    def finish(self, stage: Stage, scope: Scope, row: Word) -> None:
-        """Compute and keep a stage's values for a vector of rows. `scope` has its reductions."""
-        vectors = self._vectors
+    def finish(self, stage: Stage, reductions: Scope, row: Word) -> Scope:
+        """Compute and keep a stage's values for a vector of rows. Gives all that is known."""
+        vectors, scope = self._vectors, self._tile.constants | self.load(stage, row) | reductions
         vectors.compute(stage.carried, [scope])
         for expr in stage.carried:
             value = scope[expr]
             if expr.type == "bool":
                 value = value.cast("uitofp", vectors.type(vectors.float))
             self._place(expr, row).store(value)
+        return scope
 
     def load(self, before: Stage | None, row: Word, *, splat: bool = False) -> Scope:
         """The values of the stages `before` one, for a vector of rows or with `splat` for one."""
@@ -101,9 +118,10 @@ class Carried:
         return scope
 
     def copy(self, stage: Stage, source: Word, target: Word) -> None:
-        """Give one row another's values."""
+        """Give a vector of rows another's values."""
+        type = self._vectors.type(self._vectors.float)
         for expr in stage.carried:
-            self._place(expr, target).store(self._place(expr, source).load(self._vectors.float))
+            self._place(expr, target).store(self._place(expr, source).load(type))
 
     def _place(self, expr: Expr, row: Word) -> Value:
         return self._memory[expr] + row * (self._vectors.width // 8)

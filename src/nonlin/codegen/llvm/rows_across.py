@@ -9,29 +9,32 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from nonlin.codegen.llvm.builder import Value, Word
+from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line
-from nonlin.codegen.llvm.rows import Carried, RowTile
+from nonlin.codegen.llvm.rows import Carried, RowTile, prefetch
+from nonlin.codegen.llvm.rows_kept import kept_in_result, reads
 from nonlin.codegen.llvm.tile import Step
 from nonlin.codegen.llvm.vectors import Scope
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program
 from nonlin.expr.stages import Stage
 
-MAX_BAND = 1024  # rows
+MIN_BAND, MAX_BAND = 64, 1024  # rows; narrower bands on different threads would share cache lines
 COPIES = 4  # whole cache lines at a time: lines a power of two apart evict each other
 DEPTH = 8  # each element of depth is one more stream for the prefetcher to follow
+_AHEAD = 256  # bytes
 
 
 class AcrossTile(RowTile):
     band_limit = MAX_BAND
 
-    def __init__(
-        self, program: Program, isa: Isa, width: int, accesses: Sequence[Access], ragged: bool
-    ) -> None:
-        super().__init__(program, isa, width, accesses, ragged)
-        self._scalars, self.carried = self.scalars(), Carried(self, self.band_limit)
+    def __init__(self, program: Program, isa: Isa, width: int, accesses: Sequence[Access]) -> None:
+        super().__init__(program, isa, width, accesses)
+        self._room = self.band_limit + self.vectors.lanes  # the last vector may overhang
+        self.carried = Carried(self, self._room)
+        self._in_result = kept_in_result(self)
+        self.may_stream = not self._in_result  # those lines are already in the cache
         self.band, self.size = self.columns, width // 8
         with self.function.loop(0, self.rows) as self.line:
             self.write_line()
@@ -42,7 +45,7 @@ class AcrossTile(RowTile):
             with self.function.loop(0, self.band, self.vectors.lanes) as column:
                 type = self.vectors.type(self.vectors.float)
                 found = {e: (place + column * self.size).load(type) for e, place in totals.items()}
-                self.finish(stage, found, column)
+                self.carried.finish(stage, found, column)
         self.write_results()
 
     def over_band(self, step: Step) -> None:
@@ -61,7 +64,7 @@ class AcrossTile(RowTile):
         type = vectors.type(vectors.float)
         reducers = {expr: self.reducer(expr) for expr in stage.reductions}
         states = {
-            expr: [function.allocate(vectors.float, self.band_limit) for _ in reducer.empty_state]
+            expr: [function.allocate(vectors.float, self._room) for _ in reducer.empty_state]
             for expr, reducer in reducers.items()
         }
         with function.loop(0, self.band, vectors.lanes) as column:
@@ -74,8 +77,11 @@ class AcrossTile(RowTile):
                 {expr: function.variable(reducer.identity) for expr, reducer in reducers.items()}
                 for _ in columns
             ]
-            with self._down_slab(stage, columns, mask) as (_, scopes):
+            with self._down_slab(stage, columns, mask) as (depth, scopes):
                 vectors.compute([expr.args[0] for expr in reducers], scopes)
+                for expr in self._in_result if stage is self.stages[-1] else ():
+                    line = self.at_depth(len(self.program.arguments), depth)
+                    self.store(line, columns, [scope[expr] for scope in scopes], mask)
                 for block, scope in zip(blocks, scopes, strict=True):
                     for expr, total in block.items():
                         total.value = reducers[expr].combine(total.value, scope[expr.args[0]])
@@ -89,10 +95,6 @@ class AcrossTile(RowTile):
 
         self.over_band(step)
         return {expr: state[0] for expr, state in states.items()}
-
-    def finish(self, stage: Stage, reductions: Scope, column: Word) -> None:
-        scope = self._scalars | self.carried.load(stage, column) | reductions
-        self.carried.finish(stage, scope, column)
 
     def write_results(self) -> None:
         if self.reduces:
@@ -117,13 +119,23 @@ class AcrossTile(RowTile):
         self, stage: Stage | None, columns: Sequence[Value], mask: Value | None
     ) -> Iterator[tuple[Value, list[Scope]]]:
         """Loop over the slab's depth, with a scope for each vector of rows."""
-        known = [self._scalars | self.carried.load(stage, column) for column in columns]
+        known = [self.constants | self.carried.load(stage, column) for column in columns]
+        operands = self.arrays | dict.fromkeys(
+            self._in_result * (not stage), len(self.program.arguments)
+        )
+        ahead = self.function.select(self.band > MIN_BAND, _AHEAD, 0)
         with self.function.loop(*self.slab) as depth:
-            lines = {leaf: self.at_depth(operand, depth) for leaf, operand in self.arrays.items()}
+            lines = {e: self.at_depth(operands[e], depth) for e in reads(self, stage, operands)}
+            for line in lines.values():
+                prefetch(line.shifted(ahead), columns)
             yield (
                 depth,
                 [
-                    scope | {leaf: line.load(column, mask) for leaf, line in lines.items()}
+                    scope | {expr: line.load(column, mask) for expr, line in lines.items()}
                     for scope, column in zip(known, columns, strict=True)
                 ],
             )
+
+
+class RaggedAcrossTile(AcrossTile):
+    ragged = True

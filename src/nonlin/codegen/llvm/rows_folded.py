@@ -1,18 +1,19 @@
 """The schedule for a few long rows that are interleaved in one run of memory.
 
-The run is read as a wider band, whose width is a multiple of both the rows and the lanes, and the
-band's totals are folded back onto the rows. A long run is also cut into chunks for several threads:
-then the runtime makes a call for each pass, and the chunks meet in a table between passes.
+The run is read as a wider band, whose width is whole vectors and a power of two times the rows, and
+the band's totals are folded back onto the rows. A long run is also cut into chunks for several
+threads: then the runtime makes a call for each pass, and the chunks meet in a table between passes.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.memory import Line
-from nonlin.codegen.llvm.reductions import Reducer
+from nonlin.codegen.llvm.reductions import Running
 from nonlin.codegen.llvm.rows_across import COPIES, DEPTH, AcrossTile
 from nonlin.codegen.llvm.tile import Step
 from nonlin.expr.graph import Expr
@@ -77,22 +78,36 @@ class FoldedTile(AcrossTile):
         return self._table + (slot * MAX_FOLDED + row) * self.size
 
     def _fold(self, stage: Stage) -> None:
-        function, single = self.function, replace(self.vectors, lanes=1)
+        function, lanes = self.function, self.vectors.lanes
+        type = self.vectors.type(self.vectors.float)
         for expr, totals in self.accumulate(stage).items():
-            reducer, type = Reducer(single, expr.op), single.type(single.float)
-            with function.loop(0, self.columns) as row:
-                state = reducer.running()
-                with function.loop(row, self.band, self.columns) as column:
-                    state.absorb((totals + column * self.size).load(type))
-                self._entry(expr, self.words[Extra.CHUNK], row).store(state.result)
+            half = function.variable(self.band)
+            with self._widths():
+                half.value >>= 1
+                with function.loop(0, half.value, lanes) as column:
+                    place = totals + column * self.size
+                    pair = place.load(type), (place + half.value * self.size).load(type)
+                    place.store(self.reducer(expr).combine(*pair))
+            with function.loop(0, self.columns, lanes) as row:
+                found = (totals + row * self.size).load(type)
+                self._entry(expr, self.words[Extra.CHUNK], row).store(found)
+
+    @contextmanager
+    def _widths(self) -> Iterator[Value]:
+        """Loop from the number of rows to half the band, doubling."""
+        width = self.function.variable(self.columns)
+        with self.function.repeat() as stop_if:
+            stop_if(width.value >= self.band)
+            yield width.value
+            width.value <<= 1
 
     def _join_chunks(self, stage: Stage) -> None:
         function, type = self.function, self.vectors.type(self.vectors.float)
         with function.loop(0, self.columns, self.vectors.lanes) as row:
-            states = {expr: self.reducer(expr).running() for expr in stage.reductions}
+            states = {expr: Running(self.reducer(expr)) for expr in stage.reductions}
             with function.loop(0, self.words[Extra.CHUNKS]) as chunk:
                 for expr, state in states.items():
                     state.absorb(self._entry(expr, chunk, row).load(type))
-            self.finish(stage, {expr: state.result for expr, state in states.items()}, row)
-        with function.loop(self.columns, self.band) as column:
-            self.carried.copy(stage, column - self.columns, column)
+            self.carried.finish(stage, {expr: state.result for expr, state in states.items()}, row)
+        with self._widths() as width, function.loop(0, width, self.vectors.lanes) as column:
+            self.carried.copy(stage, column, column + width)

@@ -1,25 +1,30 @@
-"""The schedule for short rows: a row to each lane, and the whole row in registers."""
+"""The schedule for short rows, which is compiled for one length and holds whole rows in registers.
+
+It works with a row to each lane, or with the rows end to end if they come so and that takes fewer
+shuffles than transposing them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Sequence
 
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access, Line
-from nonlin.codegen.llvm.rows import RowTile
-from nonlin.codegen.llvm.transpose import from_columns, to_columns
+from nonlin.codegen.llvm.memory import Access
+from nonlin.codegen.llvm.reductions import picked
+from nonlin.codegen.llvm.rows import Batch, RowTile
+from nonlin.codegen.llvm.rows_window import Arrangement, Order, Window
+from nonlin.codegen.llvm.vectors import Scope
+from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program
+from nonlin.expr.stages import Stage
 
 MAX_SHORT = 16
-
-# Rows are read across as they are, or each lies along memory: apart, or one right after another.
-Arrangement = Literal["across", "apart", "packed"]
+_MAX_TRANSPOSED = 3
 
 
 class ShortTile(RowTile):
-    """`arrangements` says how each operand lies. All but "across" are transposed in registers."""
+    """`arrangements` says how each operand lies."""
 
     def __init__(
         self,
@@ -31,65 +36,54 @@ class ShortTile(RowTile):
         arrangements: Sequence[Arrangement],
     ) -> None:
         super().__init__(program, isa, width, accesses)
-        self._length, self._scalars = length, self.scalars()
-        fitting = 1 << max(self.vectors.lanes // length, 1).bit_length() - 1
-        self._packed = [arrangement == "packed" for arrangement in arrangements]
-        self._groups = [{"across": 0, "apart": 1, "packed": fitting}[a] for a in arrangements]
-        with self.function.loop(0, self.rows) as self._line:
-            self.sweep(0, self.columns, 2 if length <= 4 else 1, self._step)
+        function = self.function
+        # What is done once a row is a long chain, and several vectors of rows hide its latency.
+        size = self.vectors.lanes * (4 if length <= 2 else 2 if length <= 10 else 1)
+        orders = [Order(kind, size, 1 if kind == "single" else length) for kind in arrangements]
+        end_to_end = orders[0].along and length > _MAX_TRANSPOSED
+        self._order = Order("packed" if end_to_end else "across", size, length)
+        self._row_order = Order("single", size, 1)
+        with function.loop(0, self.rows) as line, function.loop(0, self.columns, size) as first:
+            batch = Batch(first, function.smaller(size, self.columns - first))
+            self._step([Window(self, i, order, line, batch) for i, order in enumerate(orders)])
 
-    def _step(self, columns: list[Value], mask: Value | None) -> None:
-        vectors = self.vectors
-        rows = [dict(self._scalars) for _ in columns]
-        elements = [[dict(self._scalars) for _ in range(self._length)] for _ in columns]
-        for column, scopes in zip(columns, elements, strict=True):
-            for leaf, operand in self.arrays.items():
-                for scope, value in zip(scopes, self._load(operand, column, mask), strict=True):
-                    scope[leaf] = value
-        everything = [scope for scopes in elements for scope in scopes]
+    def _step(self, windows: Sequence[Window]) -> None:
+        rows, elements = self._scopes(self._row_order), self._scopes(self._order)
+        for leaf, operand in self.arrays.items():
+            window = windows[operand]
+            _assign(elements, leaf, self._moved(window.load(), window.order, self._order))
         for stage in self.stages:
-            vectors.compute([expr.args[0] for expr in stage.reductions], everything)
-            for row, scopes in zip(rows, elements, strict=True):
-                for expr in stage.reductions:
-                    row[expr] = self.reducer(expr).pairwise([s[expr.args[0]] for s in scopes])
-            vectors.compute(stage.carried, rows)
-            for row, scopes in zip(rows, elements, strict=True):
-                for scope in scopes:
-                    scope.update({expr: row[expr] for expr in stage.carried})
-        vectors.compute(self.roots, everything)
-        for column, scopes in zip(columns, elements, strict=True):
-            for operand, root in self.results.items():
-                values = [scope[root] for scope in scopes]
-                self._store(operand, column, values[:1] if self.reduces else values, mask)
+            self._reduce(stage, elements, rows)
+        scopes, order = (rows, self._row_order) if self.reduces else (elements, self._order)
+        self.vectors.compute(self.roots, scopes)
+        for operand, root in self.results.items():
+            window = windows[operand]
+            window.store(self._moved([scope[root] for scope in scopes], order, window.order))
 
-    def _load(self, operand: int, column: Value, mask: Value | None) -> list[Value]:
-        if not self._groups[operand]:
-            lines = (self.across(operand, self._line, 0, depth) for depth in range(self._length))
-            return [line.load(column, mask) for line in lines]
-        loaded = [line.load(0, part) for line, part in self._groups_of(operand, column, mask)]
-        return to_columns(self.vectors, loaded, self._length)
+    def _reduce(self, stage: Stage, elements: Sequence[Scope], rows: Sequence[Scope]) -> None:
+        self.vectors.compute([expr.args[0] for expr in stage.reductions], elements)
+        for expr in stage.reductions:
+            reducer, values = self.reducer(expr), [scope[expr.args[0]] for scope in elements]
+            if self._order.along:
+                totals = reducer.each(values, self._order.length)
+            else:
+                totals = [reducer.pairwise(values[i :: len(rows)]) for i in range(len(rows))]
+            _assign(rows, expr, totals)
+        self.vectors.compute(stage.carried, rows)
+        for expr in stage.carried:
+            values = [scope[expr] for scope in rows]
+            _assign(elements, expr, self._moved(values, self._row_order, self._order))
 
-    def _store(self, operand: int, column: Value, values: list[Value], mask: Value | None) -> None:
-        if not (group := self._groups[operand]):
-            for depth, value in enumerate(values):
-                self.store(self.across(operand, self._line, 0, depth), [column], [value], mask)
-            return
-        groups = from_columns(self.vectors, values, group)
-        for (line, part), value in zip(self._groups_of(operand, column, mask), groups, strict=True):
-            line.store(0, value, part)
+    def _scopes(self, order: Order) -> list[Scope]:
+        return [dict(self.constants) for _ in order.cells[:: self.vectors.lanes]]
 
-    def _groups_of(
-        self, operand: int, column: Value, tail: Value | None
-    ) -> Iterator[tuple[Line, Value | None]]:
-        """Where each group of rows lies, and the lanes that it fills."""
-        function, lanes, group = self.function, self.vectors.lanes, self._groups[operand]
-        for first in range(0, lanes, group):
-            line, part = self.along(operand, self._line, column + first), None
-            if tail:
-                present = function.larger(function.smaller(self.columns - column - first, group), 0)
-                part = self.vectors.first(present * self._length)
-            elif not self._packed[operand] or first + group == lanes:
-                # Elsewhere the spare lanes fall on the next group, which is stored after this one.
-                filled = group * self._length
-                part = self.vectors.first(filled) if filled < lanes else None
-            yield line, part
+    def _moved(self, values: Sequence[Value], source: Order, target: Order) -> list[Value]:
+        cells, lanes = source.lanes_for(target), self.vectors.lanes
+        return [
+            picked(self.vectors, values, cells[i : i + lanes]) for i in range(0, len(cells), lanes)
+        ]
+
+
+def _assign(scopes: Sequence[Scope], expr: Expr, values: Sequence[Value]) -> None:
+    for scope, value in zip(scopes, values, strict=True):
+        scope[expr] = value

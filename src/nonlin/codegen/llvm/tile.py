@@ -80,6 +80,10 @@ class Tile:
         start = self.words[operand].pointer() + row * self.row_strides[operand]
         return Line(self.vectors, self.accesses[operand], start, self.column_strides[operand])
 
+    def streams(self, line: Line) -> Value:
+        aligned = (line.start.address() & (line.vector_bytes - 1)).equals(0)
+        return self._streaming.differs(0) & aligned
+
     def store(
         self, line: Line, indices: Sequence[Value], values: Sequence[Value], mask: Value | None
     ) -> None:
@@ -88,8 +92,7 @@ class Tile:
         raws = [encode(self.vectors, v, element, self._rounding) for v in values]
         streams = self.function.constant("false", "i1")
         if self.may_stream and mask is None and line.access.walk == "dense":
-            aligned = (line.start.address() & (line.vector_bytes - 1)).equals(0)
-            streams = self._streaming.differs(0) & aligned
+            streams = self.streams(line)
             with self.function.when(streams):
                 for index, raw in zip(indices, raws, strict=True):
                     line.store_raw(index, raw, streaming=True)
