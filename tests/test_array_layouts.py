@@ -141,3 +141,30 @@ def test_an_out_that_holds_a_broadcast_input_or_a_parameter_gives_what_a_copy_wo
     assert_same_bits(nl.leaky_relu(x, x[0], out=x), expected)
     expected = nl.reglu(x[:, :1].copy(), x)
     assert_same_bits(nl.reglu(x[:, :1], x, out=x), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64])
+@pytest.mark.parametrize("shape", [(3001, 3), (700, 10), (2, 150, 33), (37, 530)])
+def test_short_and_crossed_rows_match_packed_ones(shape, dtype):
+    rng, block = np.random.default_rng(0), nl.fused("leaky_relu", dropout=0.3)
+    x, dy, bias = (normal(s, dtype, seed) for seed, s in enumerate([shape, shape, shape[-1]]))
+    spread = np.broadcast_to(bias, shape).copy()
+    y, (dx, terms) = block(x, spread, seed=1), block.backward(x, dy, spread, seed=1)
+    padded = fenced(np.concatenate([dy, x], axis=-1))[..., shape[-1] :]
+    alternate = fenced(np.repeat(x, 2, axis=-1))[..., 1::2]
+    for own_x, own_dy in [(x, dy), (padded, fenced(dy.T).T), (alternate, Placed(dy, rng).array)]:
+        assert_same_bits(block(own_x, bias, seed=1), y)
+        out = Placed(x, rng)
+        _, total = block.backward(own_x, own_dy, bias, seed=1, out=out.array)
+        assert_same_bits(out.array, dx)
+        assert not out.spilled()
+        exact = terms.reshape(-1, shape[-1]).sum(0, np.float64)
+        slack = 4 * np.finfo(dtype).eps * np.abs(terms).sum(dtype=np.float64) / shape[-1]
+        np.testing.assert_allclose(total, exact, rtol=0, atol=slack)
+
+
+@pytest.mark.parametrize("offset", [0, 4, 17])
+def test_a_result_too_large_for_the_cache_may_start_anywhere(offset):
+    x = np.resize(normal(1001), 5_000_003)
+    out = np.ndarray(x.shape, x.dtype, np.empty(x.nbytes + offset, np.uint8), offset)
+    assert np.array_equal(nl.relu(x, out=out), np.maximum(x, 0))

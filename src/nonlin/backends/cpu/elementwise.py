@@ -5,23 +5,34 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
-from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
+from nonlin.backends.cpu.plan import Plan, access_of, kernel_for
+from nonlin.backends.cpu.tiling import (
+    SUMMED_COLUMNS,
+    TILE,
+    crossed_tile,
+    joined_tile,
+    loops_for,
+    plain_tile,
+    to_join,
+    to_transpose,
+)
+from nonlin.backends.layout import Axis, Layout, Shape, axes_of
 from nonlin.codegen.llvm.elementwise import ElementwiseTile
-from nonlin.codegen.llvm.memory import SCALAR, Access, Walk, walk_of
-from nonlin.codegen.llvm.random_words import MAX_TILE
+from nonlin.codegen.llvm.memory import SCALAR, Access, Walk
+from nonlin.codegen.llvm.staging import (
+    CrossedTile,
+    JoinedTile,
+)
 from nonlin.expr import ops
 from nonlin.expr.program import Program
 
-_TILE = 8192  # elements
 _PIECE = 1024  # of one long row: the kernel gets all the pieces that a thread takes in one call
-_SUMMED_COLUMNS = 2048  # float32 lanes add up this much before the total moves to float64
-_CROSSED_COLUMNS = 128  # with operands in different orders, the lines that they cross stay cached
 _MAX_SUM_TASKS = 64
 
 _FLOAT64 = np.dtype(np.float64)
@@ -52,32 +63,40 @@ def plan_elementwise(
     if index_strides is not None:
         strides += [tuple(index_strides), still]
     stored = [count + i for i in range(len(results)) if i not in summed]
-    axes = _loops(axes_of(shape, strides), strides, layouts, stored)
+    axes = loops_for(axes_of(shape, strides), strides, layouts, stored)
 
     steps = axes[0].strides
     accesses = tuple(map(access_of, layouts, steps))
     random: Walk | None = None
     if index_strides is not None:
         random = "dense" if steps[-2] == 1 else "strided"
-    kernel = kernel_for(ElementwiseTile, program, width, accesses, summed, random)
-    tile = _tile(axes, accesses, MAX_TILE if random else _TILE, bool(summed))
-
-    if not summed and not random and axes[1].extent == 1 and len(axes) == 2:
-        return Plan.of(kernel, axes, (_PIECE, 1), linear=True).run
+    options = (program, width, accesses, summed, random)
+    if not summed and not random and len(axes) == 2 and axes[1].extent == 1:
+        return Plan.of(kernel_for(ElementwiseTile, *options), axes, (_PIECE, 1), linear=True).run
+    if staged := to_join(axes, len(accesses), [count + i for i in summed]):
+        kernel = kernel_for(JoinedTile, *options, staged, axes[0].extent <= 4)
+        tile = joined_tile(axes)
+    elif staged := to_transpose(axes, accesses[:count]):
+        kernel, tile = kernel_for(CrossedTile, *options, staged), crossed_tile(axes, bool(random))
+    else:
+        kernel = kernel_for(ElementwiseTile, *options)
+        tile = plain_tile(axes, accesses, bool(random), bool(summed))
+    moved = sum(x.dtype.itemsize for x in layouts if x and math.prod(x.shape) == size)
+    plan = partial(Plan.of, kernel, axes, tile, bytes_moved=moved)
     if not summed:
-        return Plan.of(kernel, axes, tile).run
-    return _summing(kernel, axes, tile, size, {count + i: results[i] for i in summed})
+        return plan().run
+    return _summing(plan, len(strides), size, {count + i: results[i] for i in summed})
 
 
 def _summing(
-    kernel: Kernel, axes: Sequence[Axis], tile: tuple[int, int], size: int, sums: dict[int, Layout]
+    plan: Callable[..., Plan], operands: int, size: int, sums: dict[int, Layout]
 ) -> Callable[..., None]:
     """Gives each task a line of float64 totals, and adds the lines up in a fixed order."""
     *starts, used = accumulate((math.prod(result.shape) for result in sums.values()), initial=0)
     line = used + -used % 8  # tasks on different threads share no cache line
     affordable = max(size // 64, 4096) // max(line, 1)  # the totals stay small beside the input
-    tasks = max(min(affordable, size // _TILE, _MAX_SUM_TASKS), 1)
-    offsets, task_steps = [0] * len(axes[0].strides), [0] * len(axes[0].strides)
+    tasks = max(min(affordable, size // TILE, _MAX_SUM_TASKS), 1)
+    offsets, task_steps = [0] * operands, [0] * operands
     roundings = []
     for start, (position, result) in zip(starts, sums.items(), strict=True):
         offsets[position], task_steps[position] = 8 * start, 8 * line
@@ -85,7 +104,7 @@ def _summing(
         roundings.append(
             (position, start, plan_elementwise(_COPY, 64, total.shape, [total], [result]))
         )
-    run = Plan.of(kernel, axes, tile, max_tasks=tasks, offsets=offsets, task_steps=task_steps).run
+    run = plan(max_tasks=tasks, offsets=offsets, task_steps=task_steps).run
     add_lines = _plan_line_sum(Layout.packed((tasks, line), _FLOAT64)) if tasks > 1 else None
 
     def run_and_add(host: int, *operands: Any) -> None:
@@ -107,7 +126,7 @@ def _plan_line_sum(lines: Layout) -> Callable[..., None]:
     dense = access_of(lines, 8)
     kernel = kernel_for(ElementwiseTile, _COPY, 64, (dense, dense), (0,), None)
     axes = [Axis(length, (8, 8)), Axis(tasks, (8 * length, 0))]
-    return Plan.of(kernel, axes, (_SUMMED_COLUMNS, tasks)).run
+    return Plan.of(kernel, axes, (SUMMED_COLUMNS, tasks)).run
 
 
 def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) -> Plan:
@@ -121,44 +140,3 @@ def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) 
     axes = [Axis(0, steps), Axis(1, steps)]
     offsets = [*[0] * inputs, *words, 0]
     return Plan.of(kernel, axes, (_PIECE, 1), offsets=offsets, flat_inputs=inputs, linear=True)
-
-
-def _loops(
-    axes: list[Axis],
-    strides: Sequence[Sequence[int]],
-    layouts: Sequence[Layout | None],
-    stored: Sequence[int],
-) -> list[Axis]:
-    """The loops in the order of the first stored result, with the best two for a tile first."""
-    leader = stored[0] if stored else 0
-    loops = merged(axes, leader)
-    if not loops:  # one element: any stride will do, and these need no kernel of their own
-        loops = [Axis(1, (*item_sizes(layouts), 1, 0)[: len(strides)])]
-    if len(loops) == 1:
-        return [*loops, Axis(1, (0,) * len(strides))]
-    columns, *rest = loops
-    crossing = [
-        i
-        for i, layout in enumerate(layouts)
-        if layout and walk_of(columns.strides[i], layout.element) == "strided"
-    ]
-    if columns.extent * rest[0].extent < 256:
-        rows = max(rest, key=lambda axis: axis.extent)
-    elif crossing:
-        rows = min(rest, key=lambda axis: abs(axis.strides[crossing[0]]) or math.inf)
-    else:
-        rows = rest[0]
-    return [columns, rows, *(axis for axis in rest if axis is not rows)]
-
-
-def _tile(
-    axes: Sequence[Axis], accesses: Sequence[Access], elements: int, sums: bool
-) -> tuple[int, int]:
-    columns, rows = axes[:2]
-    crossed = any(
-        access.walk == "strided" and 0 < abs(down) < abs(along)
-        for access, along, down in zip(accesses, columns.strides, rows.strides, strict=False)
-    )
-    limit = _CROSSED_COLUMNS if crossed else _SUMMED_COLUMNS if sums else elements
-    width = max(min(columns.extent, limit), 1)
-    return width, elements // width

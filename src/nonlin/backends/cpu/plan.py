@@ -71,10 +71,14 @@ class Plan:
         passes: int = 1,
         weight: int = 1,
         linear: bool = False,
+        bytes_moved: int = 0,
     ) -> Plan:
-        """`weight` is how many elements one point of `axes` stands for."""
+        """`weight` is how many elements one point of `axes` stands for.
+
+        `bytes_moved` is for each point, and stands for the kernel's where operands are broadcast.
+        """
         count = len(axes[0].strides)
-        stream_from = _CACHE // max(kernel.bytes_moved * weight, 1) + 1
+        stream_from = _CACHE // max(bytes_moved or kernel.bytes_moved * weight, 1) + 1
         picoseconds = kernel.picoseconds * weight
         words = [kernel.address, count, len(axes), max_tasks, picoseconds, stream_from]
         words += [flat_inputs, passes, linear]

@@ -113,12 +113,20 @@ class Line:
 
     def _pick(self, index: Word) -> Value:
         """Plain loads, which are quicker than a gather instruction."""
-        vectors = self.vectors
-        vector = vectors.function.constant("poison", vectors.type(self.raw))
-        for lane, place in enumerate(self._places(index)):
-            instruction = f"insertelement {vector}, {place.load(self.raw)}, i32 {lane}"
-            vector = vectors.function.emit(vector.type, instruction)
-        return vector
+        vectors, function, size = self.vectors, self.vectors.function, self.access.element.size
+        picked = function.variable(vector := function.constant("poison", vectors.type(self.raw)))
+        with function.when(every_other := self.stride.equals(2 * size)):
+            first, lanes = self.start + self.stride * index, vectors.lanes
+            halves = (first.load(vector.type), (first + (lanes - 1) * size).load(vector.type))
+            picked.value = vectors.shuffle(
+                *halves, [i + (i >= lanes) for i in range(0, 2 * lanes, 2)]
+            )
+        with function.when(every_other ^ 1):
+            for lane, place in enumerate(self._places(index)):
+                instruction = f"insertelement {vector}, {place.load(self.raw)}, i32 {lane}"
+                vector = function.emit(vector.type, instruction)
+            picked.value = vector
+        return picked.value
 
     def _places(self, index: Word) -> list[Value]:
         first = self.start + self.stride * index

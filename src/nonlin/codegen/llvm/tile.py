@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from nonlin.approx.half import as_bfloat16_selection
 from nonlin.approx.lowering import lower_both_ways
-from nonlin.codegen.llvm.builder import Module, Value, Word
+from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line, Rounding, encode, scalar
 from nonlin.codegen.llvm.vectors import Scope, Vectors
@@ -32,27 +32,33 @@ _ROUNDING = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "scalef"})
 class Tile:
     """A kernel being written. Its operands are the program's arguments, then any others."""
 
+    SIGNATURE = ("void", "ptr", "i64", "i64", "ptr", "i64")
     may_stream = True
 
     def __init__(
         self, program: Program, isa: Isa, width: int, accesses: Sequence[Access], extra: int = 0
     ) -> None:
         self.program, self.accesses = program, accesses
-        self.function = Module().function(ENTRY, "void", "ptr", "i64", "i64", "ptr", "i64")
-        words, self.columns, self.rows, self._strides, self._streaming = self.function.arguments
-        self.vectors = Vectors(self.function, isa, width, isa.lanes(width))
+        self._operands = len(accesses) + extra
+        function = Module().function(ENTRY, *self.SIGNATURE)
+        self.vectors = Vectors(function, isa, width, isa.lanes(width))
+        self.begin(function)
         halves = all(access.element.bits == 16 for access in accesses[len(program.arguments) :])
         target = replace(isa.target(width), rounds_to_half=halves and program.well_conditioned)
         self.lowered = lower_both_ways(program.results, target)
         self.roots = self.lowered.general
-        count = len(accesses) + extra
-        self.words = [words[i] for i in range(count)]
-        self.column_strides, self.row_strides = self.strides(0), self.strides(1)
         operations = [expr.op for expr in ordered(self.lowered.usual) if expr.args]
         self.operations = len(operations)  # about how many instructions a vector of elements takes
         self._rounding: Rounding = "exact" if _ROUNDING.isdisjoint(operations) else "quick"
         if self._rounding == "exact" and width == 32:
             self._round_beforehand()
+
+    def begin(self, function: Function) -> None:
+        """Write into `function` from now on."""
+        self.function, self.vectors = function, replace(self.vectors, function=function)
+        words, self.columns, self.rows, self._strides, self._streaming = function.arguments
+        self.words = [words[i] for i in range(self._operands)]
+        self.column_strides, self.row_strides = self.strides(0), self.strides(1)
 
     def _round_beforehand(self) -> None:
         """A selection among bfloat16 values has nothing to round."""

@@ -283,6 +283,10 @@ def _size_up(job: Value) -> Value:
         tiles.value *= count
     job[Job.TILES], job[Job.TASKS] = tiles.value, f.smaller(tiles.value, plan[PlanField.MAX_TASKS])
     job[Job.STREAMING] = (elements.value >= plan[PlanField.STREAM_FROM]).cast("zext", "i64")
+    words, last = job[Job.WORDS], view.operands - 1
+    with f.when(plan[PlanField.LINEAR].differs(0)), f.loop(0, last) as i:
+        in_place = words[i].equals(words[last])  # its lines are in the cache anyway
+        job[Job.STREAMING] = f.select(in_place, 0, job[Job.STREAMING])
     return elements.value * plan[PlanField.PICOSECONDS] >> 10
 
 

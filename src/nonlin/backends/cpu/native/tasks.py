@@ -68,12 +68,24 @@ def write_run_tasks(module: Module) -> Function:
     with f.when(linear & (first < stop)):
         piece = PlanView(job[Job.PLAN]).tile[0]
         start, end = (task * job[Job.TILES] // job[Job.TASKS] * piece for task in (first, stop))
-        run_columns(job, start, f.smaller(end, job[Job.COLUMNS]))
+        end = f.smaller(end, job[Job.COLUMNS])
+        aligned = f.smaller(start + _to_alignment(job, start), end)
+        with f.when(aligned > start):
+            run_columns(job, start, aligned)
+        run_columns(job, aligned, end)
     with f.when(linear ^ 1), f.loop(first, stop) as task:
         f.call("void", run_task, job, task)
     with f.when(job[Job.STREAMING].differs(0)):
         f.write("fence seq_cst")  # streaming stores are not ordered otherwise
     return f
+
+
+def _to_alignment(job: Value, start: Value) -> Value:
+    """How many elements lie before the result's next cache line: streaming must start on one."""
+    plan = PlanView(job[Job.PLAN])
+    stride = plan.strides[plan.operands - 1]
+    gap = ((job[Job.WORDS][plan.operands - 1] + start * stride) * -1) & 63
+    return job.function.select(stride > 0, gap // job.function.larger(stride, 1), 0)
 
 
 def run_columns(job: Value, start: Word, stop: Value) -> None:
