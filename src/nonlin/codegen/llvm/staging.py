@@ -10,8 +10,7 @@ from nonlin.codegen.llvm.elementwise import ElementwiseTile
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line, Walk
 from nonlin.codegen.llvm.tile import ENTRY
-from nonlin.codegen.llvm.transpose import to_columns
-from nonlin.codegen.llvm.vectors import add
+from nonlin.codegen.llvm.vectors import Vectors, add
 from nonlin.expr.program import Program
 
 MAX_JOINED_COLUMNS = 64
@@ -179,4 +178,14 @@ class CrossedTile(_Staged):
             own = down.shifted(self.function.smaller(column + k, self.columns - 1) * line.stride)
             own.prefetch(_BYTES_AHEAD // line.access.element.size)
             loaded.append(own.load_raw(0, mask))
-        return to_columns(vectors, loaded, vectors.lanes)
+        return _transposed(vectors, loaded)
+
+
+def _transposed(vectors: Vectors, square: list[Value]) -> list[Value]:
+    """Each round zips the first half's vectors with the second's, which rotates the index bits."""
+    lanes, half = vectors.lanes, vectors.lanes // 2
+    zips = [[first + i // 2 + i % 2 * lanes for i in range(lanes)] for first in (0, half)]
+    for _ in range(half.bit_length()):
+        pairs = zip(square[:half], square[half:], strict=True)
+        square = [vectors.shuffle(a, b, picks) for a, b in pairs for picks in zips]
+    return square
