@@ -6,7 +6,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, overload
 
@@ -109,8 +109,8 @@ class Formula:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the requirements, which only built-ins have. Their activations pickle by name."""
-        traced = self.body, self.doc, self.given_slopes, self.slope_from_output
-        return Formula, (self.signature, *traced)
+        parts = (getattr(self, part.name) for part in fields(self) if part.init)
+        return Formula, tuple(None if isinstance(x, Requirement) else x for x in parts)
 
 
 @overload
