@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 
 import pytest
 
@@ -35,11 +37,21 @@ def saved_figures(monkeypatch):
     return saved
 
 
+@contextmanager
 def start(line, prelude="", **streams):
+    """The process, which is killed if it has not ended in two minutes."""
     # A test runner may have started with SIGINT ignored, which its children inherit.
     script = (
         "import signal, nonlin.cli\n"
         f"signal.signal(signal.SIGINT, signal.default_int_handler)\n{prelude}\nnonlin.cli.main()"
     )
     command = [sys.executable, "-c", script, *line.split()]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **streams)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **streams)
+    deadline = threading.Timer(120, process.kill)
+    deadline.start()
+    try:
+        with process:
+            yield process
+    finally:
+        deadline.cancel()
+        process.kill()

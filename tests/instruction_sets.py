@@ -28,9 +28,15 @@ class Worker:
         )
 
     def __call__(self, function, /, *args, **kwargs):
-        cloudpickle.dump((function, args, kwargs), self.process.stdin)
-        self.process.stdin.flush()
-        result, failure = pickle.load(self.process.stdout)
+        request = cloudpickle.dumps((function, args, kwargs))
+        try:
+            self.process.stdin.write(request)
+            self.process.stdin.flush()
+            result, failure = pickle.load(self.process.stdout)
+        except BaseException:  # it has crashed or hung: later tests must not wait for it
+            self.process.kill()
+            worker.cache_clear()
+            raise
         assert failure is None, failure
         return result
 

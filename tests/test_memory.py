@@ -123,10 +123,12 @@ class TestTheCache:
 
 def growth(kind, count):
     """Prints by how many bytes the process grows, once it is warm."""
+    import ctypes
     import gc
     import mmap
     from pathlib import Path
 
+    ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE: no growth in steps of 2 MiB
     x, small = np.ones(40_000, np.float32), np.ones(64, np.float32)
 
     def calls(i):
@@ -157,10 +159,10 @@ def growth(kind, count):
     [
         ("calls", 20_000, MIB / 2),
         ("formulas", 24, 2 * MIB),
-        pytest.param("calls", 200_000, MIB, marks=pytest.mark.slow),
+        pytest.param("calls", 200_000, MIB, marks=pytest.mark.slow),  # five calls a step
         pytest.param("shapes", 120_000, 4 * MIB, marks=pytest.mark.slow),
         pytest.param("formulas", 1000, 8 * MIB, marks=pytest.mark.slow),
     ],
 )
 def test_memory_stays_flat(kind, count, allowed):
-    assert int(run_alone(growth, kind, count, timeout=600)) < allowed
+    assert int(run_alone(growth, kind, count, timeout=500)) < allowed

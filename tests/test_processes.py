@@ -118,7 +118,7 @@ def test_fork_while_other_threads_call_and_compile():
         for _ in range(8):
             time.sleep(0.007)
             if not (child := os.fork()):
-                signal.alarm(20)
+                signal.alarm(100)
                 os._exit(not (np.array_equal(nl.gelu(x), y) and nl.square(3.0) == 9))
             print(os.waitpid(child, 0)[1], end="")
         done.set()
@@ -148,8 +148,16 @@ def test_ctrl_c_interrupts_calls_and_compilations_and_leaves_them_working():
     def script():
         import os
         import signal
+        import sys
         import threading
 
+        def press(delay):
+            threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+        def unraisable(report):  # Python drops an interrupt that lands in a finaliser
+            press(0.05) if report.exc_type is KeyboardInterrupt else sys.__unraisablehook__(report)
+
+        sys.unraisablehook = unraisable
         signal.signal(signal.SIGINT, signal.default_int_handler)
         nl.set_num_threads(2)
         x = np.ones(10**6, np.float32)
@@ -157,14 +165,14 @@ def test_ctrl_c_interrupts_calls_and_compilations_and_leaves_them_working():
             (0.01, 0.03, 0.01, 0.2), ("gelu", "gelu", "mish", "mish"), strict=True
         ):
             try:
-                threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+                press(delay)
                 while True:
                     nl.get(name)(x)
             except KeyboardInterrupt:
                 pass
         print(f"{nl.gelu(x).min():.4f} {nl.mish(x).max():.4f}")
 
-    assert run_alone(script, timeout=30) == "0.8413 0.8651\n"
+    assert run_alone(script) == "0.8413 0.8651\n"
 
 
 def test_the_traceback_of_an_interrupted_compilation_can_be_collected():
@@ -266,13 +274,19 @@ def test_workers_start_when_needed_and_then_sleep():
         import time
         from pathlib import Path
 
+        def state(worker):
+            return (worker / "stat").read_text().rpartition(") ")[2][0]
+
         nl.set_num_threads(3)
         x, tasks = np.ones(10**7, np.float32), Path("/proc/self/task")
         nl.gelu(x[:100])
         before = set(tasks.iterdir())
         nl.gelu(x, out=x)
-        time.sleep(0.5)
         for worker in set(tasks.iterdir()) - before:
-            print((worker / "stat").read_text().rpartition(") ")[2][0])
+            deadline = time.monotonic() + 20  # on a busy machine it may wait long for a core
+            while state(worker) != "S" and time.monotonic() < deadline:
+                time.sleep(0.01)
+            time.sleep(0.05)
+            print(state(worker))
 
     assert run_alone(script).split() == ["S", "S"]

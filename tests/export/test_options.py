@@ -19,13 +19,27 @@ def test_a_file_opens_with_its_convention(to):
     assert "p_min_val (default 0.0), p_max_val is fixed at 6.0" in opening
 
 
-def test_a_users_names_stay_text(tmp_path):
+def with_awkward_names():
     def hostile(n, float=1.0, α=2.0, β=3.0, NAN=4.0):
         """*/ #error \\"""
         return n * float + α - β * NAN
 
     hostile.__name__ = 'é*/\n#error "x"\\'
-    source = nl.export([nl.activation(hostile), "relu"], to="c", selftest=True)
+    return nl.activation(hostile)
+
+
+@pytest.mark.parametrize("to", ["cuda", "glsl", "wgsl"])
+def test_a_users_names_stay_text_in_gpu_source(to):
+    source = nl.export(with_awkward_names(), to=to)
+    code = "\n".join(line for line in source.splitlines() if not line.startswith("//"))
+    assert source.isascii()
+    assert "#error" not in code
+    assert "*/" not in code
+    assert "\\\n" not in source  # which would join the next line to a comment
+
+
+def test_a_users_names_stay_text(tmp_path):
+    source = nl.export([with_awkward_names(), "relu"], to="c", selftest=True)
     assert source.isascii()
     run_tool(build(tmp_path, source + SELFTEST))
 

@@ -176,7 +176,7 @@ def test_a_cluster_gives_the_same_also_when_a_worker_is_killed(monkeypatch, tmp_
         assert not future.done()
         os.kill(victim, signal.SIGKILL)
         got = future.result(timeout=60)
-        client.wait_for_workers(2)
+        client.wait_for_workers(2, timeout=120)
     np.testing.assert_allclose(got, model.predict({"x": x}, "squares"), 1e-12, strict=True)
 
 
