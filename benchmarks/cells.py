@@ -19,7 +19,8 @@ SLOW_IN_HALVES = 100_000  # NumPy takes 16-bit elements one by one, so here it h
 
 def forward(name, x, through="numpy"):
     in_numpy = partial(forms.VALUES[name], np)
-    cell = _cell(getattr(nl, name), in_numpy, forms.IN_TORCH[name], forms.IN_JAX[name], through, x)
+    in_torch = forms.IN_TORCH[name]
+    cell = _cell(getattr(nl, name), in_numpy, in_torch, in_torch, forms.IN_JAX[name], through, x)
     if through == "numpy" and name == "sigmoid" and x.itemsize > 2:
         cell.rivals.extend(rivals.numpy(special.expit, x, name="SciPy"))
     if through == "numpy" and name in forms.IN_ONNX and x.dtype == "f4" and _is_plain(x):
@@ -33,16 +34,17 @@ def backward(name, x, dy, through="numpy"):
     if name in forms.FROM_OUTPUT:
         ours, x = function.backward_from_output, function(x).copy("K")
     in_numpy, in_jax = partial(written, np), partial(written, jax.numpy)
-    return _cell(ours, in_numpy, forms.BACKWARD_IN_TORCH[name], in_jax, through, x, dy)
+    in_torch, to_compile = forms.BACKWARD_IN_TORCH[name], forms.BACKWARD_TO_COMPILE[name]
+    return _cell(ours, in_numpy, in_torch, to_compile, in_jax, through, x, dy)
 
 
-def _cell(ours, in_numpy, in_torch, in_jax, through, *arrays):
+def _cell(ours, in_numpy, in_torch, to_compile, in_jax, through, *arrays):
     """A tensor's rivals are PyTorch's own. An array's are all."""
     x, others = arrays[0], []
     if x.flags.aligned:
         others += rivals.pytorch(in_torch, *arrays)
     if _is_plain(*arrays) and x.size > WORTH_COMPILING:
-        others += rivals.compiled(in_torch, *arrays)
+        others += rivals.compiled(to_compile, *arrays)
     if through == "numpy" and (x.itemsize > 2 or x.size < SLOW_IN_HALVES or not others):
         others += rivals.numpy(in_numpy, *arrays)
     if through == "numpy" and _is_plain(*arrays):

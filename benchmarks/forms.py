@@ -29,7 +29,10 @@ def sigma(xp, x):
 
 
 def ndtr(xp, x):
-    return special.ndtr(x) if xp is np else jax.scipy.special.ndtr(x)
+    if xp is np:
+        return special.ndtr(x)
+    erf = torch.erf if xp is torch else jax.lax.erf
+    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
 
 
 def elu(xp, x):
@@ -178,6 +181,11 @@ BACKWARD_IN_TORCH = {name: partial(backward, torch) for name, backward in BACKWA
     "softshrink": lambda x, dy: aten.softshrink_backward.default(dy, x, 0.5),
     "tanh": lambda y, dy: aten.tanh_backward.default(dy, y),
     "threshold": lambda x, dy: aten.threshold_backward.default(dy, x, 1),
+}
+
+# PyTorch's compiler takes these operators for fixed shapes only.
+BACKWARD_TO_COMPILE = BACKWARD_IN_TORCH | {
+    name: partial(BACKWARDS[name], torch) for name in ("hardshrink", "softshrink")
 }
 
 IN_ONNX = {
