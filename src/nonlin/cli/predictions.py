@@ -16,7 +16,8 @@ from nonlin.net import Sequences
 from nonlin.net.devices import HostArray
 from nonlin.net.sequences import Segments
 
-_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]+$)")
+# A spreadsheet may start a cell at any of these separators, whatever the file's own is.
+_BEFORE_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=\s*[=@＝＠＋－]|\s*[-+](?![\d.]+$))")
 _CHUNK = 2**12  # rows
 
 
@@ -52,7 +53,9 @@ def _write_csv(file: TextIO, predicted: Any, name: str, labels: Sequence[str] | 
         leading["prediction"] = texts[np.where(np.isnan(rows).any(axis=1), -1, best)]
         named = labels[1:2] if width == 1 else labels[:width]
         headings[: len(named)] = [f"{name}.{label}" for label in named]
-    writer = csv.writer(file, lineterminator="\n")
+    bare_return = "\r" in "".join([name, *(labels or ())])  # which Python 3.11 leaves unquoted
+    quoting: Any = csv.QUOTE_ALL if bare_return else csv.QUOTE_MINIMAL
+    writer = csv.writer(file, lineterminator="\n", quoting=quoting)
     writer.writerow(map(_as_text, [*leading, *headings]))
     writer.writerows(_records(list(leading.values()), rows))
 
@@ -66,4 +69,4 @@ def _records(leading: list[HostArray], rows: HostArray) -> Iterator[tuple[Any, .
 
 def _as_text(label: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{label}" if _FORMULA.match(label) else label
+    return _BEFORE_FORMULA.sub("'", label)
