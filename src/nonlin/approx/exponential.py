@@ -86,11 +86,12 @@ class Exponential:
             return node("scalef", a, steps)
         return a * power_of_two(self.target, count, self.target.table)
 
-    def times(self, a: Operand = 1) -> Expr:
-        """a·eˣ, for any x within `reach`."""
-        if self.target.scalef:
-            return self.scaled(a * self.factor)
-        return ldexp(self.target, a * self.factor, self.n)
+    def times(self, a: Operand = 1, *, zero: Expr | None = None) -> Expr:
+        """a·eˣ for any x within `reach`, or 0 where `zero` holds."""
+        product = a * self.factor
+        if zero is not None:  # before it is scaled, since a product that underflows is slow
+            product = where(zero, 0, product)
+        return self.scaled(product) if self.target.scalef else ldexp(self.target, product, self.n)
 
     @property
     def _nearest(self) -> tuple[Expr, Expr]:
@@ -122,21 +123,24 @@ def exp(target: Target, x: Expr) -> Expr:
     """Within 1.3 ULP."""
     if ceiling(x) <= 0:
         return decay(target, x, rough=False)
-    general = Exponential(target, clamp(x, _underflow(target), (target.bias + 1.2) * LN2)).times()
+    low, high = _underflow(target), (target.bias + 1.2) * LN2
+    zero = None if target.scalef else x < low
+    general = Exponential(target, clamp(x, low, high)).times(zero=zero)
     return _or_in_one_step(Exponential(target, x), lift(1), general)
 
 
 def decay(target: Target, x: Expr, *, rough: bool = True) -> Expr:
-    """eˣ for x <= 0."""
-    headroom = 0 if target.scalef else target.fraction_bits + 3
+    """eˣ for x <= 0. At the clamp the power of two is 0, so no slow product underflows there."""
+    headroom = 0 if target.scalef else target.fraction_bits + 1
     e = Exponential(target, clamp(x, _underflow(target), math.inf), None, rough, headroom)
     return e.scaled(e.factor) * 2.0**-headroom
 
 
 def mul_exp(target: Target, a: Expr, x: Expr, exact: tuple[Expr, Expr, None] | None = None) -> Expr:
     limit = reach(target)
-    general = Exponential(target, clamp(x, -math.inf, limit), exact).times(a)
-    return _or_in_one_step(Exponential(target, x, exact), a, where(x < -limit, 0, general))
+    held = clamp(x, -math.inf if target.scalef else -limit, limit)
+    general = Exponential(target, held, exact).times(a, zero=x < -limit)
+    return _or_in_one_step(Exponential(target, x, exact), a, general)
 
 
 def _or_in_one_step(e: Exponential, a: Expr, general: Expr) -> Expr:

@@ -1,6 +1,5 @@
 """The logistic function, its slope, and tanh."""
 
-import math
 from dataclasses import dataclass
 
 from nonlin.approx import coefficients
@@ -50,7 +49,7 @@ def _limit(target: Target) -> float:
 
 def _held_odds(target: Target, x: Expr) -> tuple[_Odds, Expr]:
     """The odds held within the normal numbers, and by how many octaves they then fall short."""
-    e = Exponential(target, -clamp(x, -math.inf, _limit(target)))
+    e = Exponential(target, -clamp(x, -_limit(target), _limit(target)))
     held = clamp(e.n, 2 - target.bias, target.bias - 2)
     return _Odds(scale(target, e.base, held), e.growth), e.n - held
 
@@ -63,16 +62,16 @@ def sigmoid(target: Target, x: Expr) -> Expr:
 
 def mul_sigmoid(target: Target, a: Expr, x: Expr) -> Expr:
     odds, short = _held_odds(target, x)
-    general = scale(target, odds.mul_sigmoid(a), -at_least(short, 0))
-    quick = _Odds.of(target, x).mul_sigmoid(a)
-    return usually(within_one_step(target, x), quick, where(x < -_limit(target), 0, general))
+    general = scale(target, where(x < -_limit(target), 0, odds.mul_sigmoid(a)), -at_least(short, 0))
+    return usually(within_one_step(target, x), _Odds.of(target, x).mul_sigmoid(a), general)
 
 
 def mul_bell(target: Target, a: Expr, x: Expr) -> Expr:
     odds, short = _held_odds(target, x)
-    general = scale(target, odds.mul_bell(target, a), -abs(short))
-    quick = _Odds.of(target, x).mul_bell(target, a)
-    return usually(within_one_step(target, x), quick, where(abs(x) > _limit(target), 0, general))
+    general = scale(
+        target, odds.mul_bell(target, where(abs(x) > _limit(target), 0, a)), -abs(short)
+    )
+    return usually(within_one_step(target, x), _Odds.of(target, x).mul_bell(target, a), general)
 
 
 def bell(target: Target, x: Expr) -> Expr:
