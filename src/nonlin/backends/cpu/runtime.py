@@ -57,7 +57,7 @@ def runtime() -> Runtime:
     flat = entries.write_flat(module, execute, new_array)
     write_serve(module, flat, write_key(module, id(PROBES)))
     write_serve_method(module)
-    code = forever(Compiled(str(module), isa))
+    code = forever(Compiled(str(module), isa, quick=True))
     _cache[Cache.HANDLER] = id(forever(_memory_handler(code)))
     trim = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address("cache_trim"))
     builtins = [_builtin(name, code.address(name)) for name in Runtime._fields[3:]]

@@ -16,7 +16,7 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.program import RANDOM, Program
 from nonlin.expr.walk import fold
 
-_AHEAD = 1024  # bytes
+_AHEAD, _STREAMED_AHEAD = 1024, 12288  # bytes
 _RETRIED_EVERY = 8192  # elements: an unusual value slows no more than these
 _LONGEST_WRITTEN_TWICE = 400  # operations; a second loop takes time to compile
 
@@ -114,6 +114,14 @@ class ElementwiseTile(Tile):
             if line.access.walk == "dense":
                 line.prefetch(_AHEAD // line.access.element.size)
 
+    def _prefetch_streams(self, column: Value, copies: int) -> None:
+        """From memory, the hardware's prefetcher looks too little ahead, and stops at each page."""
+        with self.function.when(self._streaming.differs(0)):
+            for line in self._loads.values():
+                if line.access.walk == "dense":
+                    for offset in range(0, copies * line.vector_bytes, 64):
+                        line.shifted(_STREAMED_AHEAD + offset).prefetch(column)
+
     def _draw_row(self, row: Value, drawn: Variable) -> None:
         """Rows that follow each other in the stream are drawn together, at the first."""
         joined = self.row_strides[-2].equals(self.columns)
@@ -130,6 +138,8 @@ class ElementwiseTile(Tile):
     def _finish_step(
         self, roots: list[Expr], columns: Sequence[Value], scopes: list[Scope], mask: Value | None
     ) -> None:
+        if mask is None:
+            self._prefetch_streams(columns[0], len(columns))
         self.vectors.compute(roots, scopes)
         for i, (root, line) in enumerate(zip(roots, self._results, strict=True)):
             values = [scope[root] for scope in scopes]
