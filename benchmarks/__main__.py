@@ -13,7 +13,7 @@ from benchmarks.report import report
 
 CELLS = ["elementwise", "survey", "softmax", "segments", "blocks", "formulas", "pytorch"]
 HELD_TO_AVX2 = ["elementwise", "survey"]
-OTHERS = ["overhead", "threads", "memory", "networks", "network_scaling", "placement"]
+OTHERS = ["fast", "overhead", "threads", "memory", "networks", "network_scaling", "placement"]
 OTHERS += ["deployment", "export", "learnable", "models", "jax_arrays", "dask_arrays"]
 SAVED = Path("build/benchmarks.jsonl")
 

@@ -24,6 +24,7 @@ VALUES = {
     "narrow": lambda x: x / 100,
     "wide": lambda x: x * 10,
     "far-tail": lambda x: x - 95,  # where e^x is subnormal
+    "masked": lambda x: np.where(x > 0, x, np.float32(-1e9)),
 }
 
 
@@ -80,10 +81,11 @@ def crossed_cell(name, _, dtype, size):
     return cells.backward(name, x, np.asfortranarray(upstream(x)))
 
 
-def values_cell(name, values, size):
+def values_cell(name, direction, values, size):
     x = inputs(name, "float32", size)
-    cell = cells.forward(name, VALUES[values](x))
-    cell.rivals.append(Contender("ordinary values", partial(getattr(nl, name), x), competes=False))
+    make = cells.forward if direction == "forward" else partial(cells.backward, dy=upstream(x))
+    cell = make(name, VALUES[values](x))
+    cell.rivals.append(replace(make(name, x).ours, name="ordinary values", competes=False))
     return cell
 
 
@@ -114,14 +116,16 @@ def cheap_cell(name, _, dtype, size):
 
 
 DTYPES, TWO, BOTH_ENDS = list(ALL_DTYPES), ["relu", "gelu"], ["16K", "4M"]
+DIRECTIONS = ["forward", "backward"]
 EVERY_CALL = [
     list(forms.VALUES),
-    ["forward", "backward"],
+    DIRECTIONS,
     DTYPES,
     ["16", "1K", "16K", "256K", "4M", "64M"],
     ["numpy", "torch"],
 ]
 CHANNELS = [["prelu"], ["c3", "c10", "c64", "c1000"], ["innermost", "middle"], BOTH_ENDS]
+UNUSUAL = [EIGHT, DIRECTIONS, list(VALUES), ["256K"]]
 CHEAP = [["relu", "hardtanh"], ["cheap"], DTYPES, ["16M", "64M"]]
 
 suite = partial(Suite, every_cell=0.95)
@@ -130,7 +134,7 @@ SUITES = [
     suite("Layouts", layout_cell, [TWO, list(LAYOUTS), DTYPES, BOTH_ENDS]),
     suite("dy in another order", crossed_cell, [TWO, ["crossed"], DTYPES, BOTH_ENDS]),
     suite("A parameter for each channel", parameter_cell, CHANNELS),
-    suite("Values", values_cell, [EIGHT, list(VALUES), ["256K"]], within=("ordinary values", 2)),
+    suite("Values", values_cell, UNUSUAL, within=("ordinary values", 2)),
     suite("One thread", one_thread_cell, [EIGHT, ["one-thread"], ["64K", "4M"]]),
     suite("Between matmuls", mode_cell, [EIGHT, ["after-matmul"], ["64K", "4M"]]),
     suite("Results kept", mode_cell, [EIGHT, ["kept"], ["64K", "4M"]]),
