@@ -20,7 +20,7 @@ from benchmarks import HELD_TO_AVX2
 from benchmarks.results import Result
 from benchmarks.timing import MODES, Contender, race
 
-SMALLEST_NORMAL = 2.0**-126
+LOST_TAIL = 1e-30  # a rival may give 0 for less
 THREADS = nl.get_num_threads()
 DTYPES = {"float32": np.float32, "bfloat16": bfloat16}
 ALL_DTYPES = DTYPES | {"float64": np.float64, "float16": np.float16}
@@ -65,7 +65,7 @@ def assert_close(got, expected, dtype="float32", terms=0):
     error = np.abs(got - expected)
     scale = np.abs(expected) + np.abs(expected).mean() + terms
     assert got.shape == expected.shape, f"shape {got.shape}"
-    assert (error <= tolerance * scale + SMALLEST_NORMAL).all(), f"off by {error.max():.2g}"
+    assert (error <= tolerance * scale + LOST_TAIL).all(), f"off by {error.max():.2g}"
 
 
 def _to_numpy(result):

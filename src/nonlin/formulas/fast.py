@@ -23,9 +23,14 @@ def _gelu(x: Expr) -> Expr:
     return at_least(x, 0) - t / (_polynomial(NORMAL_TAIL, t) ** 4) ** 4
 
 
-def _softplus(x: Expr, beta: Expr | float = 1) -> Expr:
+def _bump(x: Expr) -> Expr:
+    """ln(1 + exp(-|x|))."""
+    return 1 / _polynomial(BUMP, abs(x)) ** 2
+
+
+def _softplus(x: Expr, beta: Expr) -> Expr:
     z = beta * x
-    bump = 1 / _polynomial(BUMP, abs(z)) ** 2 / beta
+    bump = _bump(z) / beta
     return ops.where(z > 0, bump + x, bump)
 
 
@@ -38,7 +43,7 @@ def _mish(x: Expr) -> Expr:
 BODIES: dict[str, Callable[..., Expr]] = {
     "gelu": _gelu,
     "log1mexp": lambda x: ops.log(-ops.expm1(-x)),
-    "log_sigmoid": lambda x: -_softplus(-x),
+    "log_sigmoid": lambda x: at_most(x, 0) - _bump(x),
     "mish": _mish,
     "softplus": _softplus,
     "tanhshrink": lambda x: x - ops.tanh(x),
