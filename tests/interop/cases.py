@@ -70,3 +70,20 @@ def assert_like_numpy(name, got, to_numpy=np.asarray, rtol=1e-11):
         values = ours if isinstance(ours, int | float) else to_numpy(ours)
         assert np.shape(values) == np.shape(expected)
         np.testing.assert_allclose(values, expected, rtol, atol=rtol / 100)
+
+
+LONG_SUMS = {
+    "softmax": lambda x: nl.softmax(x, axis=0),
+    "logsumexp": lambda x: nl.logsumexp(x, axis=0),
+    "backward": lambda x: nl.log_softmax.backward(x, x, axis=0)[0, ...],
+    "sequences": lambda x: nl.sequence_softmax(x, [0, x.shape[0]]),
+    "segments": lambda x: nl.segment_softmax(x, np.arange(x.shape[0]) % 2),
+    "stats": lambda x: nl.stats(x).mean,
+}
+
+
+def assert_long_sum(name, dtype, put, get):
+    """Equal terms, added one by one, are thousands of ULP out."""
+    x = np.full((2**16 + 3, 2), -0.1, dtype)
+    x[0] = 0
+    np.testing.assert_array_max_ulp(get(LONG_SUMS[name](put(x))), LONG_SUMS[name](x), 8)

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import nonlin as nl
-from tests.interop.cases import CALLS, SPECIAL, X, assert_like_numpy
+from tests.interop.cases import CALLS, LONG_SUMS, SPECIAL, X, assert_like_numpy, assert_long_sum
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -20,6 +20,19 @@ def test_tails_limits_and_nan_are_kept(name):
     for function in (nl.get(name), nl.get(name).grad):
         got = np.from_dlpack(function(xp.asarray(SPECIAL)))
         np.testing.assert_allclose(got, function(SPECIAL), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_long_sums_across_memory_are_accurate(name, dtype):
+    assert_long_sum(name, dtype, xp.asarray, lambda y: y if type(y) is float else np.from_dlpack(y))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_parameters_gradient_is_summed_accurately(dtype):
+    x = xp.asarray(np.full((2**16, 2), -0.1, dtype))
+    got = nl.leaky_relu.backward(x, x, x[0, ...], wrt="negative_slope")
+    np.testing.assert_array_max_ulp(np.from_dlpack(got), np.full(2, dtype(0.1) ** 2 * 2**16), 8)
 
 
 def test_error_functions_need_no_help_from_the_library():

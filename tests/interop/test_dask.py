@@ -7,7 +7,18 @@ import pytest
 from distributed import Client, LocalCluster
 
 import nonlin as nl
-from tests.interop.cases import CALLS, DY, IDS, MASK, W, X, as_tuple, assert_like_numpy
+from tests.interop.cases import (
+    CALLS,
+    DY,
+    IDS,
+    LONG_SUMS,
+    MASK,
+    W,
+    X,
+    as_tuple,
+    assert_like_numpy,
+    assert_long_sum,
+)
 
 
 def chunked(x):
@@ -129,10 +140,6 @@ def test_a_frame_is_not_cut_in_halves():
         nl.glu(dd.from_pandas(pd.DataFrame(X), 2))
 
 
-@pytest.mark.parametrize(
-    "call", [lambda x: nl.softmax(x, axis=0), lambda x: nl.sequence_softmax(x, [0, 2**16])]
-)
-def test_a_long_float64_row_across_memory_is_summed_accurately(call):
-    x = np.full((2**16, 2), -0.1)
-    x[0] = 0
-    np.testing.assert_array_max_ulp(call(da.from_array(x, (2**15, 2))).compute(), call(x), 8)
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_long_sums_across_memory_are_accurate(name):
+    assert_long_sum(name, np.float64, lambda x: da.from_array(x, (2**13, 2)), np.asarray)

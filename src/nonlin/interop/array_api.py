@@ -25,6 +25,20 @@ from nonlin.interop.primitives import INDEX, SEED, in_primitives
 from nonlin.interop.reductions import reducer
 from nonlin.interop.results import Result, as_mask, check_outs, describe, stretched_axes
 
+_SHORT = 16  # terms, whose order hardly matters
+
+
+class _AnyLibrary(Library):
+    def sum(self, values: Any, axes: tuple[int, ...]) -> Any:
+        """By halves. A library may add term after term, as NumPy does across memory."""
+        for axis in axes:
+            before = (slice(None),) * axis
+            while (count := values.shape[axis]) > _SHORT:
+                spans = slice(count // 2), slice(count // 2, count & -2), slice(count & -2, count)
+                first, second, odd = (values[*before, span, ...] for span in spans)
+                values = self.xp.concat([first + second, odd], axis=axis)
+        return super().sum(values, axes)
+
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
     library = _library_of([*arguments, *outs])
@@ -42,7 +56,7 @@ def stack(parts: Sequence[Any]) -> Any:
 
 def _library_of(values: Sequence[Any]) -> Library:
     foreign = [x for x in values if adapter_for([x])]
-    return Library(array_namespace(*foreign), device(foreign[0]))
+    return _AnyLibrary(array_namespace(*foreign), device(foreign[0]))
 
 
 def stored(library: Library, results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
@@ -137,7 +151,7 @@ def _shaped(library: Library, value: Any, whole: Shape, result: Result, given: b
     shared = given or tuple(value.shape) != whole
     value = _stretched(xp, value, whole)
     if axes := stretched_axes(result.shape, whole):
-        value = xp.sum(value, axis=axes)
+        value = library.sum(value, axes)
     if tuple(value.shape) != result.shape:
         value = xp.reshape(value, result.shape)
     return xp.astype(value, dtype, copy=True) if shared else library.cast(value, dtype)

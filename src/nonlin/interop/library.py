@@ -99,6 +99,10 @@ class Library:
             return np.asarray(x.get())
         return np.from_dlpack(x, device="cpu")
 
+    def sum(self, values: Any, axes: tuple[int, ...]) -> Any:
+        """Keeps the axes."""
+        return self.xp.sum(values, axis=axes, keepdims=True)
+
     def over_segments(self, op: str, values: Any, ids: Any, count: int | None) -> Any:
         """For each row, the "row_max" or "row_sum" of the rows with its id.
 

@@ -39,7 +39,7 @@ def _along_axes(library: Library, axes: tuple[int, ...], op: str, values: Any) -
     if not axes:
         return values
     if op == "row_sum":
-        return xp.sum(values, axis=axes, keepdims=True)
+        return library.sum(values, axes)
     if any(values.shape[axis] == 0 for axis in axes):
         return xp.sum(values, axis=axes, keepdims=True) - math.inf
     return xp.max(values, axis=axes, keepdims=True)
