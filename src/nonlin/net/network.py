@@ -9,7 +9,6 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from nonlin.files import check_writable
 from nonlin.net import checkpoint as checkpoints
 from nonlin.net.config import TableOptions, read_config, validated
 from nonlin.net.data.batches import Dataset
@@ -17,18 +16,18 @@ from nonlin.net.data.preparation import Preparation
 from nonlin.net.devices import Devices, HostArray
 from nonlin.net.diagnosis import Report, UnitWatcher
 from nonlin.net.errors import ConfigError, DataError, choices
+from nonlin.net.fitting import Fitting
 from nonlin.net.initialization import ParameterStore
-from nonlin.net.layers.judge import Judge
+from nonlin.net.layers.judge import Judge, Judges
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.validation import Validation
 from nonlin.net.lazy import is_lazy, predict_lazily
 from nonlin.net.optimizers import Optimizer
-from nonlin.net.passes import Pass
 from nonlin.net.placement import Placement, placed
 from nonlin.net.results import copied_output, joined
 from nonlin.net.signals import Mode
-from nonlin.net.spread import pass_for
-from nonlin.net.training import Epoch, Trainer, progress_bar
+from nonlin.net.tester import Tester
+from nonlin.net.training import Epoch, Trainer
 from nonlin.net.wiring import build_layers, needed_for
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -64,8 +63,8 @@ class Network:
         table = validated(TableOptions, described.table, "[table]")
         self.preparation = Preparation(self.layers.values(), table)
         self.trainer = Trainer(self.layers, list(self.parameters.values()), self.seed)
-        self._judges = {name: j for name, j in self.layers.items() if isinstance(j, Judge)}
-        self._idle: list[Pass] = []
+        self.judges = Judges({name: j for name, j in self.layers.items() if isinstance(j, Judge)})
+        self._tester = Tester(self.layers.values())
         self._samples = 0
 
     @property
@@ -136,47 +135,18 @@ class Network:
         With `patience`, stop once the validation cost, or the layer `monitor`, has not improved for
         so many epochs, and end on the best one's parameters. `checkpoint` is saved every epoch.
         """
-        trainer, first = self.trainer, len(self.history)
-        trainer.check_trainable()
-        if operator.index(epochs) < 0:
-            raise ValueError(f"epochs must be at least 0, not {epochs}")
-        score = self._stopping_score(validation, patience, monitor)
-        if checkpoint is not None:
-            check_writable(checkpoint)
-            checkpoints.as_json(self.config)
-        trainer.state.optimizer.use(optimizer)
-        judged = needed_for(self.layers, self._judges.values())
-        data = self.preparation.dataset(feed, trainer.layers, learning=True)
-        self.preparation.learn_if_present(feed, judged)
-        if validation is not None:
-            validation = self.preparation.dataset(validation, judged, learning=True)
-            if not validation.samples:
-                raise DataError("the validation data has no rows")
-        with progress_bar(epochs * data.samples, progress) as advance:
-            while len(self.history) < first + epochs and not trainer.out_of(patience):
-                epoch = trainer.epoch(data, batch_size, shuffle, advance)
-                if validation is not None:
-                    epoch.validation.update(self.evaluate(validation))
-                if score:
-                    trainer.note_score(score(epoch.validation))
-                self._keep(checkpoint)
-                if on_epoch:
-                    on_epoch(epoch)
-        trainer.run.release_data()
-        if score:
-            trainer.restore_best()
-            self._keep(checkpoint)
-        trainer.state.best = None
-        return self.history[first:]
+        fitting = Fitting(self, epochs, validation, patience, monitor, checkpoint)
+        self.trainer.state.optimizer.use(optimizer)
+        return fitting.run(feed, batch_size, shuffle, progress, on_epoch)
 
     def evaluate(self, feed: Any, *layers: str, batch_size: int = TEST_BATCH) -> dict[str, float]:
         """Each cost per sample and each validation layer's figure, or only those of `layers`."""
-        judges = [self._judge(name) for name in layers] or list(self._judges.values())
+        judges = [self.judges.named(name) for name in layers] or list(self.judges.values())
         needed = needed_for(self.layers, judges)
         data = self.preparation.dataset(feed, needed)
         if judges and not data.samples:
             raise DataError("the data has no rows")
-        tallies = self._tested(
+        tallies = self._tester.over(
             needed, data, batch_size, lambda run: [j.tally(run.frames[j]) for j in judges]
         )
         by_judge = zip(judges, zip(*tallies, strict=True), strict=True)
@@ -192,7 +162,7 @@ class Network:
             return predict_lazily(self, feed, wanted, batch_size)
         layers = needed_for(self.layers, [wanted])
         data = self.preparation.dataset(feed, layers)
-        parts = self._tested(
+        parts = self._tester.over(
             layers, data, batch_size, lambda run: copied_output(wanted, run.frames[wanted])
         )
         return joined(parts)
@@ -201,7 +171,7 @@ class Network:
         """The share of dead and of saturated units in each layer with an elementwise activation."""
         watcher = UnitWatcher(self.layers.values())
         layers = needed_for(self.layers, watcher.layers)
-        self._tested(layers, self.preparation.dataset(feed, layers), batch_size, watcher.count)
+        self._tester.over(layers, self.preparation.dataset(feed, layers), batch_size, watcher.count)
         return watcher.report()
 
     def output_layer(self, name: str | None = None) -> Node:
@@ -217,7 +187,7 @@ class Network:
     def labels(self, layer: str | None = None) -> list[str] | None:
         """The text of the classes that `layer` predicts, in the order of their ids, if any."""
         output = self.output_layer(layer)
-        for judge in self._judges.values():
+        for judge in self.judges.values():
             label = judge.inputs[judge.label].node
             if judge.inputs[0].node is output and getattr(label.options, "encoding", None):
                 learned = self.preparation.learned.get(label.name)
@@ -252,49 +222,9 @@ class Network:
     def clear_state(self) -> None:
         """Free the buffers and the gradients."""
         self.trainer.clear_state()
-        self._idle = []
+        self._tester = Tester(self.layers.values())
         for parameter in self.parameters.values():
             parameter.clear_state()
-
-    def _tested(
-        self, layers: Sequence[Node], data: Dataset, batch_size: int, read: Callable[[Pass], Any]
-    ) -> list[Any]:
-        """What `read` takes from each batch's test pass, in buffers that no other thread has."""
-        try:
-            run = self._idle.pop()
-        except IndexError:
-            run = pass_for(self.layers.values())
-        results = []
-        with np.errstate(all="ignore"):
-            for span in data.spans(batch_size):
-                run.forward(layers, data.take(span), "test")
-                results.append(read(run))
-        run.release_data()
-        self._idle.append(run)
-        return results
-
-    def _stopping_score(
-        self, validation: Any, patience: int | None, monitor: str | None
-    ) -> Callable[[Mapping[str, float]], float] | None:
-        if patience is None:
-            if monitor is not None:
-                raise ValueError("monitor decides early stopping, so it needs patience")
-            return None
-        if validation is None or operator.index(patience) < 1:
-            raise ValueError("early stopping needs a validation set, and a patience of at least 1")
-        watched = self.trainer.costs if monitor is None else [self._judge(monitor)]
-        return lambda figures: sum((-1) ** j.higher_is_better * figures[j.name] for j in watched)
-
-    def _judge(self, name: str) -> Judge:
-        if name not in self._judges:
-            hint = choices(name, self._judges)
-            raise ConfigError(f"no cost or validation layer is called {name!r}; {hint}")
-        return self._judges[name]
-
-    def _keep(self, checkpoint: FilePath | None) -> None:
-        if checkpoint is not None:
-            self.trainer.check_finite()
-            self.save(checkpoint)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return checkpoints.restore, (type(self), checkpoints.snapshot(self))

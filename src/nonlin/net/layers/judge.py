@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from nonlin.net.errors import ConfigError
+from nonlin.net.errors import ConfigError, choices
 from nonlin.net.layers.node import Node
 from nonlin.net.signals import Frame
 
@@ -65,3 +65,11 @@ class Judge(Node):
     @abstractmethod
     def result(self, tallies: Sequence[Any], samples: int) -> float:
         """The number for a pass."""
+
+
+class Judges(dict[str, Judge]):
+    def named(self, name: str) -> Judge:
+        if name not in self:
+            hint = choices(name, self)
+            raise ConfigError(f"no cost or validation layer is called {name!r}; {hint}")
+        return self[name]
