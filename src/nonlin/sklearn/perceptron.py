@@ -1,21 +1,18 @@
-"""scikit-learn's multi-layer perceptrons, with any activation and with dropout."""
+"""What the classifier and the regressor share: their options, their network and its fitting."""
 
 from __future__ import annotations
 
 import warnings
-from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
-from sklearn import metrics, neural_network
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn import metrics
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils import check_random_state, column_or_1d
-from sklearn.utils._param_validation import Interval
-from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from nonlin import net
@@ -24,17 +21,17 @@ from nonlin.net.devices import HostArray
 
 _FLOATS = (np.float64, np.float32)
 
-
-def _constraints(original: Any) -> dict[str, Any]:
-    return {
-        **original._parameter_constraints,
-        "activation": [str, dict, callable],
-        "dropout": [Interval(Real, 0, 1, closed="left")],
-    }
+# By scikit-learn's name for the output's activation: ours, the cost, and its coefficient.
+_OUTPUTS = {
+    "softmax": ("softmax", "multi-class-cross-entropy", 1.0),
+    "logistic": ("sigmoid", "binary-cross-entropy", 1.0),
+    "identity": ("linear", "square_error", 0.5),
+    "exp": ("exponential", "poisson-cost", 1.0),
+}
 
 
 @dataclass(eq=False, repr=False)
-class _Perceptron(BaseEstimator):
+class Perceptron(BaseEstimator):
     hidden_layer_sizes: Any = (100,)
     activation: Any = "relu"
     _: KW_ONLY
@@ -215,91 +212,3 @@ class _Perceptron(BaseEstimator):
             return np.asarray(outputs.argmax(axis=1))
         outputs = outputs[:, 0] if self.n_outputs_ == 1 else outputs
         return (outputs > 0.5).astype(int) if self.out_activation_ == "logistic" else outputs
-
-
-# By scikit-learn's name for the output's activation: ours, the cost, and its coefficient.
-_OUTPUTS = {
-    "softmax": ("softmax", "multi-class-cross-entropy", 1.0),
-    "logistic": ("sigmoid", "binary-cross-entropy", 1.0),
-    "identity": ("linear", "square_error", 0.5),
-    "exp": ("exponential", "poisson-cost", 1.0),
-}
-
-
-class MLPClassifier(ClassifierMixin, _Perceptron):
-    """`sklearn.neural_network.MLPClassifier`, with the same parameters and attributes.
-
-    `activation` is any of nonlin's, by name or itself, and `dropout` is the share of each hidden
-    layer that training drops. `network_` is the fitted `nonlin.net.Network`.
-    """
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = _constraints(neural_network.MLPClassifier)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
-        """Train for one epoch. The first call must list all the `classes`."""
-        if classes is None and not hasattr(self, "network_"):
-            raise ValueError("classes must be passed on the first call to partial_fit")
-        return self._fit_once(X, y, sample_weight, classes=classes)
-
-    def predict(self, X: Any) -> HostArray:
-        decided = self._decided(self._outputs(X))
-        if decided.ndim == 2:
-            return decided
-        return self.classes_[np.minimum(decided, len(self.classes_) - 1)]  # type: ignore[no-any-return]
-
-    def predict_proba(self, X: Any) -> HostArray:
-        outputs = self._outputs(X)
-        return np.hstack([1 - outputs, outputs]) if self.n_outputs_ == 1 else outputs
-
-    def predict_log_proba(self, X: Any) -> HostArray:
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
-
-    def _target(self, y: Any, fresh: bool, classes: Any = None) -> HostArray:
-        check_classification_targets(y)
-        multilabel = y.ndim == 2
-        if fresh:
-            self.classes_ = LabelBinarizer().fit(y if classes is None else classes).classes_
-            count = len(self.classes_)
-            self.n_outputs_ = count if multilabel or count > 2 else 1
-            self.out_activation_ = "softmax" if count > 2 and not multilabel else "logistic"
-        if classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
-            raise ValueError(f"classes must stay {self.classes_}, as on the first call")
-        if not np.isin(present := unique_labels(y), self.classes_).all():
-            raise ValueError(f"y has the classes {present}, and the network only {self.classes_}")
-        if multilabel:
-            return y.toarray() if hasattr(y, "toarray") else y  # type: ignore[no-any-return]
-        return self.classes_.searchsorted(y)  # type: ignore[no-any-return]
-
-
-@dataclass(eq=False, repr=False)
-class MLPRegressor(RegressorMixin, _Perceptron):
-    """`sklearn.neural_network.MLPRegressor`, extended as `MLPClassifier` is."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = _constraints(neural_network.MLPRegressor)
-
-    loss: str = field(default="squared_error", kw_only=True)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss == "poisson"
-        return tags
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch."""
-        return self._fit_once(X, y, sample_weight)
-
-    def predict(self, X: Any) -> HostArray:
-        return self._decided(self._outputs(X))
-
-    def _target(self, y: Any, fresh: bool) -> HostArray:
-        if fresh:
-            self.n_outputs_ = y.shape[1] if y.ndim == 2 else 1
-            self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
-        return np.asarray(y, np.float64)
