@@ -228,3 +228,46 @@ BAD_CALLS = {
 def test_a_bad_call_names_the_argument(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_numbers_gradient_is_a_scalar_wherever_wrt_names_it():
+    x = np.float32([-1, -2, 3])
+    for _ in range(3):
+        slope, dx = nl.leaky_relu.backward(x, x, 0.5, wrt=("negative_slope", "x"))
+        assert (type(slope), slope, dx.shape) == (np.float64, 5, (3,))
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter", "value"),
+    [
+        ("leaky_relu", "negative_slope", 1e300),
+        ("leaky_relu", "negative_slope", np.float64(-1e39)),
+        ("elu", "alpha", 10**40),
+        ("celu", "alpha", 1e-300),
+        ("softplus", "beta", 1e-40),
+    ],
+)
+def test_a_number_beyond_float32_is_refused_where_it_would_be_rounded(name, parameter, value):
+    act, zero = nl.get(name, **{parameter: value}), np.float32([0])
+    for call in [
+        lambda: act(zero),
+        lambda: act(zero.astype(np.float16)),
+        lambda: nl.get(name)(zero, value),
+        lambda: nl.fused(act)(zero),
+        lambda: nl.export(act, to="c"),
+        lambda: nl.export(act, to="wgsl", fixed=True),
+    ]:
+        with pytest.raises(ValueError, match=f"{parameter} is too .* for float32"):
+            call()
+    assert np.isfinite(act(zero.astype(np.float64))).all()
+    assert nl.export(act, to="cuda", dtype="float64")
+
+
+def test_the_backward_pass_refuses_it_too():
+    with pytest.raises(ValueError, match="negative_slope is too large"):
+        nl.leaky_relu.backward(np.float32([0]), 0.0, 1e300)
+
+
+def test_an_infinite_bound_and_a_vanishing_factor_suit_float32():
+    x = np.float32([-1, 2])
+    assert nl.hardtanh(x, 0, np.inf).tolist() == nl.leaky_relu(x, 1e-300).tolist() == [0, 2]

@@ -130,3 +130,9 @@ if not os.fork():
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60, env=os.environ)
+
+
+def test_a_number_beyond_float32_is_refused():
+    with pytest.raises(ValueError, match="negative_slope is too large"):
+        nl.leaky_relu(torch.zeros(2, dtype=torch.bfloat16), 1e300)
+    assert not nl.leaky_relu(torch.zeros(2, dtype=torch.float64), 1e300).any()

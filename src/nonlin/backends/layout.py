@@ -36,6 +36,13 @@ class Layout(NamedTuple):
         assert element is not None
         return element
 
+    @property
+    def is_packed_floats(self) -> bool:
+        """In C's order of axes, and in this machine's order of bytes."""
+        element = self.element
+        packed = self.strides == packed_strides(self.shape, element.size)
+        return packed and element.is_float and not element.swapped
+
     def broadcast(self, shape: Shape) -> tuple[int, ...]:
         """The strides of this array when stretched to `shape`."""
         own = [s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True)]

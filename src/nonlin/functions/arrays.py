@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,6 +49,11 @@ def as_real(name: str, value: Any) -> float:
 
 def float_dtype(dtypes: Sequence[DType]) -> DType:
     """NumPy's promotion, with float64 where that gives no float."""
+    return _promoted(*dtypes)
+
+
+@lru_cache(maxsize=256)
+def _promoted(*dtypes: DType) -> DType:
     distinct = {dtype if dtype.isnative else dtype.newbyteorder() for dtype in dtypes}
     bfloats = {d for d in distinct if (element := element_of(d)) and element.kind == "bfloat"}
     others = distinct - bfloats

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from nonlin.backends.cpu.elementwise import plan_elementwise
+from nonlin.backends.cpu.elementwise import plan_elementwise, plan_packed
+from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout, packed_strides
-from nonlin.expr.program import RandomWords
-from nonlin.functions.launching import ProgramOperation
+from nonlin.expr.program import DY, RandomWords
+from nonlin.functions.launching import Launch, ProgramOperation
+from nonlin.functions.ranges import check_numbers
 
 
 class Elementwise(ProgramOperation):
     random: RandomWords | None = None
+
+    def __call__(self, *arguments: Any, out: Any = None) -> tuple[Any, ...]:
+        check_numbers(self.program, arguments)
+        return super().__call__(*arguments, out=out)
 
     def drawing(self, random: RandomWords) -> Elementwise:
         """This operation with the words that its program's `RANDOM` reads."""
@@ -30,6 +37,19 @@ class Elementwise(ProgramOperation):
         if random := self.random:
             return self._launch(arguments, outs, host, (random.origin, random.seed))
         return self._launch(arguments, outs, host)
+
+    def launch_of(self, layouts: Sequence[Layout | None], outs: Sequence[Any] = ()) -> Launch:
+        """Arrays that are all packed alike have nothing to promote, broadcast or merge."""
+        x, program = layouts[0], self.program
+        shaped = x and program.arguments[0].op == "input" and program.arguments[0] is not DY
+        alike = shaped and all(y is None or y == x for y in layouts)
+        sums = any(layouts[i] is None for i in program.gradient_of.values())
+        if not (x and alike and x.is_packed_floats) or outs or sums or self.random:
+            return super().launch_of(layouts, outs)
+        count = len(program.results)
+        arrays = [*map(bool, layouts), *[True] * count]
+        run = plan_packed(program, x.dtype, arrays, math.prod(x.shape)).run
+        return Launch(run, [allocator(x)] * count, [x] * count)
 
     def _plan(
         self, whole: Layout, arguments: Sequence[Layout | None], results: Sequence[Layout]

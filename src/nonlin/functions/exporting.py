@@ -18,6 +18,7 @@ from nonlin.formulas.rows import SCALE, RowForm
 from nonlin.functions import arrays
 from nonlin.functions.activation import Activation
 from nonlin.functions.quantization import Quantized, scalar_parameters
+from nonlin.functions.ranges import check_float32
 from nonlin.functions.registry import get
 from nonlin.functions.selftest import case_for
 from nonlin.functions.softmax import Softmax
@@ -74,9 +75,12 @@ def export(
         for name, f in named.items()
     }
     every = [function for group in groups.values() for function in group]
+    routines = [function for function in every if isinstance(function, Routine)]
+    for routine in routines:
+        if routine.is_elementwise and element.bits < 64:
+            check_float32(routine.program, routine.defaults.items())
     if to == "c":
         return c_header(groups, prefix, list(map(case_for, every)) if selftest else ())
-    routines = [function for function in every if isinstance(function, Routine)]
     if to == "cuda":
         return cuda_source(routines, element)
     dialect = GLSL if to == "glsl" else WGSL

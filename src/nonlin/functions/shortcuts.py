@@ -88,6 +88,17 @@ class Shortcut(Served):
                 self._serve()
 
 
+class ServedOperation(Shortcut):
+    """Gives `operation(*arguments)`."""
+
+    def __init__(self, operation: ProgramOperation) -> None:
+        super().__init__()
+        self._operation = operation
+
+    def __call__(self, /, *arguments: Any) -> Any:
+        return self.make(Call(self._operation, arguments, None, single=False), arguments, {})
+
+
 class _Function(Shortcut):
     __qualname__: str
 

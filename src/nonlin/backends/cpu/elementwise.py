@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.backends.cpu.plan import Plan, access_of, kernel_for
+from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
 from nonlin.backends.cpu.tiling import (
     SUMMED_COLUMNS,
     TILE,
@@ -24,7 +24,7 @@ from nonlin.backends.cpu.tiling import (
 )
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of
 from nonlin.codegen.llvm.elementwise import ElementwiseTile
-from nonlin.codegen.llvm.memory import SCALAR, Access, Walk
+from nonlin.codegen.llvm.memory import SCALAR, Walk
 from nonlin.codegen.llvm.staging import (
     CrossedTile,
     JoinedTile,
@@ -129,14 +129,25 @@ def _plan_line_sum(lines: Layout) -> Callable[..., None]:
     return Plan.of(kernel, axes, (SUMMED_COLUMNS, tasks)).run
 
 
+def plan_packed(program: Program, dtype: np.dtype[Any], arrays: Sequence[bool], size: int) -> Plan:
+    """For arrays that are all packed alike. `arrays` tells those among the operands from floats."""
+    kernel, steps = _packed(program, dtype, arrays)
+    return Plan.of(kernel, [Axis(size, steps), Axis(1, steps)], (_PIECE, 1), linear=True)
+
+
 def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) -> Plan:
     """For the runtime's `flat`: contiguous inputs of any size, then these scalars, one result."""
-    element = Layout((), (), dtype).element
-    dense, inputs = Access(element, "dense"), len(program.arguments) - len(scalars)
-    accesses = (dense,) * inputs + (SCALAR,) * len(scalars) + (dense,)
-    kernel = kernel_for(ElementwiseTile, program, element.working_width, accesses, (), None)
-    steps = tuple(element.size if access is dense else 0 for access in accesses)
+    inputs = len(program.arguments) - len(scalars)
+    kernel, steps = _packed(program, dtype, [*[True] * inputs, *[False] * len(scalars), True])
     words = struct.unpack(f"{len(scalars)}q", struct.pack(f"{len(scalars)}d", *scalars))
-    axes = [Axis(0, steps), Axis(1, steps)]
-    offsets = [*[0] * inputs, *words, 0]
+    axes, offsets = [Axis(0, steps), Axis(1, steps)], [*[0] * inputs, *words, 0]
     return Plan.of(kernel, axes, (_PIECE, 1), offsets=offsets, flat_inputs=inputs, linear=True)
+
+
+def _packed(
+    program: Program, dtype: np.dtype[Any], arrays: Sequence[bool]
+) -> tuple[Kernel, tuple[int, ...]]:
+    dense = access_of(Layout((), (), dtype), dtype.itemsize)
+    accesses = tuple([dense if is_array else SCALAR for is_array in arrays])
+    kernel = kernel_for(ElementwiseTile, program, dense.element.working_width, accesses, (), None)
+    return kernel, tuple([dtype.itemsize * is_array for is_array in arrays])

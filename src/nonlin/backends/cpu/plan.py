@@ -93,7 +93,7 @@ class Plan:
 
 def access_of(layout: Layout | None, stride: int) -> Access:
     """An operand without a layout is a float."""
-    return Access(layout.element, walk_of(stride, layout.element)) if layout else SCALAR
+    return Access(element := layout.element, walk_of(stride, element)) if layout else SCALAR
 
 
 def allocator(layout: Layout) -> Callable[[], np.ndarray[Any, Any]]:

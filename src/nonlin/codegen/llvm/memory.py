@@ -29,8 +29,9 @@ SCALAR = Access(Element("float", 64), "scalar")
 
 
 def walk_of(stride: int, element: Element) -> Walk:
-    walks: dict[int, Walk] = {0: "repeated", element.size: "dense", -element.size: "reversed"}
-    return walks.get(stride, "strided")
+    if abs(stride) == element.size:
+        return "dense" if stride > 0 else "reversed"
+    return "strided" if stride else "repeated"
 
 
 @dataclass(frozen=True)

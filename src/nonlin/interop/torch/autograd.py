@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -11,10 +12,12 @@ from torch._C import _current_graph_task_id, _functorch, is_grad_enabled
 from torch.autograd import Function, forward_ad
 
 from nonlin.functions.elementwise import Elementwise
+from nonlin.functions.rows import Segmented
+from nonlin.functions.shortcuts import ServedOperation
 from nonlin.interop import row_rules
 from nonlin.interop.torch import batching, rules
 from nonlin.interop.torch.devices import compute, has_plain_seed
-from nonlin.interop.torch.host import launch
+from nonlin.interop.torch.host import Launch, launch
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.standard import evaluate
 
@@ -22,8 +25,7 @@ from nonlin.interop.torch.standard import evaluate
 def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
     """New results, from tensors and floats."""
     ordinary = is_ordinary(operation, arguments)
-    is_row_backward = type(operation) is not Elementwise and operation.form.direction != "forward"
-    if is_row_backward and (needs_grad(arguments) or is_transformed()):
+    if is_row_backward(operation) and (needs_grad(arguments) or is_transformed()):
         return [row_rules.smooth_backward(run, evaluate, operation, arguments)]
     if ordinary:
         return run_ordinary(operation, arguments)
@@ -31,6 +33,10 @@ def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
         return evaluate(operation, arguments)
     seed = None if has_plain_seed(operation) else operation.random.seed
     return _Transformed.apply(operation, seed, *arguments)  # type: ignore[no-any-return]
+
+
+def is_row_backward(operation: Any) -> bool:
+    return type(operation) is not Elementwise and operation.form.direction != "forward"
 
 
 def is_ordinary(operation: Any, arguments: Sequence[Any]) -> bool:
@@ -72,20 +78,30 @@ def _seeded(operation: Any, seed: Tensor | None) -> Any:
     return operation if seed is None else operation.drawing(operation.random._replace(seed=seed))
 
 
-def _backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-    return None, None, *rules.gradients(run, ctx, cotangents)
+def _run_again(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
+    """`run`, for an operation that comes back with each step of training."""
+    if type(operation) is Segmented or getattr(operation, "random", None):
+        return run(operation, arguments)
+    return _served(operation)(*arguments)  # type: ignore[no-any-return]
+
+
+_served = lru_cache(maxsize=256)(ServedOperation)
 
 
 class _Recorded(Function):
     """Reverse mode alone. With `ctx` in `forward` it costs a third of the general form."""
 
     @staticmethod
-    def forward(ctx: Any, operation: Any, _: None, *arguments: Any) -> tuple[Tensor, ...]:
-        results = launch(operation, arguments)
+    def forward(
+        ctx: Any, operation: Any, known: Launch | None, *arguments: Any
+    ) -> tuple[Tensor, ...]:
+        results = known(arguments) if known else launch(operation, arguments)
         rules.keep_for_backward(ctx, operation, arguments, results)
         return tuple(results)
 
-    backward = staticmethod(_backward)
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *rules.gradients(_run_again, ctx, cotangents)
 
 
 # `Function.apply` looks for transforms, which `is_ordinary` has ruled out.
@@ -105,7 +121,9 @@ class _Transformed(Function):
         rules.keep_for_backward(ctx, _seeded(operation, seed), arguments, results)
         rules.keep_for_forward(ctx, arguments, results)
 
-    backward = staticmethod(_backward)
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *rules.gradients(run, ctx, cotangents)
 
     @staticmethod
     def jvp(ctx: Any, _: None, __: None, *tangents: Tensor | None) -> tuple[Tensor, ...]:

@@ -32,6 +32,11 @@ class Launch(NamedTuple):
     allocators: list[Callable[[], Tensor]]
     layouts: list[Layout]
 
+    def __call__(self, arguments: Sequence[Any], *extra: int) -> list[Tensor]:
+        results = [new() for new in self.allocators]
+        self.run(host(), *arguments, *results, *extra)
+        return results
+
 
 _LAUNCHES: dict[Hashable, Launch | None] = {}
 
@@ -40,9 +45,8 @@ def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> l
     """New results, from plain CPU tensors and floats."""
     if not (found := launch_for(operation, arguments, training)):
         return through_numpy(operation, arguments)
-    results, random = [new() for new in found.allocators], getattr(operation, "random", None)
-    found.run(host(), *arguments, *results, *((random.origin, random.seed) if random else ()))
-    return results
+    random = getattr(operation, "random", None)
+    return found(arguments, *((random.origin, random.seed) if random else ()))
 
 
 def launch_for(operation: Any, arguments: Sequence[Any], training: bool) -> Launch | None:

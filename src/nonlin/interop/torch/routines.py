@@ -21,9 +21,8 @@ from torch.autograd import forward_ad
 from torch.nn import Parameter
 
 from nonlin.backends.cpu.runtime import PROBES
-from nonlin.functions.elementwise import Elementwise
 from nonlin.functions.routine import Made, Routine, kept_apart, launching
-from nonlin.interop.torch.autograd import is_ordinary, needs_grad, record
+from nonlin.interop.torch.autograd import is_ordinary, is_row_backward, needs_grad, record
 from nonlin.interop.torch.host import launch_for, layout_of
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.threads import host, is_forked
@@ -41,9 +40,10 @@ def routine(
         return None
     guards = [TensorGuards(*distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None).check]
     if needs_grad(distinct):
-        if outs or type(operation) is not Elementwise or operation.random:
+        if outs or is_row_backward(operation) or getattr(operation, "random", None):
             return None
-        return Routine(record, [operation, None, *arguments], None, guards)
+        known = launch_for(operation, arguments, training=True)
+        return Routine(record, [operation, known, *arguments], None, guards)
     found = launch_for(operation, arguments, training=_current_graph_task_id() >= 0)
     if not found or not _lie_as_planned(outs, found.layouts):
         return None
