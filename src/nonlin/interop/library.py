@@ -27,6 +27,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "shl": operator.lshift,
     "shr": operator.rshift,
 }
+_DLPACK_HOST = 1
 _RENAMED = {"arctan": "atan", "arcsinh": "asinh"}
 
 
@@ -97,6 +98,8 @@ class Library:
     def to_host(self, x: Any) -> np.ndarray[Any, Any]:
         if hasattr(x, "get"):  # CuPy
             return np.asarray(x.get())
+        if x.__dlpack_device__()[0] == _DLPACK_HOST:  # NumPy 2.0 takes no `device`
+            return np.from_dlpack(x)
         return np.from_dlpack(x, device="cpu")
 
     def sum(self, values: Any, axes: tuple[int, ...]) -> Any:
