@@ -104,7 +104,7 @@ def test_no_kernel_has_an_undefined_symbol_or_too_wide_a_register(workload, isa)
 
 @pytest.mark.parametrize("isa", TARGETS.values(), ids=list(TARGETS))
 def test_the_runtime_has_no_undefined_symbol(isa, monkeypatch):
-    def capture(source, _):
+    def capture(source, _, **__):
         raise LookupError(source)
 
     monkeypatch.setattr(runtime, "host_isa", lambda: isa)
