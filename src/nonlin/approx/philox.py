@@ -16,22 +16,29 @@ _ROUNDS = 10
 
 
 def philox(counter: Sequence[Expr], key: Sequence[Expr]) -> tuple[Expr, ...]:
-    """Four random "u32" words from a counter of four and a key of two."""
+    """Four random words from a counter of four and a key of two.
+
+    A word is a "u32", or the low half of a "u64" whose high half means nothing.
+    """
     a, b, c, d = counter
     for _ in range(_ROUNDS):
-        a, b, c, d = (
-            high_product(c, _MULTIPLIERS[1]) ^ b ^ key[0],
-            c * _MULTIPLIERS[1],
-            high_product(a, _MULTIPLIERS[0]) ^ d ^ key[1],
-            a * _MULTIPLIERS[0],
-        )
+        (a_high, a_low), (c_high, c_low) = map(_product, (a, c), _MULTIPLIERS)
+        a, b, c, d = c_high ^ b ^ key[0], c_low, a_high ^ d ^ key[1], a_low
         key = [half + step for half, step in zip(key, _KEY_STEPS, strict=True)]
     return a, b, c, d
 
 
+def _product(word: Expr, multiplier: int) -> tuple[Expr, Expr]:
+    """The high word and the low."""
+    if word.type == "u32":
+        return high_product(word, multiplier), word * multiplier
+    whole = (word & 0xFFFFFFFF) * multiplier
+    return whole >> 32, whole
+
+
 def block_words(block: Sequence[Expr], seed: Sequence[Expr]) -> tuple[Expr, ...]:
     """The words of elements 4·block to 4·block + 3. Both numbers come as low and high halves."""
-    zero = lift(0, "u32")
+    zero = lift(0, block[0].type)
     return philox([*block, zero, zero], seed)
 
 

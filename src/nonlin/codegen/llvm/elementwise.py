@@ -127,7 +127,8 @@ class ElementwiseTile(Tile):
         joined = self.row_strides[-2].equals(self.columns)
         with self.function.when(row.equals(0) | (joined ^ 1)):
             count = self.function.select(joined, self.columns * self.rows, self.columns)
-            drawn.value = self._source.fill(self._source.buffer(), self._index, count)
+            lines = [line for line in self._loads.values() if line.access.walk == "dense"]
+            drawn.value = self._source.fill(self._source.buffer(), self._index, count, lines)
         self._drawn = drawn.value
         drawn.value = self._drawn + self.columns * 4
 
