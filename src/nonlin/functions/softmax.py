@@ -13,23 +13,32 @@ from nonlin.functions import arrays
 from nonlin.functions.configurable import Configurable
 from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.functions.rows import along_axes
-from nonlin.functions.shortcuts import Call, served
+from nonlin.functions.shortcuts import Call, Shortcut, served, served_call, served_method
 
 Axes = int | tuple[int, ...] | None
 
 _DEFAULT: Any = type("Default", (), {"__repr__": lambda _: "default"})()
 
 
-class _AlongAxis(Configurable):
+class _AlongAxis(Configurable, Shortcut):
     kind = "axis"
     _defaults = {"axis": -1, "scale": 1.0}  # noqa: RUF012
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self._backward, self._backward_from_output = Shortcut(), Shortcut()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy learns its shortcuts anew, since its defaults may change."""
+        return type(self), (self.name,), {"_defaults": self._defaults}
 
     def with_defaults(self, **options: Any) -> Self:
         _scales(options.get("scale", 1.0))
         _axes(options.get("axis"), np.empty((0,) * 64))
         return super().with_defaults(**options)
 
-    def _run(
+    def _call(
         self,
         direction: Direction,
         inputs: tuple[Any, ...],
@@ -38,10 +47,13 @@ class _AlongAxis(Configurable):
         scale: float,
         out: Any,
         keepdims: bool = False,
-    ) -> Any:
+    ) -> Call:
         axis = self._defaults["axis"] if axis is _DEFAULT else axis
         scale = self._defaults["scale"] if scale is _DEFAULT else scale
-        return _along(self.name, direction, inputs, axis, where, scale, out, keepdims)
+        masks, scales = _masks(where), _scales(scale)
+        form = RowForm(self.name, direction, bool(masks), bool(scales))
+        operation = along_axes(form, _axes(axis, inputs[0]), keepdims)
+        return Call(operation, (*inputs, *masks, *scales), out)
 
 
 class Softmax(_AlongAxis):
@@ -51,9 +63,7 @@ class Softmax(_AlongAxis):
     So does a row that is all masked or all -inf. Entries at +inf share their row evenly.
     """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-
+    @served_call
     def __call__(
         self,
         x: Any,
@@ -64,8 +74,9 @@ class Softmax(_AlongAxis):
         *,
         out: Any = None,
     ) -> Any:
-        return self._run("forward", (x,), axis, where, scale, out)
+        return self._call("forward", (x,), axis, where, scale, out)
 
+    @served_method
     def backward(
         self,
         x: Any,
@@ -78,8 +89,9 @@ class Softmax(_AlongAxis):
         out: Any = None,
     ) -> Any:
         """The gradient by x."""
-        return self._run("backward", (x, dy), axis, where, scale, out)
+        return self._call("backward", (x, dy), axis, where, scale, out)
 
+    @served_method
     def backward_from_output(
         self,
         y: Any,
@@ -92,14 +104,13 @@ class Softmax(_AlongAxis):
         out: Any = None,
     ) -> Any:
         """The gradient by x, from the result y. Give the forward call's other arguments."""
-        return self._run("backward_from_output", (y, dy), axis, where, scale, out)
+        return self._call("backward_from_output", (y, dy), axis, where, scale, out)
 
 
 class LogSumExp(_AlongAxis):
     """ln Σ exp(scale·x), over an axis, a tuple of axes, or None for all. It is -inf if empty."""
 
-    name = "logsumexp"
-
+    @served_call
     def __call__(
         self,
         x: Any,
@@ -111,7 +122,7 @@ class LogSumExp(_AlongAxis):
         scale: float = _DEFAULT,
         out: Any = None,
     ) -> Any:
-        return self._run("forward", (x,), axis, where, scale, out, bool(keepdims))
+        return self._call("forward", (x,), axis, where, scale, out, bool(keepdims))
 
     @compilable
     @by_position
@@ -137,24 +148,14 @@ class LogSumExp(_AlongAxis):
             if tuple(dy.shape) != wanted:
                 raise ValueError(f"dy must have the result's shape {wanted}, not {dy.shape}")
             dy = namespace_of(dy).reshape(dy, shape)
-        return self._run("backward", (x, dy), axis, where, scale, out)
+        scale = self._defaults["scale"] if scale is _DEFAULT else scale
+        return _logsumexp_backward(x, dy, axes, where, scale, out)
 
 
 @served
-def _along(
-    name: str,
-    direction: Direction,
-    inputs: tuple[Any, ...],
-    axis: Axes,
-    where: Any,
-    scale: float,
-    out: Any,
-    keepdims: bool,
-) -> Any:
-    masks, scales = _masks(where), _scales(scale)
-    form = RowForm(name, direction, bool(masks), bool(scales))
-    operation = along_axes(form, _axes(axis, inputs[0]), keepdims)
-    return Call(operation, (*inputs, *masks, *scales), out)
+def _logsumexp_backward(x: Any, dy: Any, axis: Axes, where: Any, scale: float, out: Any) -> Any:
+    """For a `dy` that has kept its axes."""
+    return _LOGSUMEXP._call("backward", (x, dy), axis, where, scale, out)
 
 
 def _axes(axis: Axes, x: Any) -> tuple[int, ...]:
@@ -186,4 +187,5 @@ def _scales(scale: float) -> tuple[float, ...]:
     return () if scale == 1 else (scale,)
 
 
-SOFTMAXES = (Softmax("softmax"), Softmax("log_softmax"), LogSumExp())
+_LOGSUMEXP = LogSumExp("logsumexp")
+SOFTMAXES = (Softmax("softmax"), Softmax("log_softmax"), _LOGSUMEXP)
