@@ -116,6 +116,18 @@ def test_short_rows_in_mixed_layouts(isa, length):
     worker(isa)(check_short_rows_in_mixed_layouts, length)
 
 
+def check_many_lines_of_a_few_short_rows():
+    for shape, axis in [((9, 3, 5), 1), ((9, 2, 32), 1), ((9, 5, 21), 1), ((9, 6, 5), 2)]:
+        x, where = fenced(normal(shape)), fenced(normal(shape[1:], seed=1) > -1)
+        y = nl.softmax(x, axis, where, out=fenced(np.zeros_like(x)))
+        Rows(x, axis, where).softmax().check(y, shape)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_many_lines_of_a_few_short_rows(isa):
+    worker(isa)(check_many_lines_of_a_few_short_rows)
+
+
 def check_random_layout(seed):
     rng, placed = np.random.default_rng(seed), []
     shape = random_shape(rng, 20_000)
@@ -160,7 +172,7 @@ def test_an_out_that_overlaps_gives_what_a_copy_would():
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((50_000, 2), 1), ((9, 50_257), 1), ((50_257, 9), 0), ((300, 1500), 0), ((10**6,), 0)],
+    [((50_000, 2), 1), ((9, 50_257), 1), ((50_257, 9), 0), ((300, 1500), 0), ((3 * 10**6,), 0)],
     ids=str,
 )
 def test_large_arrays_keep_the_bound_and_their_bits_on_any_threads(shape, axis):

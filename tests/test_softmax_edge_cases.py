@@ -38,6 +38,22 @@ def test_known_answer(function, x, expected):
         np.testing.assert_allclose(got, expected, rtol=2e-6, err_msg=isa)
 
 
+def test_subnormals_are_flushed_only_where_they_do_not_count():
+    x, dy = np.float32([0, -88.5]), np.float32([0, 1e10])
+    nl.softmax(x)
+    assert np.float32(1e-38) / np.float32(4) > 0
+    np.testing.assert_allclose(nl.softmax.backward(x, dy)[1], 1e10 * np.exp(-88.5), 2e-5)
+    np.testing.assert_allclose(nl.log_softmax(x.repeat([1, 999]))[0], -999 * np.exp(-88.5), 2e-5)
+    np.testing.assert_allclose(nl.softmax(np.float32([0, 2.0**-126]), scale=2.0**126), PAIR, 2e-6)
+
+
+def test_a_copy_with_other_defaults_shares_no_shortcut():
+    x = normal((5, 5))
+    for _ in range(3):
+        rows, columns = nl.softmax(x), nl.get("softmax", axis=0)(x)
+    np.testing.assert_allclose([rows.sum(1), columns.sum(0)], 1, 1e-6)
+
+
 def test_a_16_bit_row_is_summed_in_32_bits():
     for isa, got in on_every_isa(nl.softmax, np.zeros(4096, np.float16)).items():
         assert (got == 1 / 4096).all(), isa

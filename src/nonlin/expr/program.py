@@ -20,6 +20,7 @@ class Program:
     `gradient_of` maps a result's position to the argument whose shape it is summed to.
     `fixed` gives values to leaves that are compiled in, with the bits they would give as arguments.
     `well_conditioned` says that no step makes much more of an earlier one's error.
+    `may_flush` says that any step's result may be 0 where it would be subnormal.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Program:
     gradient_of: Mapping[int, int] = field(default_factory=dict)
     fixed: Mapping[Expr, float] = field(default_factory=dict)
     well_conditioned: bool = False
+    may_flush: bool = False
 
     def fixing(self, values: Sequence[float]) -> Program:
         """This program with its last arguments compiled in."""

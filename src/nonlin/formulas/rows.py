@@ -132,4 +132,10 @@ def _program(form: RowForm) -> Program:
     first = Y if form.direction == "backward_from_output" else X
     arguments = (first, *[DY] * (not forward), *[MASK] * form.masked, *[SCALE] * form.scaled)
     name = form.name if forward else f"{form.name}.{form.direction}"
-    return Program(name, arguments, (result,), well_conditioned=forward and name != "logsumexp")
+    return Program(
+        name,
+        arguments,
+        (result,),
+        well_conditioned=forward and name != "logsumexp",
+        may_flush=name == "softmax" and not form.scaled,  # a huge scale makes tiny inputs matter
+    )

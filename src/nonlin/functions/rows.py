@@ -142,7 +142,7 @@ def _checked_offsets(offsets: Array, length: int) -> tuple[Array, int]:
     if not offsets.size or offsets[0] != 0 or offsets[-1] != length:
         ends = f"from {offsets[0]} to {offsets[-1]}" if offsets.size else "nowhere"
         raise ValueError(f"offsets must run from 0 to the {length} rows of x, but run {ends}")
-    if (falls := offsets[1:] < offsets[:-1]).any():
+    if np.count_nonzero(falls := offsets[1:] < offsets[:-1]):
         raise ValueError(f"offsets must not decrease, but do at position {falls.argmax() + 1}")
     return offsets, offsets.size - 1
 

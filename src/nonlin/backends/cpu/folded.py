@@ -9,6 +9,7 @@ from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.native.abi import SHARED_BYTES
 from nonlin.backends.cpu.plan import Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, item_sizes
+from nonlin.codegen.llvm.rows_across import MAX_CACHED
 from nonlin.codegen.llvm.rows_folded import MAX_FOLDED, Extra, FoldedTile
 from nonlin.expr.program import Program
 from nonlin.expr.stages import Stages
@@ -49,7 +50,8 @@ def plan_folded(
 ) -> Callable[..., None]:
     rows, length, still = outside[0].extent, depth.extent, (0,) * len(Extra)
     across = outside[0].strides[:-1] if rows > 1 else item_sizes(layouts)
-    kernel = kernel_for(FoldedTile, program, width, tuple(map(access_of, layouts, across)))
+    accesses = tuple(map(access_of, layouts, across))
+    kernel = kernel_for(FoldedTile, program, width, accesses, rows * length <= MAX_CACHED)
     band, lines = _folded_band(rows, host_isa().lanes(width)), outside[1:]
     stages = Stages.of(program.results).stages
     entry = MAX_FOLDED * width // 8 * sum(len(stage.reductions) for stage in stages)

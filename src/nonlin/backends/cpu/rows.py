@@ -13,9 +13,15 @@ from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
 from nonlin.codegen.llvm.memory import Access
-from nonlin.codegen.llvm.rows_across import MAX_BAND, MIN_BAND, AcrossTile, RaggedAcrossTile
+from nonlin.codegen.llvm.rows_across import (
+    MAX_BAND,
+    MAX_CACHED,
+    MIN_BAND,
+    AcrossTile,
+    RaggedAcrossTile,
+)
 from nonlin.codegen.llvm.rows_along import AlongTile, RaggedTile, length_class, ragged_copies
-from nonlin.codegen.llvm.rows_short import MAX_SHORT, ShortTile
+from nonlin.codegen.llvm.rows_short import MAX_SHORT, ShortTile, groups_for
 from nonlin.codegen.llvm.rows_window import Arrangement
 from nonlin.expr.program import Program
 
@@ -62,15 +68,19 @@ def plan_rows(
     lengthwise = rows == 1 or 0 < abs(depth[0]) < (abs(across[0]) or math.inf)
     band = max(_TILE // max(length, 1), 1)
     if not general and 0 < length <= MAX_SHORT:
-        kernel, band = _short_kernel(program, width, layouts, across, depth, length), band & -64
+        kernel, band = (
+            _short_kernel(program, width, layouts, outside, Axis(length, depth)),
+            band & -64,
+        )
     elif lengthwise:
         steps = [a if row else d for a, d, row in zip(across, depth, per_row, strict=False)]
-        options = (_accesses(layouts, steps), length_class(length))
-        kernel = kernel_for(AlongTile, program, width, *options)
+        accesses = _accesses(layouts, steps)
+        kernel = kernel_for(AlongTile, program, width, accesses, length_class(length))
         band = max(band, math.isqrt(rows) // 2)  # its passes overlap only within a tile
     else:
-        kernel = kernel_for(AcrossTile, program, width, _accesses(layouts, across))
         band = _band(rows, math.prod(axis.extent for axis in outside[1:]), length)
+        options = (_accesses(layouts, across), min(band, rows) * length <= MAX_CACHED)
+        kernel = kernel_for(AcrossTile, program, width, *options)
     lines = max(_TILE // max(min(band, rows) * length, 1), 1)
     return Plan.of(
         kernel,
@@ -101,7 +111,7 @@ def plan_sequences(
         together = max(_TILE // (mean_length * (columns.extent or 1 if columns else 1)), 1)
         if columns:
             accesses = _accesses(layouts, columns.strides)
-            kernel = kernel_for(RaggedAcrossTile, program, width, accesses)
+            kernel = kernel_for(RaggedAcrossTile, program, width, accesses, True)
             outside, tile = [columns, segments], (MAX_BAND, together)
         else:
             accesses = _accesses(layouts, depth.strides)
@@ -138,17 +148,18 @@ def _short_kernel(
     program: Program,
     width: int,
     layouts: Sequence[Layout | None],
-    across: Sequence[int],
-    depth: Sequence[int],
-    length: int,
+    outside: Sequence[Axis],
+    inside: Axis,
 ) -> Kernel:
+    (rows, across), (length, depth) = outside[0], inside
+    groups = groups_for(host_isa(), width, length, rows if outside[1].extent > 1 else None)
     operands = list(zip(item_sizes(layouts), across, depth, strict=False))
     kinds = tuple(_arrangement(*operand, length) for operand in operands)
     steps = [
         d if kind in ("packed", "apart") else a
         for kind, (_, a, d) in zip(kinds, operands, strict=True)
     ]
-    return kernel_for(ShortTile, program, width, _accesses(layouts, steps), length, kinds)
+    return kernel_for(ShortTile, program, width, _accesses(layouts, steps), length, kinds, groups)
 
 
 def _arrangement(size: int, across: int, depth: int, length: int) -> Arrangement:

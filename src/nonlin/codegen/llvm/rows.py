@@ -6,13 +6,13 @@ along a row. The last operand is the rows' length, or for `ragged` rows their in
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nonlin.codegen.element import Element
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access, Line
+from nonlin.codegen.llvm.memory import Access, Line, decode
 from nonlin.codegen.llvm.reductions import Reducer
 from nonlin.codegen.llvm.tile import Tile
 from nonlin.codegen.llvm.vectors import Scope
@@ -20,6 +20,10 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program
 from nonlin.expr.stages import Stage, Stages
 from nonlin.expr.walk import ordered
+
+Masks = Sequence[Value | None]
+
+_FLUSH_TO_ZERO = 0x8000  # in MXCSR
 
 
 class Batch(NamedTuple):
@@ -36,6 +40,17 @@ def prefetch(line: Line, indices: Sequence[Value]) -> None:
             line.prefetch(index)
 
 
+def loaded(lines: Mapping[Expr, Line], index: Value, mask: Value | None) -> Scope:
+    """A vector from each line. Booleans also give their truth, with no detour through floats."""
+    scope = {}
+    for expr, line in lines.items():
+        raw, element = line.load_raw(index, mask), line.access.element
+        scope[expr] = decode(line.vectors, raw, element)
+        if element.kind == "bool":
+            scope[expr != 0] = raw.differs(line.vectors.constant(0, line.raw))
+    return scope
+
+
 class RowTile(Tile):
     extra_operands, ragged = 1, False
 
@@ -50,12 +65,38 @@ class RowTile(Tile):
         }
         self.results = {len(program.arguments) + i: root for i, root in enumerate(self.roots)}
         self.constants, self.working = self.scalars(), Access(Element("float", width), "dense")
+        # Subnormal products slow all the arithmetic around them, by 2× at best.
+        flushes = program.may_flush and "avx2" in isa.features
+        self._float_state = self._flush_to_zero() if flushes else None
+
+    def source(self) -> str:
+        if self._float_state:
+            self.function.call("void", "x86.sse.ldmxcsr", self._float_state)
+        return super().source()
+
+    def _flush_to_zero(self) -> Value:
+        """Gives the memory that holds the state before."""
+        before, after = self.function.allocate("i32"), self.function.allocate("i32")
+        self.function.call("void", "x86.sse.stmxcsr", before)
+        after.store(before.load("i32") | _FLUSH_TO_ZERO)
+        self.function.call("void", "x86.sse.ldmxcsr", after)
+        return before
 
     def buffer(self, length: int) -> Line:
         """Working floats on the stack."""
         memory = self.function.allocate(self.vectors.float, length)
         size = self.function.constant(self.working.element.size)
         return Line(self.vectors, self.working, memory, size)
+
+    def store_each(
+        self, line: Line, indices: Sequence[Value], values: Sequence[Value], masks: Masks
+    ) -> None:
+        """`store`, with a mask for each vector or for none."""
+        if not any(masks):
+            self.store(line, indices, values, None)
+            return
+        for index, value, mask in zip(indices, values, masks, strict=True):
+            self.store(line, [index], [value], mask)
 
     def reducer(self, reduction: Expr) -> Reducer:
         return Reducer(self.vectors, reduction.op)

@@ -6,13 +6,14 @@ running state on the stack.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line
-from nonlin.codegen.llvm.rows import Carried, RowTile, prefetch
+from nonlin.codegen.llvm.rows import Carried, RowTile, loaded, prefetch
 from nonlin.codegen.llvm.rows_kept import kept_in_result, reads
 from nonlin.codegen.llvm.tile import Step
 from nonlin.codegen.llvm.vectors import Scope
@@ -23,17 +24,22 @@ from nonlin.expr.stages import Stage
 MIN_BAND, MAX_BAND = 64, 1024  # rows; narrower bands on different threads would share cache lines
 COPIES = 4  # whole cache lines at a time: lines a power of two apart evict each other
 DEPTH = 8  # each element of depth is one more stream for the prefetcher to follow
+MAX_CACHED = 2**21  # elements of a band
 _AHEAD = 256  # bytes
 
 
 class AcrossTile(RowTile):
+    """If a band stays `cached` between passes, costly values wait in the result."""
+
     band_limit = MAX_BAND
 
-    def __init__(self, program: Program, isa: Isa, width: int, accesses: Sequence[Access]) -> None:
+    def __init__(
+        self, program: Program, isa: Isa, width: int, accesses: Sequence[Access], cached: bool
+    ) -> None:
         super().__init__(program, isa, width, accesses)
         self._room = self.band_limit + self.vectors.lanes  # the last vector may overhang
         self.carried = Carried(self, self._room)
-        self._in_result = kept_in_result(self)
+        self._in_result = kept_in_result(self) if cached else []
         self.may_stream = not self._in_result  # those lines are already in the cache
         self.band, self.size = self.columns, width // 8
         with self.function.loop(0, self.rows) as self.line:
@@ -79,8 +85,8 @@ class AcrossTile(RowTile):
             ]
             with self._down_slab(stage, columns, mask) as (depth, scopes):
                 vectors.compute([expr.args[0] for expr in reducers], scopes)
-                for expr in self._in_result if stage is self.stages[-1] else ():
-                    line = self.at_depth(len(self.program.arguments), depth)
+                for expr, operand in self._kept(mask).items() if stage is self.stages[-1] else ():
+                    line = self.at_depth(operand, depth)
                     self.store(line, columns, [scope[expr] for scope in scopes], mask)
                 for block, scope in zip(blocks, scopes, strict=True):
                     for expr, total in block.items():
@@ -114,27 +120,24 @@ class AcrossTile(RowTile):
                 values = [scope[root] for scope in scopes]
                 self.store(self.at_depth(operand, depth), columns, values, mask)
 
+    def _kept(self, mask: Value | None) -> dict[Expr, int]:
+        """The values that wait in a result. Loads would stall on a neighbour's masked store."""
+        return dict.fromkeys([] if mask else self._in_result, len(self.program.arguments))
+
     @contextmanager
     def _down_slab(
         self, stage: Stage | None, columns: Sequence[Value], mask: Value | None
     ) -> Iterator[tuple[Value, list[Scope]]]:
         """Loop over the slab's depth, with a scope for each vector of rows."""
         known = [self.constants | self.carried.load(stage, column) for column in columns]
-        operands = self.arrays | dict.fromkeys(
-            self._in_result * (not stage), len(self.program.arguments)
-        )
+        operands = self.arrays if stage else self.arrays | self._kept(mask)
         ahead = self.function.select(self.band > MIN_BAND, _AHEAD, 0)
         with self.function.loop(*self.slab) as depth:
             lines = {e: self.at_depth(operands[e], depth) for e in reads(self, stage, operands)}
             for line in lines.values():
                 prefetch(line.shifted(ahead), columns)
-            yield (
-                depth,
-                [
-                    scope | {expr: line.load(column, mask) for expr, line in lines.items()}
-                    for scope, column in zip(known, columns, strict=True)
-                ],
-            )
+            found = (loaded(lines, column, mask) for column in columns)
+            yield depth, list(map(operator.or_, known, found))
 
 
 class RaggedAcrossTile(AcrossTile):

@@ -202,7 +202,9 @@ class RaggedTile(AlongTile):
                     self.sweep(start, stop, self.copies, each.sweep_step)
 
     def _sweep_masked(self, each: Pass, start: Word, stop: Value) -> None:
-        function, vectors = self.function, self.vectors
-        with function.loop(start, stop, vectors.lanes * self.copies) as first:
-            indices = [first + vectors.lanes * copy for copy in range(self.copies)]
-            each.step(indices, [vectors.first(function.larger(stop - i, 0)) for i in indices])
+        function, lanes = self.function, self.vectors.lanes
+        starts, type = range(0, lanes * self.copies, lanes), self.vectors.type("i1")
+        with function.loop(start, stop, starts.stop) as first:
+            inside = function.constant(-1) >> function.larger(first - stop + 64, 0)
+            masks = [(inside >> i).cast("trunc", f"i{lanes}").cast("bitcast", type) for i in starts]
+            each.step([first + i for i in starts], masks)

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.memory import Line
 from nonlin.codegen.llvm.reductions import Running
-from nonlin.codegen.llvm.rows import RowTile, prefetch
+from nonlin.codegen.llvm.rows import Masks, RowTile, loaded, prefetch
 from nonlin.codegen.llvm.vectors import Scope
 from nonlin.expr.graph import Expr
 from nonlin.expr.stages import Stage
-
-Masks = Sequence[Value | None]
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Row:
         for line in self.upcoming:
             prefetch(line, indices)
         return [
-            self.scope | {leaf: line.load(index, mask) for leaf, line in self.inputs.items()}
+            self.scope | loaded(self.inputs, index, mask)
             for index, mask in zip(indices, masks, strict=True)
         ]
 
@@ -100,9 +98,4 @@ class Writing(Pass):
             scope[expr] = line.load(index, mask)
         tile.vectors.compute(tile.roots, scopes)
         for root, line in self.row.outputs.items():
-            values = [scope[root] for scope in scopes]
-            if not any(masks):
-                tile.store(line, indices, values, None)
-                continue
-            for index, value, mask in zip(indices, values, masks, strict=True):
-                line.store(index, value, mask)
+            tile.store_each(line, indices, [scope[root] for scope in scopes], masks)

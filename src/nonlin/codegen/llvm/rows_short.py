@@ -23,6 +23,19 @@ MAX_SHORT = 16
 _MAX_TRANSPOSED = 3
 
 
+def groups_for(isa: Isa, width: int, length: int, rows: int | None) -> int:
+    """How many vectors of rows to interleave, on lines of so many `rows`, or on a single line.
+
+    What is done once a row is a long chain, and several vectors hide its latency. But a batch that
+    is not full is slow. 0 stands for one masked vector.
+    """
+    most, lanes = 4 if length <= 2 else 2 if length <= 10 else 1, isa.lanes(width)
+    for groups in (n for n in (4, 2, 1) if n <= most):
+        if rows is None or rows % (groups * lanes) == 0 or rows > 8 * groups * lanes:
+            return groups
+    return 0 if "avx512f" in isa.features or (rows or 0) < lanes else 1
+
+
 class ShortTile(RowTile):
     """`arrangements` says how each operand lies."""
 
@@ -34,18 +47,19 @@ class ShortTile(RowTile):
         accesses: Sequence[Access],
         length: int,
         arrangements: Sequence[Arrangement],
+        groups: int,
     ) -> None:
         super().__init__(program, isa, width, accesses)
-        function = self.function
-        # What is done once a row is a long chain, and several vectors of rows hide its latency.
-        size = self.vectors.lanes * (4 if length <= 2 else 2 if length <= 10 else 1)
+        function, size = self.function, self.vectors.lanes * max(groups, 1)
         orders = [Order(kind, size, 1 if kind == "single" else length) for kind in arrangements]
         end_to_end = orders[0].along and length > _MAX_TRANSPOSED
         self._order = Order("packed" if end_to_end else "across", size, length)
         self._row_order = Order("single", size, 1)
         with function.loop(0, self.rows) as line, function.loop(0, self.columns, size) as first:
             batch = Batch(first, function.smaller(size, self.columns - first))
-            self._step([Window(self, i, order, line, batch) for i, order in enumerate(orders)])
+            self._step(
+                [Window(self, i, order, line, batch, not groups) for i, order in enumerate(orders)]
+            )
 
     def _step(self, windows: Sequence[Window]) -> None:
         rows, elements = self._scopes(self._row_order), self._scopes(self._order)

@@ -6,14 +6,14 @@ dense, goes through the stack by way of a small loop.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from nonlin.codegen.llvm.builder import Value, Word
-from nonlin.codegen.llvm.memory import Access, Line, raw_type
+from nonlin.codegen.llvm.memory import Access, Line, decode, raw_type
 from nonlin.codegen.llvm.rows import Batch, RowTile
 
 # The rows lie across memory; or along it, end to end or apart; or each has a single value.
@@ -48,63 +48,91 @@ class Order:
 
 @dataclass(frozen=True)
 class Window:
+    """Where few batches are full, `masked` vectors take the place of the stack."""
+
     tile: RowTile
     operand: int
     order: Order
     line: Value
     batch: Batch
+    masked: bool
 
     def load(self) -> list[Value]:
-        self._copy(to_stack=True)
-        return [run.load(index) for run, indices in self._runs() for index in indices]
+        if self.order.arrangement == "apart":
+            cells = range(0, self.order.rows * self.order.length, self.tile.vectors.lanes)
+            return list(map(self._gathered, cells))
+        with self._unless_direct():
+            self._copy(lambda own, stacked, i, mask: stacked.store_raw(i, own.load_raw(i, mask)))
+        places = list(zip(self._indices, self._masks(), strict=True))
+        return [run.load(index, mask) for run in self._runs() for index, mask in places]
 
     def store(self, values: Sequence[Value]) -> None:
-        rest = iter(values)
-        for run, indices in self._runs():
-            self.tile.store(run, indices, [next(rest) for _ in indices], None)
-        self._copy(to_stack=False)
+        indices, masks = self._indices, self._masks()
+        for i, run in enumerate(self._runs()):
+            self.tile.store_each(run, indices, values[i * len(indices) :][: len(indices)], masks)
+        with self._unless_direct():
+            self._copy(lambda own, stacked, i, mask: own.store_raw(i, stacked.load_raw(i), mask))
 
-    def _runs(self) -> list[tuple[Line, list[Value]]]:
-        """The batch as runs of whole vectors, with the index at which each vector starts."""
-        tile, order, function = self.tile, self.order, self.tile.function
-        count = 1 if order.along else order.length
-        size = order.rows * order.length // count
-        start, step = self._stack.start, self._stack.stride * size
+    def _gathered(self, cell: int) -> Value:
+        """A vector of rows that lie apart. Past the batch's end, its last row repeats."""
+        tile, (first, rows), length = self.tile, self.batch, self.order.length
+        vectors, function = tile.vectors, tile.function
+        owners = [(cell + lane) // length for lane in range(vectors.lanes)]
+        raw = vectors.constant(0, self._stack.raw)
+        for row in dict.fromkeys(owners):
+            own = tile.along(self.operand, self.line, first + function.smaller(row, rows - 1))
+            mask = vectors.listed((owner == row for owner in owners), "i1")
+            raw = function.select(mask, own.load_raw(cell - row * length, mask), raw)
+        return decode(vectors, raw, self._stack.access.element)
+
+    def _runs(self) -> list[Line]:
+        """The batch as runs of whole vectors: one, or one for each position in the row."""
+        tile, select = self.tile, self.tile.function.select
+        start, step = self._stack.start, self._stack.stride * self.order.rows
         if self._is_dense:
             own = tile.across(self.operand, self.line, self.batch.first).start
-            start = function.select(self._is_direct, own, start)
-            step = function.select(self._is_direct, tile.depth_strides[self.operand], step)
-        first = replace(self._stack, start=start)
-        indices = [function.constant(index) for index in range(0, size, tile.vectors.lanes)]
-        return [(first.shifted(step * i), indices) for i in range(count)]
+            start = select(self._is_direct, own, start)
+            step = select(self._is_direct, tile.depth_strides[self.operand], step)
+        count = 1 if self.order.along else self.order.length
+        return [replace(self._stack, start=start + step * i) for i in range(count)]
 
-    def _copy(self, to_stack: bool) -> None:
-        function = self.tile.function
-        with function.when(self._is_direct ^ 1), self._each_run() as (run, cell, count):
-            stacked = self._stack.shifted(self._stack.stride * cell)
+    @property
+    def _cells_per_row(self) -> int:
+        """In one run."""
+        return self.order.length if self.order.along else 1
 
-            def step(indices: list[Value], mask: Value | None) -> None:
-                if to_stack:
-                    stacked.store_raw(indices[0], run.load_raw(indices[0], mask))
-                else:
-                    run.store_raw(indices[0], stacked.load_raw(indices[0]), mask)
+    @property
+    def _indices(self) -> list[Value]:
+        cells = range(0, self.order.rows * self._cells_per_row, self.tile.vectors.lanes)
+        return list(map(self.tile.function.constant, cells))
 
-            self.tile.sweep(0, count, int(run.access.walk == "strided"), step)
+    def _masks(self) -> list[Value | None]:
+        if not (self.masked and self._is_dense):
+            return [None] * len(self._indices)
+        tile, cells = self.tile, self.batch.rows * self._cells_per_row
+        return [tile.vectors.first(tile.function.larger(cells - i, 0)) for i in self._indices]
 
-    @contextmanager
-    def _each_run(self) -> Iterator[tuple[Line, Word, Value]]:
-        """Loop over the operand's own runs, with the cell where each starts, and its length."""
-        tile, (first, count), length = self.tile, self.batch, self.order.length
+    def _copy(self, move: Callable[[Line, Line, Word, Value | None], None]) -> None:
+        """Visit the operand's own runs and their places on the stack, a vector at a time."""
+        tile, (first, rows), length = self.tile, self.batch, self.order.length
+        vectors, stack = tile.vectors, self._stack
+
+        def sweep(own: Line, cell: Word, count: Value) -> None:
+            stacked, whole = stack.shifted(stack.stride * cell), int(own.access.walk == "strided")
+            tile.sweep(0, count, whole, lambda indices, mask: move(own, stacked, indices[0], mask))
+
         if self.order.arrangement == "packed":
-            yield tile.along(self.operand, self.line, first), 0, count * length
+            sweep(tile.along(self.operand, self.line, first), 0, rows * length)
         elif self.order.arrangement == "apart":
-            with tile.function.loop(0, count) as row:
-                run = tile.along(self.operand, self.line, first + row)
-                yield run, row * length, tile.function.constant(length)
+            with tile.function.loop(0, rows) as row:
+                own = tile.along(self.operand, self.line, first + row)
+                stacked = stack.shifted(stack.stride * length * row)
+                for i in range(0, length, vectors.lanes):
+                    move(own, stacked, i, vectors.first(length - i))
         else:
             with tile.function.loop(0, length) as position:
-                run = tile.across(self.operand, self.line, first, position)
-                yield run, position * self.order.rows, count
+                own = tile.across(self.operand, self.line, first, position)
+                sweep(own, position * self.order.rows, rows)
 
     @property
     def _is_dense(self) -> bool:
@@ -113,13 +141,17 @@ class Window:
 
     @property
     def _is_direct(self) -> Value:
-        return self.batch.rows.equals(self.order.rows if self._is_dense else 0)
+        if self._is_dense and not self.masked:
+            return self.batch.rows.equals(self.order.rows)
+        return self.tile.function.constant(int(self._is_dense), "i1")
+
+    def _unless_direct(self) -> AbstractContextManager[None]:
+        return self.tile.function.when(self._is_direct ^ 1)
 
     @cached_property
     def _stack(self) -> Line:
         tile, element = self.tile, self.tile.accesses[self.operand].element
         room = self.order.rows * self.order.length + tile.vectors.lanes
         memory = tile.function.allocate(raw_type(element), room)
-        return Line(
-            tile.vectors, Access(element, "dense"), memory, tile.function.constant(element.size)
-        )
+        size = tile.function.constant(element.size)
+        return Line(tile.vectors, Access(element, "dense"), memory, size)
