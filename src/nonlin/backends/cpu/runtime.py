@@ -44,7 +44,7 @@ def _words(count: int) -> Any:
     return (ctypes.c_int64 * count).from_buffer(block, -ctypes.addressof(block) % 128)
 
 
-_pool, _cache = _words(Pool.SIZE), _words(Cache.SIZE)
+_pool, _cache, _locator = _words(Pool.SIZE), _words(Cache.SIZE), _words(1)
 
 
 @cache
@@ -52,8 +52,8 @@ def runtime() -> Runtime:
     module, isa, cache = Module(), host_isa(), ctypes.addressof(_cache)
     execute = PoolWriter(module, isa, ctypes.addressof(_pool)).execute
     new_array = entries.write_new_array(module, AllocatorWriter(module).malloc, cache)
-    entries.write_launch(module, execute)
-    entries.write_apart(module)
+    entries.write_launch(module, execute, ctypes.addressof(_locator))
+    entries.write_apart(module, ctypes.addressof(_locator))
     flat = entries.write_flat(module, execute, new_array)
     write_serve(module, flat, write_key(module, id(PROBES)))
     write_serve_method(module)
@@ -76,6 +76,16 @@ def _memory_handler(code: Compiled) -> object:
     handler = forever(Handler(b"nonlin", 1, ctypes.addressof(_cache), *functions))
     make = python_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
     return make(ctypes.addressof(handler), forever(b"mem_handler"), None)
+
+
+def accept_tensors(locator: int) -> None:
+    """Let plans take tensors as operands. `locator` is a C function that gives one's data."""
+    _locator[0] = locator
+
+
+def accept_host(thread_number: int) -> None:
+    """Call this with the host's `omp_get_thread_num`, before a plan borrows its threads."""
+    _pool[Pool.HOST_NUMBER] = thread_number
 
 
 def set_num_threads(count: int) -> None:

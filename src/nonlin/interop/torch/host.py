@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import _empty_strided_cpu
+from torch._C._dynamo.guards import _empty_strided_cpu, _torchinductor_pyobject_tensor_data_ptr
 
 from nonlin.backends.cpu.plan import allocator
+from nonlin.backends.cpu.runtime import accept_tensors
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import BFLOAT16_BITS
 from nonlin.functions.elementwise import Elementwise
@@ -39,6 +40,8 @@ class Launch(NamedTuple):
 
 
 _LAUNCHES: dict[Hashable, Launch | None] = {}
+
+accept_tensors(_torchinductor_pyobject_tensor_data_ptr)
 
 
 def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> list[Any]:

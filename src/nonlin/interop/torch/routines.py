@@ -39,6 +39,9 @@ def routine(
     if not is_ordinary(operation, distinct):
         return None
     guards = [TensorGuards(*distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None).check]
+    if any(x.requires_grad for x in distinct):
+        grad_mode = is_grad_enabled()
+        guards.append(lambda *_: is_grad_enabled() is grad_mode)
     if needs_grad(distinct):
         if outs or is_row_backward(operation) or getattr(operation, "random", None):
             return None
@@ -83,6 +86,5 @@ def _overwrite(run: Callable[..., None], written: Sequence[int], *arguments: Any
 # A routine borrows PyTorch's threads whatever their number, which would hang after `fork`.
 if not is_forked():
     _forward_level = partial(vars(forward_ad).get, "_current_level")
-    _state = (is_grad_enabled, _forward_level, _len_torch_dispatch_stack)
-    PROBES[Tensor] = PROBES[Parameter] = (Tensor.numel, *_state)
+    PROBES[Tensor] = PROBES[Parameter] = (Tensor.numel, _forward_level, _len_torch_dispatch_stack)
     os.register_at_fork(after_in_child=PROBES.clear)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from nonlin.backends.cpu.runtime import accept_host
+
 _FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/self/stat
 _STATUS = Path("/proc/self/stat")
 
@@ -27,8 +29,13 @@ def _openmp() -> tuple[int, bool]:
     if not _STATUS.exists():
         return 0, False
     flags = int(_STATUS.read_bytes().rpartition(b")")[2].split()[6])
-    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
-    return ctypes.cast(entry, ctypes.c_void_p).value or 0, bool(flags & _FORKED_WITHOUT_EXEC)
+    library = ctypes.CDLL(torch._C.__file__)
+    parallel, number = (
+        ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
+        for name in ("GOMP_parallel", "omp_get_thread_num")
+    )
+    accept_host(number)
+    return parallel, bool(flags & _FORKED_WITHOUT_EXEC)
 
 
 os.register_at_fork(after_in_child=_openmp.cache_clear)

@@ -36,7 +36,7 @@ class Clash(IntEnum):
     SIZE = 5
 
 
-def write_launch(module: Module, execute: Function) -> None:
+def write_launch(module: Module, execute: Function, locator: int) -> None:
     """launch(plan, host, *operands). An operand is an array, a tensor, a float or a word."""
     f, args, count, _ = entry(module, "launch")
     plan = contents(args[0])
@@ -49,17 +49,17 @@ def write_launch(module: Module, execute: Function) -> None:
         with f.when(is_int):
             word.store(integer(operand))
         with f.when((is_float | is_int) ^ 1):
-            word.store(address_of(args.word(i)))
+            word.store(address_of(operand, locator))
     f.call("void", execute, plan, words, PlanView(plan).extents[0], integer(args[1]))
     give(f, None)
 
 
-def write_apart(module: Module) -> None:
+def write_apart(module: Module, locator: int) -> None:
     """apart(clashes, *arrays): whether none of a list of `Clash` comes true."""
     f, args, _, _ = entry(module, "apart")
     with f.loop(0, size_of(args[0]) >> 3, Clash.SIZE) as i:
         clash = contents(args[0]).word(i)
-        other, out = (address_of(args.word(clash[k] + 1)) for k in (Clash.OTHER, Clash.OUT))
+        other, out = (address_of(args[clash[k] + 1], locator) for k in (Clash.OTHER, Clash.OUT))
         distance = other - out
         shared = (distance > clash[Clash.LOW]) & (distance < clash[Clash.HIGH])
         with f.when(shared & (distance.differs(0) | clash[Clash.IN_STEP].equals(0))):

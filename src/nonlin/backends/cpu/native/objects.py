@@ -1,7 +1,5 @@
 """Python objects and NumPy arrays, as native code handles them."""
 
-import sys
-
 import numpy as np
 
 from nonlin.backends.cpu.native import abi
@@ -9,7 +7,6 @@ from nonlin.backends.cpu.native.abi import ArrayField, symbol
 from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 
 NONE = id(None)
-_DATA_PTR = sys.intern("data_ptr")
 
 
 def entry(module: Module, name: str) -> tuple[Function, Value, Value, Value]:
@@ -80,16 +77,12 @@ def small_field(array: Value, field: ArrayField) -> Value:
     return array.word(field).load("i32").cast("zext", "i64")
 
 
-def address_of(place: Value) -> Value:
-    """Where the elements start, for the array or the tensor that `place` points to."""
-    f, kind = place.function, place[0][ArrayField.TYPE]
-    address = f.variable(0)
-    is_array = f.call("i32", symbol("PyType_IsSubtype"), kind, id(np.ndarray)).differs(0)
+def address_of(x: Value, locator: int) -> Value:
+    """Where the elements start. For a tensor, the word at `locator` is the function to ask."""
+    f, address = x.function, x.function.variable(0)
+    is_array = f.call("i32", symbol("PyType_IsSubtype"), x[ArrayField.TYPE], id(np.ndarray)) > 0
     with f.when(is_array):
-        address.value = place[0][ArrayField.DATA]
+        address.value = x[ArrayField.DATA]
     with f.when(is_array ^ 1):
-        method = symbol("PyObject_VectorcallMethod")
-        number = unless_failed(f.call("i64", method, id(_DATA_PTR), place, 1, 0))
-        address.value = integer(number)
-        drop(number)
+        address.value = f.call("i64", f.constant(locator)[0], x)
     return address.value

@@ -43,6 +43,7 @@ class Pool(IntEnum):
     """The pool's words."""
 
     THREADS = 0  # the most that a job may use, the caller included
+    HOST_NUMBER = 1  # the host's `omp_get_thread_num`: a thread gets the same share each time
     TAKEN = _LINE  # under the GIL: one job at a time, and other callers work alone
     STARTED = TAKEN + 1
     LAST_JOB_END = TAKEN + 2
@@ -139,7 +140,8 @@ class PoolWriter:
     def _write_guest(self) -> Function:
         f = self._module.function("guest", "void", "ptr")
         (job,) = f.arguments
-        f.call("void", self._work, job.word(Job.ARRIVED).atomic("add", 1) % job[Job.THREADS])
+        number = f.call("i32", self._at(f, Pool.HOST_NUMBER)[0]).cast("zext", "i64")
+        f.call("void", self._work, number % job[Job.THREADS])
         return f
 
     def _write_execute(self, one_pass: Function) -> Function:
@@ -188,7 +190,6 @@ class PoolWriter:
     def _borrow(self, job: Value, work: Value, host: Value) -> None:
         f = job.function
         self._deal(job, work, f.constant(0), f.constant(0))
-        job[Job.ARRIVED] = 0
         f.call("void", host, f.reference(self._guest), job, 0, 0)  # 0: the team as it is
         self._wait(job, _now(f))  # a worker of ours that was still awake may have joined in
 

@@ -19,8 +19,7 @@ class Job(IntEnum):
     TASKS = 4
     STREAMING = 5
     THREADS = 6
-    ARRIVED = 7  # numbers the threads of a borrowed pool
-    SIZE = 8
+    SIZE = 7
 
 
 class PlanView:
