@@ -88,7 +88,7 @@ def swiglu(_, dtype, size):
 
 TAGS = [list(DTYPES), ["64K", "4M"]]
 SUITES = [
-    Suite("Dropout", dropout, [["dropout"], *TAGS], every_cell=15),
+    Suite("Dropout", dropout, [["dropout"], *TAGS], every_cell=25),
     Suite("Bias, gelu and dropout, both passes", fused_block, [["fused"], *TAGS], every_cell=6),
     Suite("SwiGLU, both passes", swiglu, [["swiglu"], *TAGS], every_cell=1.5),
 ]

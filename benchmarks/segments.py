@@ -85,9 +85,9 @@ SUITES = [
     Suite(title, cell, [[name], list(DTYPES), [size]], every_cell=target)
     for title, cell, name, size, target in [
         (SEQUENCES, sequences, "sequence_softmax", "1M", 5),
-        (SEQUENCES, sequences, "sequence_softmax", "16K", 0.9),
+        (SEQUENCES, sequences, "sequence_softmax", "16K", 0.95),
         (GRAPHS, graph_attention, "segment_softmax", "500000x8", 4),
-        (GRAPHS, graph_attention, "segment_softmax", "5000x8", 0.9),
+        (GRAPHS, graph_attention, "segment_softmax", "5000x8", 0.95),
     ]
 ]
 

@@ -64,7 +64,23 @@ def cell(name, direction, dtype, length, axis, size):
     return Cell(Contender("nonlin", ours), others, lambda y: assert_close(y, expected, dtype))
 
 
-SUITE = Suite(
+def unusual(name, values, dtype, length):
+    """Half of each row is masked, or so far down that its weights are subnormal."""
+    x, function = normal((SIZES["64K"] // int(length), int(length)), dtype), getattr(nl, name)
+    counts = np.random.default_rng(1).random(x.shape) < 0.5
+    counts[:, 0] = True
+    lowered = np.where(counts, x, x - 88 if values == "subnormal" else -np.inf).astype(x.dtype)
+    ours = partial(function, x, where=counts) if values == "where" else partial(function, lowered)
+    plain = Contender("plain", partial(function, x), competes=False)
+    expected = getattr(special, name)(lowered.astype(np.float64), axis=1)
+    return Cell(
+        Contender("nonlin", ours),
+        [*rivals.pytorch(partial(getattr(torch, name), dim=1), lowered), plain],
+        lambda y: assert_close(y[counts], expected[counts], dtype),
+    )
+
+
+PLAIN = Suite(
     "Softmax, by row length and axis",
     cell,
     [
@@ -75,9 +91,16 @@ SUITE = Suite(
         list(AXES),
         ["64K", "4M"],
     ],
-    every_cell=0.9,
-    geometric_mean=2.5,
+    every_cell=0.95,
+    geometric_mean=4,
+)
+UNUSUAL = Suite(
+    "Softmax of masked and far-tail rows",
+    unusual,
+    [list(OPERATORS), ["where", "infinite", "subnormal"], list(DTYPES), ["10", "128", "1024"]],
+    every_cell=0.95,
+    within=("plain", 2),
 )
 
 if __name__ == "__main__":
-    sys.exit(not run(SUITE))
+    sys.exit(not run(PLAIN, UNUSUAL))
