@@ -77,6 +77,8 @@ CALLS = [
     lambda x, y: BLOCK.backward(x, y, y[0], seed=1),
     lambda x, y: nl.dropout(x, 1, seed=1),
     lambda x, y: nl.softmax(x, (0, 1)),
+    lambda x, y: nl.softmax(x, np.array(0)),
+    lambda x, y: nl.softmax(x, np.array(1)),
     lambda x, y: nl.leaky_relu.backward(x, y, wrt=("x", "negative_slope")),
     lambda x, y: nl.leaky_relu.backward(x, y, wrt=("negative_slope", "x")),
     lambda x, y: SEEDED(x, seed=1),

@@ -15,7 +15,8 @@ from nonlin.functions import arrays
 from nonlin.functions.dispatch import adapter_for, is_symbolic
 from nonlin.functions.elementwise import Elementwise
 from nonlin.functions.gradients import Gradients
-from nonlin.functions.shortcuts import Call, Shortcut, served_call, served_method
+from nonlin.functions.serving import served_call, served_method
+from nonlin.functions.shortcuts import Call, Shortcut
 from nonlin.functions.variants import Variants
 
 # A function and the arguments with which it makes an activation again, after pickling.

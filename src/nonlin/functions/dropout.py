@@ -13,7 +13,8 @@ from nonlin.functions import arrays
 from nonlin.functions.dispatch import adapter_for, library_seed
 from nonlin.functions.elementwise import Elementwise
 from nonlin.functions.routine import fresh_seed
-from nonlin.functions.shortcuts import Call, served
+from nonlin.functions.serving import served
+from nonlin.functions.shortcuts import Call
 
 Scaling = Literal["train", "test"]
 

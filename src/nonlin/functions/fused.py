@@ -12,7 +12,8 @@ from nonlin.functions.activation import Activation
 from nonlin.functions.dropout import Scaling, random_words, rate_arguments
 from nonlin.functions.gradients import Gradients
 from nonlin.functions.registry import elementwise
-from nonlin.functions.shortcuts import Call, Shortcut, served_call, served_method
+from nonlin.functions.serving import served_call, served_method
+from nonlin.functions.shortcuts import Call, Shortcut
 
 
 class FusedBlock(Shortcut):

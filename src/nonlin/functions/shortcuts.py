@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, update_wrapper, wraps
-from types import MethodType
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from nonlin.backends.cpu.elementwise import plan_flat
 from nonlin.backends.cpu.plan import Plan
 from nonlin.backends.cpu.runtime import PROBES, runtime
-from nonlin.backends.cpu.served import Served, ServedMethod
+from nonlin.backends.cpu.served import Served
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import element_of
-from nonlin.functions.dispatch import adapter_for, compilable, is_compiling
+from nonlin.functions.dispatch import adapter_for
 from nonlin.functions.elementwise import Elementwise
 from nonlin.functions.launching import ProgramOperation
 from nonlin.functions.operation import as_outs, remember
 from nonlin.functions.records import distinct_arrays, record_of
 from nonlin.functions.routine import Routine
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _MAX_RECORDS = 16  # for one key: tensors of one size share it
 
@@ -50,6 +46,10 @@ class Shortcut(Served):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The shortcut of a method gives None for a call that it cannot serve."""
+
+    @property
+    def has_learnt(self) -> bool:
+        return bool(self._plans or self._records)
 
     def make(self, call: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Make the `Call` that these arguments came to. Anything else is the result already."""
@@ -99,77 +99,6 @@ class ServedOperation(Shortcut):
         return self.make(Call(self._operation, arguments, None, single=False), arguments, {})
 
 
-class _Function(Shortcut):
-    __qualname__: str
-
-    def __init__(self, prepare: Callable[..., Any]) -> None:
-        super().__init__()
-
-        @wraps(prepare)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            return self.make(prepare(*args, **kwargs), args, kwargs)
-
-        self._function = compilable(function)
-        update_wrapper(self, prepare)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def __reduce__(self) -> str:
-        return self.__qualname__
-
-    def __repr__(self) -> str:
-        return f"<function {self.__qualname__}>"
-
-
-class _Method(ServedMethod):
-    def __init__(self, prepare: Callable[..., Any]) -> None:
-        super().__init__(f"_{prepare.__name__}")
-
-        @wraps(prepare)
-        def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-            shortcut = getattr(owner, self._attribute)
-            result = shortcut.make(prepare(owner, *args, **kwargs), args, kwargs)
-            if shortcut._plans or shortcut._records:
-                self._serve()
-            return result
-
-        self._function = compilable(method)
-        update_wrapper(self, prepare)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def __get__(self, owner: object, _: type | None = None) -> Callable[..., Any]:
-        if owner is None:
-            return self._function
-        return partial(self._function, owner) if is_compiling() else MethodType(self, owner)
-
-
-def served(prepare: F) -> F:
-    """For a function that gives a `Call`."""
-    return cast(F, _Function(prepare))
-
-
-def served_method(prepare: F) -> F:
-    """For a method that gives a `Call`. Its owner has a `Shortcut` of the same name, after `_`."""
-    return cast(F, _Method(prepare))
-
-
-def served_call(prepare: F) -> F:
-    """For the `__call__` of a `Shortcut`, which gives a `Call`."""
-
-    @wraps(prepare)
-    def call(self: Shortcut, /, *args: Any, **kwargs: Any) -> Any:
-        made = prepare(self, *args, **kwargs)
-        if type(self).__call__ is not entry and type(made) is Call:  # a subclass has its own
-            made = made._replace(repeatable=False)
-        return self.make(made, args, kwargs)
-
-    entry = compilable(call)
-    return cast(F, entry)
-
-
 def _is_flat(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     x, operation = args[0], call.operation
     if kwargs.keys() - {"out"} or not x.flags.forc or type(operation) is not Elementwise:
@@ -189,8 +118,8 @@ def _is_flat(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
 def _routine(call: Call, arrays: Sequence[Any]) -> Routine | None:
     operands = [float(x) if type(x) is int else x for x in call.arguments]
     outs, given = as_outs(call.out), set(map(id, arrays))
-    if not all(type(x) is float or id(x) in given for x in operands):
-        return None
+    if {id(x) for x in (*operands, *outs) if x is not None and type(x) is not float} != given:
+        return None  # the call made an array of its own, or read a value from one, such as an axis
     if adapter := adapter_for(arrays):
         return cast(Routine | None, adapter.routine(call.operation, operands, outs, arrays))
     return call.operation.routine(operands, outs, arrays)

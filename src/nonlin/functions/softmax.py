@@ -13,7 +13,8 @@ from nonlin.functions import arrays
 from nonlin.functions.configurable import Configurable
 from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.functions.rows import along_axes
-from nonlin.functions.shortcuts import Call, Shortcut, served, served_call, served_method
+from nonlin.functions.serving import served, served_call, served_method
+from nonlin.functions.shortcuts import Call, Shortcut
 
 Axes = int | tuple[int, ...] | None
 

@@ -25,10 +25,7 @@ from nonlin.backends.cpu.tiling import (
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of
 from nonlin.codegen.llvm.elementwise import ElementwiseTile
 from nonlin.codegen.llvm.memory import SCALAR, Walk
-from nonlin.codegen.llvm.staging import (
-    CrossedTile,
-    JoinedTile,
-)
+from nonlin.codegen.llvm.staging import CrossedTile, JoinedTile
 from nonlin.expr import ops
 from nonlin.expr.program import Program
 

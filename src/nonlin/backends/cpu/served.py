@@ -63,13 +63,15 @@ def _divert(instance: object, vectorcall: int, wanted: int) -> None:
 class Served(_Raw):
     """Serves the calls that its plans or its records fit. `native/replay.py` describes both."""
 
-    __slots__ = ("_plans", "_records")
+    # Native code reads the slots. `torch.compile` would lose them from an object that it makes.
+    __slots__ = ("__dict__", "_served_plans", "_served_records")
 
     def __init__(self) -> None:
         self._plans: dict[Any, bytes] = {}
         self._records: dict[Any, tuple[Any, ...]] = {}
 
     def _serve(self) -> None:
+        self._served_plans, self._served_records = self._plans, self._records
         _divert(self, runtime().serve, _HAS_VECTORCALL)
 
 

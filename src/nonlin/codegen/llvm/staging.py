@@ -128,9 +128,12 @@ class JoinedTile(_Staged):
         whole_row = self.vectors.first(columns)
         with function.when(columns <= lanes), function.loop(0, rows) as row:
             move(row, 0, whole_row)
-        with function.when(columns > lanes), function.loop(0, rows) as row:  # noqa: SIM117
-            with function.loop(0, columns, lanes) as column:
-                move(row, column, self.vectors.first(columns - column))
+        with (
+            function.when(columns > lanes),
+            function.loop(0, rows) as row,
+            function.loop(0, columns, lanes) as column,
+        ):
+            move(row, column, self.vectors.first(columns - column))
 
     def _clear(self, i: int, count: Value) -> None:
         with self.function.loop(0, count, self.vectors.lanes) as index:

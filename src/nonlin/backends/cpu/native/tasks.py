@@ -37,6 +37,23 @@ class PlanView:
         return extent, (extent + self.tile[axis] - 1) // self.tile[axis]
 
 
+def size_up(job: Value) -> Value:
+    """Count a job's tiles and tasks. Returns its work in nanoseconds."""
+    f, plan = job.function, job[Job.PLAN]
+    view, elements, tiles = PlanView(plan), f.variable(1), f.variable(1)
+    with f.loop(0, view.axes) as axis:
+        extent, count = view.measure(job, axis)
+        elements.value *= extent
+        tiles.value *= count
+    job[Job.TILES], job[Job.TASKS] = tiles.value, f.smaller(tiles.value, plan[PlanField.MAX_TASKS])
+    job[Job.STREAMING] = (elements.value >= plan[PlanField.STREAM_FROM]).cast("zext", "i64")
+    words, last = job[Job.WORDS], view.operands - 1
+    with f.when(plan[PlanField.LINEAR].differs(0)), f.loop(0, last) as i:
+        in_place = words[i].equals(words[last])  # its lines are in the cache anyway
+        job[Job.STREAMING] = f.select(in_place, 0, job[Job.STREAMING])
+    return elements.value * plan[PlanField.PICOSECONDS] >> 10
+
+
 def write_run_task(module: Module) -> Function:
     """run_task(job, task)"""
     f = module.function("run_task", "void", "ptr", "i64")
