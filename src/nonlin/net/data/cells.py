@@ -22,7 +22,7 @@ TEXT = np.dtypes.StringDType()
 _CHUNK = 2**16  # cells
 _SWAPPED_MARKS = str.maketrans(",.", ".,")
 _OTHER_SIGNS = str.maketrans("−－＋．，", "--+.,")
-_PLAIN = (float, int, bool)
+_PLAIN = (float, int, bool, type(None))
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -44,6 +44,14 @@ def as_number(text: str) -> float:
     if "_" in text:
         raise ValueError(text)
     return float(text)
+
+
+def _safe_to_cast(cells: HostArray) -> bool:
+    """NumPy's cast is quick, but reads 1_2 as `float` does, and takes the real part of anything."""
+    if cells.dtype.kind in "TU":
+        return not np.strings.count(cells, "_").any()
+    others = [cell for cell in cells.tolist() if type(cell) not in _PLAIN]
+    return all(isinstance(cell, str) and "_" not in cell for cell in others)
 
 
 def missing_numbers(options: TableOptions) -> list[float]:
@@ -127,15 +135,11 @@ class Cells:
         return set(map(spelled, self.options.missing))
 
     def _parsed(self, cells: HostArray, start: int) -> HostArray:
-        options, listed = self.options, cells.tolist()
-        if options.decimal == "." and not options.missing:
-            with suppress(TypeError, ValueError, OverflowError):
-                all_text = cells.dtype.kind in "TU"
-                texts = listed if all_text else [c for c in listed if type(c) not in _PLAIN]
-                if "_" not in "".join(texts):
-                    return np.fromiter(map(float, listed), np.float64, len(listed))
+        if self.options.decimal == "." and not self.options.missing and _safe_to_cast(cells):
+            with suppress(ValueError, OverflowError):
+                return cells.astype(np.float64)
         numbers = np.empty(len(cells))
-        for i, cell in enumerate(listed):
+        for i, cell in enumerate(cells.tolist()):
             try:
                 numbers[i] = self._number(cell)
             except (TypeError, ValueError, OverflowError):
