@@ -60,6 +60,13 @@ class _Method(ServedMethod):
             return self._function
         return partial(self._function, owner) if is_compiling() else MethodType(self, owner)
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._home = owner, name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle takes a bound method apart, and pickles its function."""
+        return getattr, self._home
+
 
 def served(prepare: F) -> F:
     """For a function that gives a `Call`."""
