@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -94,6 +94,10 @@ class Line:
         self.vectors.function.call("void", "prefetch.p0", self._place(index), read, keep, data)
 
     @property
+    def takes_pairs(self) -> bool:
+        return self.access == (Element("bfloat", 16), "dense") and _has_bfloat16(self.vectors)
+
+    @property
     def raw(self) -> str:
         return raw_type(self.access.element)
 
@@ -156,7 +160,9 @@ def decode(vectors: Vectors, raw: Value, element: Element) -> Value:
         return raw.differs(vectors.constant(0, "i8")).cast("uitofp", floats)
     if not element.is_float:
         return raw.cast("sitofp" if element.kind == "int" else "uitofp", floats)
-    if element.kind == "bfloat" or (element.bits == 16 and vectors.isa.is_plain_x86):
+    if element.kind == "bfloat" and _has_bfloat16(vectors):
+        value = _widened_bfloat16(vectors, raw)
+    elif element.kind == "bfloat" or (element.bits == 16 and vectors.isa.is_plain_x86):
         widen = half.from_bfloat16 if element.kind == "bfloat" else half.from_float16
         value = _apply(vectors, widen, raw.cast("zext", vectors.type("i32")), "int")
     else:
@@ -169,11 +175,10 @@ def decode(vectors: Vectors, raw: Value, element: Element) -> Value:
 def encode(vectors: Vectors, value: Value, element: Element, rounding: Rounding = "quick") -> Value:
     raw = vectors.type(raw_type(element))
     value = vectors.resize(value, FLOATS[element.working_width])
-    native_bfloat = "avx512bf16" in vectors.isa.features and vectors.lanes == 16
     if element.kind == "bfloat" and rounding == "done":
         halves = value.cast("bitcast", f"<{2 * vectors.lanes} x i16>")
         value = vectors.shuffle(halves, halves, range(1, 2 * vectors.lanes, 2))
-    elif element.kind == "bfloat" and rounding == "quick" and native_bfloat:
+    elif element.kind == "bfloat" and rounding == "quick" and _has_bfloat16(vectors):
         name = "x86.avx512bf16.cvtneps2bf16.512"
         value = vectors.function.call(vectors.type("bfloat"), name, value)
     elif element.kind == "bfloat" or (element.bits == 16 and vectors.isa.is_plain_x86):
@@ -182,6 +187,28 @@ def encode(vectors: Vectors, value: Value, element: Element, rounding: Rounding 
     else:
         value = vectors.resize(value, FLOATS[element.bits])
     return _in_native_order(vectors, value.cast("bitcast", raw), element)
+
+
+def in_pairs(line: Line, values: Sequence[Value]) -> tuple[Line, list[Value]]:
+    """A line with twice the lanes, and its encoded vectors: one instruction rounds two."""
+    vectors, name = replace(line.vectors, lanes=32), "x86.avx512bf16.cvtne2ps2bf16.512"
+    pairs = zip(values[1::2], values[::2], strict=True)
+    rounded = [vectors.function.call(vectors.type("bfloat"), name, *pair) for pair in pairs]
+    return replace(line, vectors=vectors), [x.cast("bitcast", vectors.type("i16")) for x in rounded]
+
+
+def _has_bfloat16(vectors: Vectors) -> bool:
+    return "avx512bf16" in vectors.isa.features and vectors.lanes == 16
+
+
+def _widened_bfloat16(vectors: Vectors, raw: Value) -> Value:
+    """One masked shuffle. LLVM would make a slower one of a mask that it knew to be constant."""
+    function = vectors.function
+    function.module.globals["@odd"] = f"@odd = private global i32 {0xAAAAAAAA - 2**32}"
+    odd = function.constant("@odd", "ptr").load("i32").cast("bitcast", "<32 x i1>")
+    twice = vectors.shuffle(raw, raw, [lane // 2 for lane in range(32)])
+    zeros = function.constant("zeroinitializer", twice.type)
+    return function.select(odd, twice, zeros).cast("bitcast", vectors.type("float"))
 
 
 def _in_native_order(vectors: Vectors, raw: Value, element: Element) -> Value:

@@ -17,7 +17,7 @@ from nonlin.approx.half import as_bfloat16_selection
 from nonlin.approx.lowering import lower_both_ways
 from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access, Line, Rounding, encode, scalar
+from nonlin.codegen.llvm.memory import Access, Line, Rounding, encode, in_pairs, scalar
 from nonlin.codegen.llvm.vectors import Scope, Vectors
 from nonlin.expr.program import Program
 from nonlin.expr.walk import ordered
@@ -87,15 +87,18 @@ class Tile:
         return Line(self.vectors, self.accesses[operand], start, self.column_strides[operand])
 
     def streams(self, line: Line) -> Value:
-        aligned = (line.start.address() & (line.vector_bytes - 1)).equals(0)
-        return self._streaming.differs(0) & aligned
+        misaligned = line.start.address() & (line.vector_bytes - 1)
+        return (misaligned | (self._streaming ^ 1)).equals(0)
 
     def store(
         self, line: Line, indices: Sequence[Value], values: Sequence[Value], mask: Value | None
     ) -> None:
-        """Store results at multiples of the lane count, past the cache if the array is large."""
-        element = line.access.element
-        raws = [encode(self.vectors, v, element, self._rounding) for v in values]
+        """Store consecutive vectors of results, past the cache if the array is large."""
+        if mask is None and len(values) % 2 == 0 and self._rounding == "quick" and line.takes_pairs:
+            line, raws = in_pairs(line, values)
+            indices = indices[::2]
+        else:
+            raws = [encode(self.vectors, v, line.access.element, self._rounding) for v in values]
         streams = self.function.constant("false", "i1")
         if self.may_stream and mask is None and line.access.walk == "dense":
             streams = self.streams(line)
