@@ -25,6 +25,7 @@ SCHEDULES = {
     "along": ((19, 131), -1),
     "along, in blocks": ((7, 1100), -1),
     "along, longer than the stack holds": ((3, 5003), -1),
+    "along, a row to a tile": ((2, 9001), -1),
     "across": ((2, 21, 147), 1),
     "folded": ((1201, 3), 0),
     "folded, in chunks": ((50_003,), 0),
@@ -181,6 +182,13 @@ def test_large_arrays_keep_the_bound_and_their_bits_on_any_threads(shape, axis):
     Rows(x, axis).softmax().check(first)
     for other in others:
         assert_same_bits(other, first)
+
+
+@pytest.mark.parametrize("shape", [(3, 1_500_001), (200, 30_016)], ids=str)
+def test_results_that_stream_past_the_cache_have_the_same_bits(shape):
+    x = np.resize(normal(10_007), shape)
+    y = nl.log_softmax(x)
+    assert_same_bits(y[-2:], nl.log_softmax(x[-2:]))
 
 
 def test_where_and_dy_broadcast():

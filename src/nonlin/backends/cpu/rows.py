@@ -20,12 +20,13 @@ from nonlin.codegen.llvm.rows_across import (
     AcrossTile,
     RaggedAcrossTile,
 )
-from nonlin.codegen.llvm.rows_along import AlongTile, RaggedTile, length_class, ragged_copies
+from nonlin.codegen.llvm.rows_along import AlongTile, length_class
+from nonlin.codegen.llvm.rows_serial import LoneTile, RaggedTile, ragged_copies
 from nonlin.codegen.llvm.rows_short import MAX_SHORT, ShortTile, groups_for
 from nonlin.codegen.llvm.rows_window import Arrangement
 from nonlin.expr.program import Program
 
-_TILE = 16384  # elements
+_TILE = 16384  # elements, or more in a large array
 _TASKS = 4  # at least, where the shape allows
 _NARROW_UP_TO = 2**20  # elements
 
@@ -66,22 +67,20 @@ def plan_rows(
     if not general and folds(layouts, per_row, outside, Axis(length, depth), lanes):
         return plan_folded(program, width, layouts, outside, Axis(length, depth))
     lengthwise = rows == 1 or 0 < abs(depth[0]) < (abs(across[0]) or math.inf)
-    band = max(_TILE // max(length, 1), 1)
+    tile = max(_TILE, 32 * math.isqrt(math.prod(shape)))
+    band = max(tile // max(length, 1), 1)
     if not general and 0 < length <= MAX_SHORT:
-        kernel, band = (
-            _short_kernel(program, width, layouts, outside, Axis(length, depth)),
-            band & -64,
-        )
+        kernel = _short_kernel(program, width, layouts, outside, Axis(length, depth))
+        band &= -64  # whole batches
     elif lengthwise:
         steps = [a if row else d for a, d, row in zip(across, depth, per_row, strict=False)]
-        accesses = _accesses(layouts, steps)
-        kernel = kernel_for(AlongTile, program, width, accesses, length_class(length))
         band = max(band, math.isqrt(rows) // 2)  # its passes overlap only within a tile
+        kernel = _along_kernel(program, width, _accesses(layouts, steps), length, min(band, rows))
     else:
         band = _band(rows, math.prod(axis.extent for axis in outside[1:]), length)
         options = (_accesses(layouts, across), min(band, rows) * length <= MAX_CACHED)
         kernel = kernel_for(AcrossTile, program, width, *options)
-    lines = max(_TILE // max(min(band, rows) * length, 1), 1)
+    lines = max(tile // max(min(band, rows) * length, 1), 1)
     return Plan.of(
         kernel,
         [*outside[:2], Axis(1, depth), *outside[2:]],
@@ -142,6 +141,15 @@ def _band(rows: int, lines: int, length: int) -> int:
         return MIN_BAND  # on a wider band, a thread's prefetcher would take its neighbour's lines
     bands = max(-(-rows // MAX_BAND), -(-_TASKS // max(lines, 1)))
     return max(-(-rows // (bands * MIN_BAND)), 1) * MIN_BAND
+
+
+def _along_kernel(
+    program: Program, width: int, accesses: tuple[Access, ...], length: int, rows: int
+) -> Kernel:
+    longest = length_class(length)
+    if longest is None and rows == 1:
+        return kernel_for(LoneTile, program, width, accesses)
+    return kernel_for(AlongTile, program, width, accesses, longest)
 
 
 def _short_kernel(

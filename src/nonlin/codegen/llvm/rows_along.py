@@ -1,4 +1,4 @@
-"""The schedules for long rows that lie along memory.
+"""The schedule for long rows that lie along memory.
 
 Rows go through each pass in batches, whose horizontal reductions, logarithms and divisions are done
 as one vector. The passes share one loop, each a batch behind the one before, so that loads and
@@ -31,15 +31,10 @@ def length_class(length: int) -> int | None:
     return next(limit for limit in _ROWS_IN_A_BATCH if limit is None or length <= limit)
 
 
-def ragged_copies(isa: Isa, width: int, mean_length: float) -> int:
-    """How many masked vectors cover most rows. 0 where masks are too slow for that."""
-    if "avx512f" not in isa.features:
-        return 0
-    return next((n for n in (1, 2) if 2 * mean_length <= n * isa.lanes(width)), 4)
-
-
 class AlongTile(RowTile):
     """Costly values wait on the stack for the last pass, or with no `longest` in the result."""
+
+    prefetches = True
 
     def __init__(
         self,
@@ -146,7 +141,7 @@ class AlongTile(RowTile):
         }
         kept |= zip(self._in_result, outputs.values(), strict=False)
         upcoming = self._first_touched(stage, [*inputs.values()], [*outputs.values()])
-        ahead = [line.shifted(_AHEAD) for line in upcoming]
+        ahead = [line.shifted(_AHEAD) for line in upcoming if self.prefetches]
         return Row(present, length, scope, inputs, outputs, kept, bool(self._longest), ahead)
 
     def _first_touched(
@@ -172,39 +167,3 @@ class AlongTile(RowTile):
             mask = self.vectors.first(batch.rows)
             for operand, root in self.results.items():
                 self.across(operand, self._line, batch.first).store(0, scope[root], mask)
-
-
-class RaggedTile(AlongTile):
-    """A ragged row's end is a mispredicted branch, so most get one step of `masked` vectors."""
-
-    ragged = True
-
-    def __init__(
-        self, program: Program, isa: Isa, width: int, accesses: Sequence[Access], masked: int
-    ) -> None:
-        self._masked = masked
-        super().__init__(program, isa, width, accesses, None)
-
-    @property
-    def copies(self) -> int:
-        return self._masked or super().copies
-
-    def batch_size(self) -> Word:
-        return self.vectors.lanes
-
-    def run(self, passes: Sequence[Pass]) -> None:
-        for each in passes:
-            length = self.function.select(each.row.present, each.row.length, 0)
-            with self.blocks([each], length) as (start, stop):
-                if self._masked:
-                    self._sweep_masked(each, start, stop)
-                else:
-                    self.sweep(start, stop, self.copies, each.sweep_step)
-
-    def _sweep_masked(self, each: Pass, start: Word, stop: Value) -> None:
-        function, lanes = self.function, self.vectors.lanes
-        starts, type = range(0, lanes * self.copies, lanes), self.vectors.type("i1")
-        with function.loop(start, stop, starts.stop) as first:
-            inside = function.constant(-1) >> function.larger(first - stop + 64, 0)
-            masks = [(inside >> i).cast("trunc", f"i{lanes}").cast("bitcast", type) for i in starts]
-            each.step([first + i for i in starts], masks)
