@@ -2,8 +2,10 @@
 
 Each thread has its own share of the tasks, so that repeated calls find their data in its cache,
 and then steals from the others. The caller works too, and waits only for tasks in flight: a worker
-that wakes late, or never, costs nothing. Waking one is a system call, so it happens only when the
-job, or a run of jobs back to back, is long enough to repay it.
+that wakes late, or never, costs nothing.
+
+Workers join only a long job, or a long run of jobs back to back. Waking one is a system call, and
+data that the caller has touched in between would take longer to change cores than to compute.
 """
 
 import time
@@ -25,9 +27,12 @@ from nonlin.codegen.llvm.isa import Isa
 # Times in nanoseconds.
 _WORK_PER_THREAD = 1_500  # less than this is not worth handing to a spinning worker
 _WORK_PER_HOST_THREAD = 3_000
-_WORK_TO_WAKE = 150_000
+_WORK_TO_SHARE = 150_000
+_FREE_GAP, _GAP_WEIGHT = 1_000, 4  # a longer gap between jobs cancels this many times its work
 _SPIN_ALONE = 4_000  # then a waiting thread yields its core to whoever else wants it
 _SPIN = 100_000  # then a worker sleeps
+
+_HOST_GRAIN = 32768  # elements: PyTorch's operators leave any more in several cores' caches
 
 
 class Pool(IntEnum):
@@ -115,17 +120,19 @@ class PoolWriter:
         job = f.allocate("i64", Job.SIZE)
         job[Job.PLAN], job[Job.WORDS], job[Job.COLUMNS] = plan, words.address(), columns
         brief = columns * plan[PlanField.PICOSECONDS] < 2 * _WORK_PER_THREAD << 10
+        brief &= host.equals(0) | (columns <= _HOST_GRAIN)
         with f.when(brief & plan[PlanField.LINEAR].differs(0)):
             job[Job.STREAMING] = 0
             with default_float_state(f, self._isa):
                 run_columns(job, 0, columns)
             f.leave()
         work, interpreter = size_up(job), f.variable(0)
-        share = f.select(host.equals(0), _WORK_PER_THREAD, _WORK_PER_HOST_THREAD)
-        threads = f.smaller(self._at(f, Pool.THREADS)[0], job[Job.TASKS])
-        job[Job.THREADS] = threads = f.smaller(threads, work // share)
-        taken = self._at(f, Pool.TAKEN)
-        shared = (threads > 1) & taken[0].equals(0)
+        job[Job.THREADS] = threads = self._threads_for(job, work, host)
+        taken, own_pool = self._at(f, Pool.TAKEN), (threads > 1) & host.equals(0)
+        pays = f.variable(threads > 1)
+        with f.when(own_pool):
+            pays.value = self._add_recent(work) >= _WORK_TO_SHARE
+        shared = pays.value & taken[0].equals(0)
         with f.when(shared):
             taken[0] = 1
         with f.when(work >= LONG_JOB):
@@ -140,30 +147,43 @@ class PoolWriter:
             f.call("void", symbol("PyEval_RestoreThread"), interpreter.value)
         with f.when(shared):
             taken[0] = 0
+        with f.when(own_pool):
+            self._at(f, Pool.LAST_JOB_END)[0] = _now(f)
         return f
+
+    def _threads_for(self, job: Value, work: Value, host: Value) -> Value:
+        f = job.function
+        as_the_host = (job[Job.ELEMENTS] + (_HOST_GRAIN - 1)) // _HOST_GRAIN
+        borrowed = f.larger(work // _WORK_PER_HOST_THREAD, as_the_host)
+        wanted = f.select(host.equals(0), work // _WORK_PER_THREAD, borrowed)
+        return f.smaller(f.smaller(self._at(f, Pool.THREADS)[0], job[Job.TASKS]), wanted)
+
+    def _add_recent(self, work: Value) -> Value:
+        """Gives the work of this job and of those that led up to it."""
+        f = work.function
+        recent, last_end = self._at(f, Pool.RECENT_WORK), self._at(f, Pool.LAST_JOB_END)
+        gap = f.larger(_now(f) - last_end[0] - _FREE_GAP, 0)
+        pending = f.larger(recent[0] - gap * _GAP_WEIGHT, 0) + work
+        recent[0] = f.smaller(pending, 2 * _WORK_TO_SHARE)
+        return pending
 
     def _borrow(self, job: Value, work: Value, host: Value) -> None:
         f = job.function
         self._seats.deal(job, work, f.constant(0), f.constant(0))
         f.call("void", host, f.reference(self._guest), job, 0, 0)  # 0: the team as it is
-        self._wait(job, _now(f))  # a worker of ours that was still awake may have joined in
+        self._wait(job)  # a worker of ours that was still awake may have joined in
 
     def _share(self, job: Value, work: Value) -> None:
         f, threads = job.function, job[Job.THREADS]
         taken = self._seats.deal_with_head_start(job, work)
-        recent, last_end = self._at(f, Pool.RECENT_WORK), self._at(f, Pool.LAST_JOB_END)
-        pending = f.larger(recent[0] - (_now(f) - last_end[0]) // 2, 0) + work
-        recent[0] = f.smaller(pending, _WORK_TO_WAKE)
-        with f.when(pending >= _WORK_TO_WAKE):
-            self._wake(f, threads)
+        self._wake(f, threads)
         with default_float_state(f, self._isa):
             f.call("void", self._run_tasks, job, 0, taken)
         f.call("void", self._work, 0)
-        last_end[0] = since = _now(f)
-        self._wait(job, since)
+        self._wait(job)
 
-    def _wait(self, job: Value, since: Value) -> None:
-        f = job.function
+    def _wait(self, job: Value) -> None:
+        f, since = job.function, _now(job.function)
         with f.loop(0, job[Job.THREADS]) as thread, f.repeat() as stop_if:
             stop_if(self._seats.of(thread).word(Seat.UNFINISHED).atomic_load().equals(0))
             self._pause(f, since)

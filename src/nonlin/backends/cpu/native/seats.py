@@ -83,7 +83,7 @@ class Seats:
         """
         f, extra = job.function, _tasks_in(_HEAD_START, job, work)
         own = _share_start(job, extra, f.constant(1))
-        taken = f.smaller(_claim(own, _tasks_in(_WORK_PER_CLAIM, job, work)), own)
+        taken = _claim(own, _tasks_in(_WORK_PER_CLAIM, job, work))
         self.deal(job, work, extra, taken)
         return taken
 
@@ -94,7 +94,7 @@ def unclaimed(tasks: Value) -> Value:
 
 def _claim(left: Value, grain: Value) -> Value:
     """An atomic update waits for every earlier store, so each takes several tasks."""
-    return left.function.larger((left + 3) >> 2, grain)
+    return left.function.smaller(left.function.larger((left + 3) >> 2, grain), left)
 
 
 def _tasks_in(nanoseconds: int, job: Value, work: Value) -> Value:

@@ -19,7 +19,8 @@ class Job(IntEnum):
     TASKS = 4
     STREAMING = 5
     THREADS = 6
-    SIZE = 7
+    ELEMENTS = 7
+    SIZE = 8
 
 
 class PlanView:
@@ -46,12 +47,13 @@ def size_up(job: Value) -> Value:
         elements.value *= extent
         tiles.value *= count
     job[Job.TILES], job[Job.TASKS] = tiles.value, f.smaller(tiles.value, plan[PlanField.MAX_TASKS])
+    job[Job.ELEMENTS] = elements.value
     job[Job.STREAMING] = (elements.value >= plan[PlanField.STREAM_FROM]).cast("zext", "i64")
     words, last = job[Job.WORDS], view.operands - 1
     with f.when(plan[PlanField.LINEAR].differs(0)), f.loop(0, last) as i:
         in_place = words[i].equals(words[last])  # its lines are in the cache anyway
         job[Job.STREAMING] = f.select(in_place, 0, job[Job.STREAMING])
-    return elements.value * plan[PlanField.PICOSECONDS] >> 10
+    return f.larger(elements.value * plan[PlanField.PICOSECONDS] >> 10, 1)
 
 
 def write_run_task(module: Module) -> Function:
