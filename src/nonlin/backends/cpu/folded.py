@@ -9,10 +9,10 @@ from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.native.abi import SHARED_BYTES
 from nonlin.backends.cpu.plan import Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, item_sizes
+from nonlin.codegen.llvm.rows import stages_of
 from nonlin.codegen.llvm.rows_across import MAX_CACHED
 from nonlin.codegen.llvm.rows_folded import MAX_FOLDED, Extra, FoldedTile
 from nonlin.expr.program import Program
-from nonlin.expr.stages import Stages
 
 _CHUNK = 24576  # the fewest elements that a thread takes
 
@@ -53,7 +53,7 @@ def plan_folded(
     accesses = tuple(map(access_of, layouts, across))
     kernel = kernel_for(FoldedTile, program, width, accesses, rows * length <= MAX_CACHED)
     band, lines = _folded_band(rows, host_isa().lanes(width)), outside[1:]
-    stages = Stages.of(program.results).stages
+    stages = stages_of(program)
     entry = MAX_FOLDED * width // 8 * sum(len(stage.reductions) for stage in stages)
     even = 1 << max(length * rows // _CHUNK, 1).bit_length() - 1  # threads get equal shares
     pieces = min(even, SHARED_BYTES // entry)

@@ -71,7 +71,7 @@ def plan_rows(
     band = max(tile // max(length, 1), 1)
     if not general and 0 < length <= MAX_SHORT:
         kernel = _short_kernel(program, width, layouts, outside, Axis(length, depth))
-        band &= -64  # whole batches
+        band &= -128  # whole batches
     elif lengthwise:
         steps = [a if row else d for a, d, row in zip(across, depth, per_row, strict=False)]
         band = max(band, math.isqrt(rows) // 2)  # its passes overlap only within a tile
@@ -160,7 +160,7 @@ def _short_kernel(
     inside: Axis,
 ) -> Kernel:
     (rows, across), (length, depth) = outside[0], inside
-    groups = groups_for(host_isa(), width, length, rows if outside[1].extent > 1 else None)
+    groups = groups_for(program, host_isa(), width, length, rows if outside[1].extent > 1 else None)
     operands = list(zip(item_sizes(layouts), across, depth, strict=False))
     kinds = tuple(_arrangement(*operand, length) for operand in operands)
     steps = [

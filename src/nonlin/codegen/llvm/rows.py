@@ -7,6 +7,7 @@ along a row. The last operand is the rows' length, or for `ragged` rows their in
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from nonlin.codegen.element import Element
@@ -31,6 +32,12 @@ class Batch(NamedTuple):
 
     first: Value
     rows: Value
+
+
+@lru_cache(maxsize=64)
+def stages_of(program: Program) -> tuple[Stage, ...]:
+    """For planning, which happens for each new shape."""
+    return Stages.of(program.results).stages
 
 
 def prefetch(line: Line, indices: Sequence[Value]) -> None:

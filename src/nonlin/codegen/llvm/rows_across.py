@@ -23,7 +23,6 @@ from nonlin.expr.stages import Stage
 
 MIN_BAND, MAX_BAND = 64, 1024  # rows; narrower bands on different threads would share cache lines
 COPIES = 4  # whole cache lines at a time: lines a power of two apart evict each other
-DEPTH = 8  # each element of depth is one more stream for the prefetcher to follow
 MAX_CACHED = 2**21  # elements of a band
 _AHEAD = 256  # bytes
 
@@ -56,10 +55,14 @@ class AcrossTile(RowTile):
 
     def over_band(self, step: Step) -> None:
         """Sweep the band once for each `slab` of depth."""
-        start, length = self.extent(self.line, 0)
-        with self.function.loop(start, length + start, DEPTH) as top:
-            self.slab: tuple[Value, Value] = top, self.function.smaller(top + DEPTH, length + start)
+        (start, length), depth = self.extent(self.line, 0), self.slab_depth()
+        with self.function.loop(start, length + start, depth) as top:
+            self.slab: tuple[Value, Value] = top, self.function.smaller(top + depth, length + start)
             self.sweep(0, self.band, COPIES, step)
+
+    def slab_depth(self) -> Value:
+        """In a wide band, each element of depth is one more stream for the prefetcher to follow."""
+        return self.function.select(self.band > 4 * MIN_BAND, 8, 16)
 
     def at_depth(self, operand: int, depth: Value) -> Line:
         return self.across(operand, self.line, 0, depth)

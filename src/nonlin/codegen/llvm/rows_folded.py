@@ -14,7 +14,7 @@ from enum import IntEnum
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.memory import Line
 from nonlin.codegen.llvm.reductions import Running
-from nonlin.codegen.llvm.rows_across import COPIES, DEPTH, AcrossTile
+from nonlin.codegen.llvm.rows_across import COPIES, AcrossTile
 from nonlin.codegen.llvm.tile import Step
 from nonlin.expr.graph import Expr
 from nonlin.expr.stages import Stage
@@ -60,12 +60,12 @@ class FoldedTile(AcrossTile):
         function, words = self.function, self.words
         left = words[Extra.LENGTH] - words[Extra.CHUNK] * words[Extra.CHUNK_LENGTH]
         elements = function.smaller(words[Extra.CHUNK_LENGTH], left) * self.columns
-        whole = elements // self.band
-        with function.loop(0, whole + DEPTH, DEPTH) as top:
+        whole, depth = elements // self.band, self.slab_depth()
+        with function.loop(0, whole + depth, depth) as top:
             last = top >= whole  # the one short line that is left over
             self.slab = (
                 function.smaller(top, whole),
-                function.select(last, whole + 1, function.smaller(top + DEPTH, whole)),
+                function.select(last, whole + 1, function.smaller(top + depth, whole)),
             )
             self.sweep(0, function.select(last, elements % self.band, self.band), COPIES, step)
 

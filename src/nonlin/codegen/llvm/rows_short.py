@@ -12,7 +12,7 @@ from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access
 from nonlin.codegen.llvm.reductions import picked
-from nonlin.codegen.llvm.rows import Batch, RowTile
+from nonlin.codegen.llvm.rows import Batch, RowTile, stages_of
 from nonlin.codegen.llvm.rows_window import Arrangement, Order, Window
 from nonlin.codegen.llvm.vectors import Scope
 from nonlin.expr.graph import Expr
@@ -21,16 +21,18 @@ from nonlin.expr.stages import Stage
 
 MAX_SHORT = 16
 _MAX_TRANSPOSED = 3
+_VECTORS_PER_STAGE = 10
 
 
-def groups_for(isa: Isa, width: int, length: int, rows: int | None) -> int:
+def groups_for(program: Program, isa: Isa, width: int, length: int, rows: int | None) -> int:
     """How many vectors of rows to interleave, on lines of so many `rows`, or on a single line.
 
-    What is done once a row is a long chain, and several vectors hide its latency. But a batch that
-    is not full is slow. 0 stands for one masked vector.
+    Each stage adds to a long chain, and several vectors hide its latency. But a batch that is not
+    full is slow. 0 stands for one masked vector.
     """
-    most, lanes = 4 if length <= 2 else 2 if length <= 10 else 1, isa.lanes(width)
-    for groups in (n for n in (4, 2, 1) if n <= most):
+    lanes, stages = isa.lanes(width), len(stages_of(program))
+    room = max(_VECTORS_PER_STAGE * min(stages, 2), length)
+    for groups in (n for n in (8, 4, 2, 1) if n * length <= room):
         if rows is None or rows % (groups * lanes) == 0 or rows > 8 * groups * lanes:
             return groups
     return 0 if "avx512f" in isa.features or (rows or 0) < lanes else 1
