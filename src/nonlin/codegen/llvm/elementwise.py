@@ -121,6 +121,10 @@ class ElementwiseTile(Tile):
                 if line.access.walk == "dense":
                     for offset in range(0, copies * line.vector_bytes, 64):
                         line.shifted(_STREAMED_AHEAD + offset).prefetch(column)
+                elif line.access.walk == "strided":
+                    with self.function.when(line.stride.equals(2 * line.access.element.size)):
+                        for offset in range(0, 2 * copies * line.vector_bytes, 64):
+                            line.shifted(_STREAMED_AHEAD + offset).prefetch(column * 2)
 
     def _draw_row(self, row: Value, drawn: Variable) -> None:
         """Rows that follow each other in the stream are drawn together, at the first."""
