@@ -131,8 +131,14 @@ def exp(target: Target, x: Expr) -> Expr:
 
 def decay(target: Target, x: Expr, *, rough: bool = True) -> Expr:
     """eˣ for x <= 0. At the clamp the power of two is 0, so no slow product underflows there."""
+    if target.may_flush and not target.scalef:
+        e = Exponential(target, clamp(x, -target.bias * LN2, math.inf), None, rough)
+        return e.scaled(e.factor)
     headroom = 0 if target.scalef else target.fraction_bits + 1
     e = Exponential(target, clamp(x, _underflow(target), math.inf), None, rough, headroom)
+    if rough and headroom and target.fma:  # a subnormal product is slow, and a difference is not
+        smallest = 2.0 ** (1 - target.bias)
+        return fma(e.scaled(e.factor), 2.0**-headroom, smallest) - smallest
     return e.scaled(e.factor) * 2.0**-headroom
 
 

@@ -12,6 +12,7 @@ class Target:
     floor: bool = True  # has "floor"
     reassociates: bool = False  # may turn (x + c) - c into x; such a target has "round"
     rounds_to_half: bool = False  # the result keeps 11 bits at most, and nothing cancels on the way
+    may_flush: bool = False  # 0 will do for a subnormal
 
     @property
     def precision(self) -> int:

@@ -44,7 +44,11 @@ class Tile:
         self.vectors = Vectors(function, isa, width, isa.lanes(width))
         self.begin(function)
         halves = all(access.element.bits == 16 for access in accesses[len(program.arguments) :])
-        target = replace(isa.target(width), rounds_to_half=halves and program.well_conditioned)
+        target = replace(
+            isa.target(width),
+            rounds_to_half=halves and program.well_conditioned,
+            may_flush=program.may_flush,
+        )
         self.lowered = lower_both_ways(program.results, target)
         self.roots = self.lowered.general
         operations = [expr.op for expr in ordered(self.lowered.usual) if expr.args]
