@@ -77,7 +77,7 @@ def plan_rows(
         band = max(band, math.isqrt(rows) // 2)  # its passes overlap only within a tile
         kernel = _along_kernel(program, width, _accesses(layouts, steps), length, min(band, rows))
     else:
-        band = _band(rows, math.prod(axis.extent for axis in outside[1:]), length)
+        band = _band(rows, math.prod(axis.extent for axis in outside[1:]), length, depth[0])
         options = (_accesses(layouts, across), min(band, rows) * length <= MAX_CACHED)
         kernel = kernel_for(AcrossTile, program, width, *options)
     lines = max(tile // max(min(band, rows) * length, 1), 1)
@@ -135,9 +135,11 @@ def _accesses(layouts: Sequence[Layout | None], steps: Sequence[int]) -> tuple[A
     return tuple(map(access_of, layouts, steps))
 
 
-def _band(rows: int, lines: int, length: int) -> int:
+def _band(rows: int, lines: int, length: int, stride: int) -> int:
     """As wide as can be, while leaving work for several threads."""
-    if lines < _TASKS and rows < 2 * MAX_BAND and rows * length <= _NARROW_UP_TO:
+    # Lines whose stride is a large power of two crowd a few of the cache's sets.
+    cached = max(rows, math.gcd(stride, 4096)) * length <= _NARROW_UP_TO
+    if cached and lines < _TASKS and rows < 2 * MAX_BAND:
         return MIN_BAND  # on a wider band, a thread's prefetcher would take its neighbour's lines
     bands = max(-(-rows // MAX_BAND), -(-_TASKS // max(lines, 1)))
     return max(-(-rows // (bands * MIN_BAND)), 1) * MIN_BAND

@@ -23,7 +23,7 @@ from nonlin.expr.stages import Stage
 
 MIN_BAND, MAX_BAND = 64, 1024  # rows; narrower bands on different threads would share cache lines
 COPIES = 4  # whole cache lines at a time: lines a power of two apart evict each other
-MAX_CACHED = 2**21  # elements of a band
+MAX_CACHED = 2**19  # elements of a band
 _AHEAD = 256  # bytes
 
 
