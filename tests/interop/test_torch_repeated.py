@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import nonlin as nl
 from tests.test_repeated_calls import python_frames
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.*deprecated")
 
 X = torch.linspace(-2, 2, 36).reshape(6, 6)
 
