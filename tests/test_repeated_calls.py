@@ -83,6 +83,9 @@ CALLS = [
     lambda x, y: nl.leaky_relu.backward(x, y, wrt=("negative_slope", "x")),
     lambda x, y: SEEDED(x, seed=1),
     lambda x, y: SEEDED(x, seed=2),
+    lambda x, y: nl.dropout(seed=1, x=x),
+    lambda x, y: nl.softmax(2.0, where=(y > 0)[0, 0, ...]),
+    lambda x, y: nl.log_softmax.backward(2, y[0, 0, ...]),
 ]
 
 

@@ -34,6 +34,17 @@ def test_tensors_of_one_size_are_told_apart():
     assert nl.square(X.to("meta")).is_meta
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_tensor_without_strides_is_refused_in_any_place():
+    for _ in range(3):
+        nl.square.backward(X, X + 1)
+    for x in (torch.nested.nested_tensor([X[:2], X[2:]]), X.to_sparse_csr(), X.to_mkldnn()):
+        with pytest.raises(TypeError, match="x must be a dense"):
+            nl.square(x)
+        with pytest.raises(TypeError, match="dy must be a dense"):
+            nl.square.backward(X, x)
+
+
 def test_each_mode_of_autograd_gets_its_own_answer():
     x = X.clone().requires_grad_()
     for _ in range(4):

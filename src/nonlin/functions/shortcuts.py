@@ -62,7 +62,7 @@ class Shortcut(Served):
 
     def _learn_flat(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Says whether a plan serves such calls."""
-        if type(x := args[0]) is not np.ndarray or not _is_flat(call, args, kwargs):
+        if not args or type(x := args[0]) is not np.ndarray or not _is_flat(call, args, kwargs):
             return False
         if x.dtype not in self._plans:
             plan = plan_flat(call.operation.program, x.dtype, call.arguments[len(args) :])

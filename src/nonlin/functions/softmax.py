@@ -54,7 +54,8 @@ class _AlongAxis(Configurable, Shortcut):
         masks, scales = _masks(where), _scales(scale)
         form = RowForm(self.name, direction, bool(masks), bool(scales))
         operation = along_axes(form, _axes(axis, inputs[0]), keepdims)
-        return Call(operation, (*inputs, *masks, *scales), out)
+        is_array = hasattr(inputs[0], "shape")  # the operation makes one of a number
+        return Call(operation, (*inputs, *masks, *scales), out, repeatable=is_array)
 
 
 class Softmax(_AlongAxis):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import zip_longest
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -86,5 +87,7 @@ def _overwrite(run: Callable[..., None], written: Sequence[int], *arguments: Any
 # A routine borrows PyTorch's threads whatever their number, which would hang after `fork`.
 if not is_forked():
     _forward_level = partial(vars(forward_ad).get, "_current_level")
-    PROBES[Tensor] = PROBES[Parameter] = (Tensor.numel, _forward_level, _len_torch_dispatch_stack)
+    _is_nested = attrgetter("is_nested")  # Dynamo's guard aborts the process on such a tensor
+    _probes = (Tensor.numel, _is_nested, _forward_level, _len_torch_dispatch_stack)
+    PROBES[Tensor] = PROBES[Parameter] = _probes
     os.register_at_fork(after_in_child=PROBES.clear)

@@ -3,7 +3,7 @@
 A call's leaves are its arguments, with a tuple's items in place of the tuple. The key holds each
 array's dtype, shape, strides and flags, which arrays are one object, and each number's value, but
 not a seed's. Any other leaf goes by its address, unless its type has probes: functions whose
-results stand for it. The first takes the leaf. The rest take nothing, and run once for a call.
+results stand for it. The first two take the leaf. The rest take nothing, and run once for a call.
 """
 
 import sys
@@ -29,6 +29,7 @@ from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 MAX_LEAVES = 64
 SEED = sys.intern("seed")
 
+_LEAF_PROBES = 2
 _MAX_KEY = 512  # words
 _MAX_ARGUMENT = 8 + 2 * 64
 
@@ -131,8 +132,9 @@ class _KeyWriter:
     def _probe(self, place: Value, probes: Value) -> None:
         f = self.function
         self._append(number := self._number(place[0]))
-        with f.loop(0, f.select(number.equals(1), size_of(probes), 1)) as i:
-            answer = unless_failed(call(items(probes)[i], place, i.equals(0).cast("zext", "i64")))
+        with f.loop(0, f.select(number.equals(1), size_of(probes), _LEAF_PROBES)) as i:
+            count = (i < _LEAF_PROBES).cast("zext", "i64")
+            answer = unless_failed(call(items(probes)[i], place, count))
             word = f.variable(answer)
             with f.when(is_a(answer, int)):
                 word.value = integer(answer)
