@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -7,3 +9,9 @@ def one_blas_thread():
     """Tests run side by side, where BLAS workers would only spin on each other's cores."""
     with threadpool_limits(1, "blas"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def only_warnings(caplog):
+    """A command that ran earlier in this process leaves the log more talkative."""
+    caplog.set_level(logging.WARNING, "nonlin.net")
