@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.backends.cpu.caches import cached_bytes
 from nonlin.backends.cpu.jit import Compiled, host_isa
 from nonlin.backends.cpu.runtime import runtime
 from nonlin.backends.layout import Axis, Layout
@@ -20,7 +21,6 @@ from nonlin.codegen.llvm.tile import ENTRY, Tile
 from nonlin.expr.program import Program
 
 MAX_TASKS = 1024
-_CACHE = 32 * 2**20  # bytes; a call that moves more streams its result past the cache
 
 # A rough cost, which only decides how many threads are worth using.
 _PICOSECONDS_PER_INSTRUCTION, _PICOSECONDS_PER_BYTE = 90, 6
@@ -78,7 +78,7 @@ class Plan:
         `bytes_moved` is for each point, and stands for the kernel's where operands are broadcast.
         """
         count = len(axes[0].strides)
-        stream_from = _CACHE // max(bytes_moved or kernel.bytes_moved * weight, 1) + 1
+        stream_from = cached_bytes() // max(bytes_moved or kernel.bytes_moved * weight, 1) + 1
         picoseconds = kernel.picoseconds * weight
         words = [kernel.address, count, len(axes), max_tasks, picoseconds, stream_from]
         words += [flat_inputs, passes, linear]

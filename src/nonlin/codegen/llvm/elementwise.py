@@ -49,8 +49,7 @@ class ElementwiseTile(Tile):
             return 1
         depth = max(fold(self.lowered.usual, lambda _, *args: max(args, default=-1) + 1))
         narrow = depth >= 12 and self.operations < min(1.7 * depth, 100) and not self._summed
-        cheap_rest = self.vectors.isa.name == "avx512" or self.lowered.conditions
-        if narrow and cheap_rest:
+        if narrow and self.vectors.isa.name == "avx512":  # with fewer registers it would spill
             return 8
         return 4 if self.operations < 100 and len(self._summed) < 4 else 2
 

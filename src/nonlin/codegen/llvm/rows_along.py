@@ -50,9 +50,11 @@ class AlongTile(RowTile):
         self._longest, self._block = longest, _BLOCK_STEPS * lanes * self.copies
         self._in_blocks = longest is None or longest > self._block
         self._in_result = [] if longest else kept_in_result(self)
-        self.may_stream = not self._in_result  # those lines are already in the cache
         room = max(longest or 0, _BATCH)
         self._stacked = {expr: self.buffer(room) for expr in costly(self) if longest}
+        # Values in the result have brought its lines to the cache. And ordinary stores between
+        # streamed ones slow processors that lack AVX-512.
+        self.may_stream = not self._in_result and (isa.name == "avx512" or not self._stacked)
         self._passes = len(self.stages) + (not self.reduces)
         self._slots = 1 << (self._passes - 1).bit_length()
         self._carried = Carried(self, lanes * self._slots)
