@@ -88,7 +88,7 @@ def sparse_sigmoid(x: Expr) -> Expr:
     return (hardtanh(x) + 1) * 0.5
 
 
-@formula
+@formula(grad=lambda x: sparse_sigmoid(x))
 def sparse_plus(x: Expr) -> Expr:
     """0 below -1, x above 1, and (x + 1)²/4 between."""
     return where(x >= 1, x, sparse_sigmoid(x) ** 2)

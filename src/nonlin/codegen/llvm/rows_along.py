@@ -20,6 +20,7 @@ from nonlin.codegen.llvm.rows_passes import Pass, Reducing, Row, Writing
 from nonlin.expr.program import Program
 from nonlin.expr.stages import Stage
 
+_STREAMED_UP_TO = 12  # operations; with narrow vectors, streaming slows a longer program
 _BATCH = 2048  # elements, which stay in the first cache between passes
 _ROWS_IN_A_BATCH = {256: 16, 4096: 4, None: 1}  # at most, by the longest row that a kernel serves
 _BLOCK_STEPS = 16
@@ -50,11 +51,10 @@ class AlongTile(RowTile):
         self._longest, self._block = longest, _BLOCK_STEPS * lanes * self.copies
         self._in_blocks = longest is None or longest > self._block
         self._in_result = [] if longest else kept_in_result(self)
+        waits_on_memory = isa.name == "avx512" or self.operations <= _STREAMED_UP_TO
+        self.may_stream = waits_on_memory and not self._in_result  # those lines are cached already
         room = max(longest or 0, _BATCH)
         self._stacked = {expr: self.buffer(room) for expr in costly(self) if longest}
-        # Values in the result have brought its lines to the cache. And ordinary stores between
-        # streamed ones slow processors that lack AVX-512.
-        self.may_stream = not self._in_result and (isa.name == "avx512" or not self._stacked)
         self._passes = len(self.stages) + (not self.reduces)
         self._slots = 1 << (self._passes - 1).bit_length()
         self._carried = Carried(self, lanes * self._slots)
