@@ -24,6 +24,10 @@ def mean(results):
     return geometric_mean(result.speed_up for result in results) if results else np.nan
 
 
+def entry(results):
+    return f"{mean(results):.1f}×" if results else ""
+
+
 def sizes_of(results):
     return [size for size in SIZES if having(results, size)]
 
@@ -46,7 +50,7 @@ def show_by_size(title, results):
     sizes = sizes_of(results)
     groups = [*product(ALL_DTYPES, DIRECTIONS), ("numpy",), ("torch",)]
     rows = [
-        (" ".join(tags), *(f"{mean(having(results, *tags, size)):.1f}×" for size in sizes))
+        (" ".join(tags), *(entry(having(results, *tags, size)) for size in sizes))
         for tags in groups
     ]
     show(title, ["", *sizes], rows)
