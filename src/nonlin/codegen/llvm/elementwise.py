@@ -47,10 +47,10 @@ class ElementwiseTile(Tile):
         simple = all(access.walk != "strided" for access in self.accesses)
         if not simple or self._random == "strided" or self.operations > 150:
             return 1
-        depth = max(fold(self.lowered.usual, lambda _, *args: max(args, default=-1) + 1))
-        narrow = depth >= 12 and self.operations < min(1.7 * depth, 100) and not self._summed
-        if narrow and self.vectors.isa.name == "avx512":  # with fewer registers it would spill
-            return 8
+        if self.vectors.isa.name == "avx512" and not self._summed:  # fewer registers would spill
+            depth = max(fold(self.lowered.usual, lambda _, *args: max(args, default=-1) + 1))
+            if depth >= 12 and self.operations < min(1.7 * depth, 100):
+                return 8
         return 4 if self.operations < 100 and len(self._summed) < 4 else 2
 
     def _write(self) -> None:
