@@ -4,6 +4,7 @@ import multiprocessing
 import signal
 import sys
 import threading
+import time
 from itertools import product
 
 import numpy as np
@@ -97,6 +98,23 @@ def test_an_error_keeps_its_type_and_names_its_layer(kind, arguments, message, d
         towers().to(device).fit(FEED)
 
 
+@pytest.mark.parametrize("kind", [RuntimeError, KeyboardInterrupt])
+def test_an_error_blames_no_layer_that_runs_beside_it(kind):
+    barrier = threading.Barrier(2, timeout=PATIENCE)
+
+    def linger():
+        barrier.wait()
+        time.sleep(0.1)
+
+    def fail():
+        barrier.wait()
+        raise kind
+
+    HOOKS.update({("left", "forward"): linger, ("right", "forward"): fail})
+    with pytest.raises(kind, match=r"^layer 'right'$"):
+        towers().to({"cpu:2": "cpu"}).fit(FEED)
+
+
 @pytest.mark.parametrize(
     "seeds", [range(200), pytest.param(range(200, 999), marks=pytest.mark.slow)]
 )
@@ -122,22 +140,28 @@ def test_random_graphs_survive_errors(seeds):
 @posix
 @pytest.mark.parametrize("direction", DIRECTIONS)
 @pytest.mark.parametrize("presses", [1, 2])
-def test_ctrl_c_names_the_running_layer(direction, presses):
+def test_ctrl_c_names_the_running_layers(direction, presses):
     model, heard, finished = towers(), threading.Semaphore(0), threading.Event()
+    both_running = threading.Barrier(2, timeout=PATIENCE)  # so the caller has no layer to run
     expected = gradients(model, FEED)
 
     def handler(*_):
         heard.release()
         raise KeyboardInterrupt
 
+    def linger():
+        both_running.wait()
+        finished.wait(PATIENCE)
+
     def press():
+        both_running.wait()
         for _ in range(presses):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             assert heard.acquire(timeout=PATIENCE)
-            finished.wait(0.1)
+            finished.wait(0.5)
         finished.set()
 
-    HOOKS["right", direction] = press
+    HOOKS.update({("left", direction): linger, ("right", direction): press})
     previous = signal.signal(signal.SIGINT, handler)
     try:
         with pytest.raises(KeyboardInterrupt) as caught:
@@ -146,7 +170,7 @@ def test_ctrl_c_names_the_running_layer(direction, presses):
         signal.signal(signal.SIGINT, previous)
     if presses == 1:
         assert finished.is_set()
-        assert "layer 'right'" in str(caught.value)
+        assert str(caught.value) == "layers 'left', 'right'"
     HOOKS.clear()
     assert_all_close(gradients(model, FEED), expected, tolerance=0)
 

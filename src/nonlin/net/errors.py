@@ -24,13 +24,14 @@ class DivergedError(NetworkError, FloatingPointError):
     """A cost is no longer a finite number."""
 
 
-def blame(error: BaseException, layer: str) -> None:
-    """Put the layer's name in the message or, if that is made in a way of its own, in a note."""
+def blame(error: BaseException, *layers: str) -> None:
+    """Put the layers' names in the message or, if that is made in a way of its own, in a note."""
+    where = f"layer{'s' if len(layers) > 1 else ''} {', '.join(map(repr, layers))}"
     plain = type(error).__str__ is BaseException.__str__
     if plain and [type(part) for part in error.args] in ([], [str]):
-        error.args = (": ".join([f"layer {layer!r}", *error.args]),)
+        error.args = (": ".join([where, *error.args]),)
     else:
-        error.add_note(f"in layer {layer!r}")
+        error.add_note(f"in {where}")
 
 
 def choices(wrong: object, known: Iterable[str]) -> str:

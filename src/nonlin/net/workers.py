@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import TypeAlias
@@ -80,9 +81,10 @@ class Sweep:
                 self._queue(layer)
             self._serve_home()
         except BaseException as error:
-            waited_for = self.stop()
-            for layer in waited_for if isinstance(error, KeyboardInterrupt) else ():
-                blame(error, layer.name)
+            waited_for = sorted(layer.name for layer in self.stop())
+            # One that came from a layer has that layer's name already.
+            if isinstance(error, KeyboardInterrupt) and waited_for and error not in self._errors:
+                blame(error, *waited_for)
             raise
         if self._errors:
             raise self._errors[0]
@@ -117,12 +119,8 @@ class Sweep:
             if self._stopped:
                 return
             self._running.append(layer)
-        try:
+        with suppress(BaseException):  # the caller raises it
             self._complete(layer)
-        except BaseException as error:
-            with self._lock:
-                self._errors.append(error)
-                self._stopped = True
         self._running.remove(layer)
         if self._is_over():
             self._for_caller.put(None)
@@ -130,9 +128,15 @@ class Sweep:
     def _complete(self, layer: Node) -> None:
         try:
             self._work(layer)
+            self._queue_followers(layer)
         except BaseException as error:
             blame(error, layer.name)
+            with self._lock:
+                self._errors.append(error)
+                self._stopped = True
             raise
+
+    def _queue_followers(self, layer: Node) -> None:
         with self._lock:
             for follower in self._dependencies.followers[layer]:
                 self._unfinished[follower] -= 1
