@@ -290,3 +290,44 @@ def test_workers_start_when_needed_and_then_sleep():
             print(state(worker))
 
     assert run_alone(script).split() == ["S", "S"]
+
+
+@on_linux
+def test_a_worker_stays_where_it_was_pinned_in_its_sleep():
+    def script():
+        import os
+        import time
+        from pathlib import Path
+
+        nl.set_num_threads(2)
+        x, one_core = np.ones(10**7, np.float32), {min(os.sched_getaffinity(0))}
+        nl.gelu(x, out=x)
+        time.sleep(0.1)
+        threads = [int(task.name) for task in Path("/proc/self/task").iterdir()]
+        for thread in threads:
+            os.sched_setaffinity(thread, one_core)
+        nl.gelu(x, out=x)
+        time.sleep(0.1)
+        print(*(os.sched_getaffinity(thread) == one_core for thread in threads))
+
+    assert run_alone(script) == "True True\n"
+
+
+def test_the_stated_stack_is_enough_and_workers_have_their_own():
+    def script():
+        import threading
+
+        def greedy():
+            for _ in range(5):
+                nl.swiglu(crossed, crossed, out=np.empty(x.shape))
+            print(scaled(x, a=crossed, b=crossed, c=crossed).max(), nl.softmax(x, None).min() > 0)
+
+        scaled = nl.activation(lambda x, a=1.0, b=1.0, c=1.0: x * a + b * c)
+        x, crossed = np.ones((2000, 2000), np.float32), np.ones((2000, 2000)).T
+        nl.set_num_threads(2)
+        threading.stack_size(2**15)
+        greedy()
+        threading.stack_size(2**19)
+        threading.Thread(target=greedy).start()
+
+    assert run_alone(script) == "2.0 True\n" * 2

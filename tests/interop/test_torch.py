@@ -12,6 +12,7 @@ import torch
 import nonlin as nl
 from nonlin.interop.torch import autograd, standard, threads
 from tests.interop.cases import CALLS, X, assert_like_numpy
+from tests.processes import run_alone
 
 DTYPES = {
     torch.float16: np.float16,
@@ -130,6 +131,30 @@ if not os.fork():
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60, env=os.environ)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts page faults in /proc")
+def test_our_thread_count_caps_pytorchs_team():
+    def script():
+        import mmap
+        from pathlib import Path
+
+        import torch
+
+        def page_faults():
+            stats = {
+                task: (task / "stat").read_text() for task in Path("/proc/self/task").iterdir()
+            }
+            return {task: int(stat.rpartition(")")[2].split()[7]) for task, stat in stats.items()}
+
+        torch.set_num_threads(5), nl.set_num_threads(2)
+        x = nl.mish(torch.ones(2**25))
+        untouched = torch.frombuffer(mmap.mmap(-1, x.nbytes), dtype=x.dtype)
+        before = page_faults()
+        nl.mish(x, out=untouched)
+        print(sum(count > before.get(task, 0) + 500 for task, count in page_faults().items()))
+
+    assert run_alone(script) in ("1\n", "2\n")
 
 
 def test_a_number_beyond_float32_is_refused():

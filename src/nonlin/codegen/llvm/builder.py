@@ -10,6 +10,9 @@ from typing import TypeAlias
 
 Word: TypeAlias = "Value | int"
 
+# A large frame touches each of its pages, so that it cannot step over a small stack's guard.
+_ATTRIBUTES = 'nounwind "probe-stack"="inline-asm"'
+
 
 def _operator(opcode: str) -> Callable[[Value, Word], Value]:
     def method(self: Value, other: Word) -> Value:
@@ -127,7 +130,7 @@ class Function:
 
     def __str__(self) -> str:
         arguments = ", ".join(map(str, self.arguments))
-        head = f"define {self.returns} @{self.name}({arguments}) nounwind {{"
+        head = f"define {self.returns} @{self.name}({arguments}) {_ATTRIBUTES} {{"
         end = "ret void" if self.returns == "void" else "unreachable"
         return "\n".join([head, *self._allocations, *self._lines, end, "}"])
 

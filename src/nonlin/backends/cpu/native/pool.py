@@ -79,13 +79,13 @@ class PoolWriter:
         f = self._module.function("worker", "void", "i64")
         (thread,) = f.arguments
         seat, idle_since = self._seats.of(thread), f.variable(_now(f))
+        placement.note_thread(seat.word(Seat.PLACEMENT))
         with f.repeat():
             with f.when(unclaimed(seat.atomic_load()) > 0):
                 f.call("void", self._work, thread)
                 idle_since.value = _now(f)
             with f.when(self._pause(f, idle_since.value) > _SPIN):
                 asleep = seat.word(Seat.ASLEEP)
-                placement.note_before_sleep(seat.word(Seat.PLACEMENT))
                 asleep.atomic("xchg", 1)
                 # Whoever clears the flag first decides: we stay up, or a caller releases the lock.
                 must_wait = f.variable(1)
@@ -101,16 +101,24 @@ class PoolWriter:
         f = self._module.function("guest", "void", "ptr")
         (job,) = f.arguments
         number = f.call("i32", self._at(f, Pool.HOST_NUMBER)[0]).cast("zext", "i64")
-        f.call("void", self._work, number % job[Job.THREADS])
+        with f.when(number < job[Job.THREADS]):  # the team may be larger than our cap
+            f.call("void", self._work, number)
         return f
 
     def _write_execute(self, one_pass: Function) -> Function:
         f = self._module.function("execute", "void", "i64", "ptr", "i64", "i64")
+        several = f.arguments[0][PlanField.PASSES] > 1
+        chosen = (f.reference(each).address() for each in (self._write_passes(one_pass), one_pass))
+        f.call("void", f.select(several, *chosen), *f.arguments)
+        return f
+
+    def _write_passes(self, one_pass: Function) -> Function:
+        """A function apart, so that no other plan has its large frame."""
+        f = self._module.function("passes", "void", "i64", "ptr", "i64", "i64")
         plan, words = f.arguments[:2]
-        passes, end = plan[PlanField.PASSES], words.word(plan[PlanField.OPERANDS])
-        with f.loop(0, passes) as number:
-            with f.when(passes > 1):
-                end[-2], end[-1] = number, f.allocate("i8", SHARED_BYTES).address()
+        end = words.word(plan[PlanField.OPERANDS])
+        with f.loop(0, plan[PlanField.PASSES]) as number:
+            end[-2], end[-1] = number, f.allocate("i8", SHARED_BYTES).address()
             f.call("void", one_pass, *f.arguments)
         return f
 
@@ -196,8 +204,9 @@ class PoolWriter:
                 seat[Seat.LOCK] = lock = f.call("i64", symbol("PyThread_allocate_lock"))
                 with f.when(lock.differs(0)):
                     f.call("i32", symbol("PyThread_acquire_lock"), lock, 0)
-                    start = symbol("PyThread_start_new_thread")
-                    f.call("i64", start, f.reference(self._worker), thread)
+                    # CPython's own way would give it whatever `threading.stack_size` says.
+                    handle, worker = f.allocate("i64"), f.reference(self._worker)
+                    f.call("i32", symbol("pthread_create"), handle, 0, worker, thread)
                 started[0] = thread
             asleep = seat.word(Seat.ASLEEP)
             with f.when(asleep.atomic_load().equals(1)), f.when(asleep.atomic("xchg", 0).equals(1)):
