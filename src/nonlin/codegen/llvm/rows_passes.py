@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.memory import Line
@@ -27,6 +27,14 @@ class Row:
     kept: Mapping[Expr, Line]
     kept_is_padded: bool  # to whole vectors
     upcoming: Sequence[Line]  # to prefetch
+
+    def after(self, count: Value) -> Row:
+        """The row without its first elements."""
+        inputs, outputs, kept = (
+            {expr: line.shifted(count * line.stride) for expr, line in lines.items()}
+            for lines in (self.inputs, self.outputs, self.kept)
+        )
+        return replace(self, length=self.length - count, inputs=inputs, outputs=outputs, kept=kept)
 
     def load(self, indices: Sequence[Value], masks: Masks) -> list[Scope]:
         for line in self.upcoming:

@@ -39,7 +39,7 @@ class LoneTile(AlongTile):
         stores, loads = _to_boundary(row.outputs), _to_boundary(row.kept or row.inputs)
         head = function.smaller(function.select(self._streaming.differs(0), stores, loads), length)
         self.sweep(0, head, 0, each.sweep_step)
-        self.sweep_alone(each, head, length)
+        self.sweep_alone(Writing(self, row.after(head)), 0, length - head)
 
 
 def _to_boundary(lines: Mapping[Expr, Line]) -> Value:

@@ -63,7 +63,9 @@ class _Staged(ElementwiseTile):
             else:
                 words[i] = self.words[i] + row * self.row_strides[i]
                 strides[i], strides[count + i] = self.column_strides[i], self.row_strides[i]
-        function.call("void", self._inner, words, columns, rows, strides, self._streaming)
+        read_back = max(self._buffers) >= len(self.program.arguments)  # a result is staged
+        streaming = 0 if read_back else self._streaming
+        function.call("void", self._inner, words, columns, rows, strides, streaming)
 
 
 class JoinedTile(_Staged):
