@@ -7,6 +7,7 @@ from numpy import inf, nan
 import nonlin as nl
 from tests.instruction_sets import on_every_isa
 from tests.layouts import normal
+from tests.oracle.rows import Rows
 from tests.test_softmax import SCHEDULES
 
 BIG = np.finfo(np.float32).max
@@ -23,7 +24,7 @@ CASES = {
     "the whole range": (nl.softmax, [BIG, -BIG, BIG], [0.5, 0, 0.5]),
     "the whole range, scaled": (nl.get("softmax", scale=2.0**-126), [-(2.0**127), 2.0**127], FAR),
     "a scale of 0": (nl.get("softmax", scale=0.0), [BIG, -BIG, -inf], [0.5, 0.5, 0]),
-    "a scale beyond float32": (nl.get("softmax", scale=1e300), [1, 2, 0], [0, 1, 0]),
+    "the largest scale": (nl.get("softmax", scale=float(BIG)), [1, 2, 0], [0, 1, 0]),
     "a large offset": (nl.softmax, [1e6, 1e6 + 1], PAIR),
     "segments": (lambda x: nl.sequence_softmax(x, [0, 2, 4]), [1000, 1001, -1000, -999], PAIR * 2),
     "empty": (nl.softmax, [], []),
@@ -74,6 +75,49 @@ def test_a_long_sum(function):
     x = np.full(10**6 + 1, -1, np.float32)
     x[0] = 0
     assert function(x)[0] == pytest.approx(1 / (1 + 1e6 / np.e), rel=1.2e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [128, 256, 2100])
+def test_many_small_weights_that_all_round_the_same_way(dtype, length):
+    def every_layout(x):
+        columns = x.T.copy()
+        folded = [nl.softmax(columns[:, i : i + 4].copy(), 0) for i in range(0, len(x), 4)]
+        ragged = nl.sequence_softmax(x.ravel(), np.arange(len(x) + 1) * length).reshape(x.shape)
+        return nl.softmax(x), nl.softmax(columns, 0).T, np.hstack(folded).T, ragged
+
+    x = np.repeat(np.finfo(dtype).eps * np.linspace(0.2, 1.6, 100)[:, None], length, axis=1)
+    x = np.log(x).astype(dtype)
+    x[:, :2] = 0
+    expected = Rows(x).softmax()
+    for isa, results in on_every_isa(every_layout, x).items():
+        for got in results:
+            expected.check(got, isa)
+
+
+@every_schedule
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_huge_dy_does_not_overflow_on_its_way(shape, axis, dtype):
+    x = normal(shape, dtype)
+    dy = np.where(normal(shape, seed=1) > -1, 0.9, -0.9).astype(dtype) * np.finfo(dtype).max
+    expected = Rows(x, axis).softmax_backward(dy / 4)  # a quarter, which the oracle can hold
+    expected.check(nl.softmax.backward(x, dy, axis) / 4)
+    expected.check(nl.softmax.backward_from_output(nl.softmax(x, axis), dy, axis) / 4)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: nl.softmax(x, scale=1e39),
+        lambda x: nl.logsumexp(x, scale=-1e39),
+        lambda x: nl.log_softmax.backward(x, x, scale=1e39),
+    ],
+)
+def test_a_scale_beyond_float32_needs_float64(call):
+    assert np.isfinite(call(np.array([1e-10, 0]))).all()
+    for _ in range(3):
+        with pytest.raises(ValueError, match="scale is too large for float32"):
+            call(np.float32([1e-10, 0]))
 
 
 def with_first_row(values, shape, axis):

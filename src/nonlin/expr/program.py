@@ -86,3 +86,7 @@ def backward_from_output(formula: Formula) -> Program:
     y, *parameters = formula.signature.leaves
     result = ops.keep_nan(chain(DY, formula.slope_from_output), [y])
     return Program(f"{formula.name}.backward_from_output", (y, DY, *parameters), (result,), {0: 0})
+
+
+def argument_name(leaf: Expr) -> str:
+    return str(leaf.attr).strip("()")

@@ -78,13 +78,24 @@ def _softmax(row: _Row) -> Expr:
 
 
 def _softmax_backward(row: _Row) -> Expr:
-    mean = row_sum(_weighed(row.weight, DY)) * row.share
-    return _weighed(row.weight * row.share, (DY - mean) * row.scale)
+    """The weights add up to as much as the row's length, so their sum with dy can overflow.
+
+    Then a shrunk copy of it serves. The 1 is lost in that, and keeps its terms from underflowing.
+    """
+    term = _weighed(row.weight, DY)
+    total, shrunk = row_sum(term), row_sum(term * (1 / _MAX_LENGTH) + 1)
+    mean = where(abs(total) < math.inf, total * row.share, shrunk * (row.share * _MAX_LENGTH))
+    return _centred(row.weight * row.share, mean, row)
 
 
 def _softmax_from_output(row: _Row) -> Expr:
     y = where(row.counts, Y, 0)
-    return _weighed(y, (DY - row_sum(_weighed(y, DY))) * row.scale)
+    return _centred(y, row_sum(_weighed(y, DY)), row)
+
+
+def _centred(y: Expr, mean: Expr, row: _Row) -> Expr:
+    """y(dy - mean), where that difference alone could overflow."""
+    return where(y == 0, 0, (y * DY - y * mean) * row.scale)
 
 
 def _log_softmax(row: _Row) -> Expr:

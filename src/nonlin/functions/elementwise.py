@@ -11,15 +11,10 @@ from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout, packed_strides
 from nonlin.expr.program import DY, RandomWords
 from nonlin.functions.launching import Launch, ProgramOperation
-from nonlin.functions.ranges import check_numbers
 
 
 class Elementwise(ProgramOperation):
     random: RandomWords | None = None
-
-    def __call__(self, *arguments: Any, out: Any = None) -> tuple[Any, ...]:
-        check_numbers(self.program, arguments)
-        return super().__call__(*arguments, out=out)
 
     def drawing(self, random: RandomWords) -> Elementwise:
         """This operation with the words that its program's `RANDOM` reads."""

@@ -12,10 +12,11 @@ import numpy as np
 from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout, Shape
 from nonlin.expr.graph import Expr
-from nonlin.expr.program import DY, MASK, Program
+from nonlin.expr.program import DY, MASK, Program, argument_name
 from nonlin.functions import arrays
 from nonlin.functions.arrays import FLOAT64, Array
 from nonlin.functions.operation import Operation, remember
+from nonlin.functions.ranges import check_numbers
 from nonlin.functions.routine import Made, Routine, kept_apart, launching
 
 
@@ -32,6 +33,10 @@ class ProgramOperation(Operation):
         self.program = program
         self.names = [argument_name(leaf) for leaf in program.arguments]
         self._launches: dict[Hashable, Launch] = {}
+
+    def __call__(self, *arguments: Any, out: Any = None) -> tuple[Any, ...]:
+        check_numbers(self.program, arguments)
+        return super().__call__(*arguments, out=out)
 
     def layouts(self, arguments: Sequence[Layout | None]) -> tuple[Layout, list[Layout]]:
         """The layout that the arguments broadcast to, and each result's."""
@@ -114,10 +119,6 @@ class ProgramOperation(Operation):
             return arrays.like_input(result, [arguments[program.gradient_of[position]]])
         pairs = zip(program.arguments, arguments, strict=True)
         return arrays.like_input(result, [x for leaf, x in pairs if leaf.op == "input"])
-
-
-def argument_name(leaf: Expr) -> str:
-    return str(leaf.attr).strip("()")
 
 
 def result_layouts(

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from nonlin.expr.graph import Expr
-from nonlin.expr.program import Program
+from nonlin.expr.program import Program, argument_name
 from nonlin.expr.walk import ordered
 from nonlin.functions import arrays
-from nonlin.functions.launching import argument_name
 
 _SMALLEST, _OVERFLOWS = 2.0**-126, 2.0**128 - 2.0**103
 

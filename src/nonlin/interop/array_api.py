@@ -12,12 +12,11 @@ from array_api_compat import array_namespace, device
 
 from nonlin.backends.layout import Shape
 from nonlin.expr.graph import Expr
-from nonlin.expr.program import Program, RandomWords
+from nonlin.expr.program import Program, RandomWords, argument_name
 from nonlin.expr.stages import REDUCTIONS
 from nonlin.expr.walk import ordered
 from nonlin.formulas.rows import MASK
 from nonlin.functions.dispatch import adapter_for
-from nonlin.functions.launching import argument_name
 from nonlin.functions.rows import Segmented
 from nonlin.functions.stats import Summarise
 from nonlin.interop.library import Library

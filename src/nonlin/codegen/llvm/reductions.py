@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.vectors import Vectors, add
 
+BLOCK = 8  # plain additions in a row: each can cost one of the 16 ULP that softmax may be off
+
 
 @dataclass(frozen=True)
 class Reducer:

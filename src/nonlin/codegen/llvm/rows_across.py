@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line
+from nonlin.codegen.llvm.reductions import BLOCK
 from nonlin.codegen.llvm.rows import Carried, RowTile, loaded, prefetch
 from nonlin.codegen.llvm.rows_kept import kept_in_result, reads
 from nonlin.codegen.llvm.tile import Step
@@ -55,14 +56,17 @@ class AcrossTile(RowTile):
 
     def over_band(self, step: Step) -> None:
         """Sweep the band once for each `slab` of depth."""
-        (start, length), depth = self.extent(self.line, 0), self.slab_depth()
+        (start, length), depth = self.extent(self.line, 0), self._slab_depth()
         with self.function.loop(start, length + start, depth) as top:
             self.slab: tuple[Value, Value] = top, self.function.smaller(top + depth, length + start)
             self.sweep(0, self.band, COPIES, step)
 
-    def slab_depth(self) -> Value:
-        """In a wide band, each element of depth is one more stream for the prefetcher to follow."""
-        return self.function.select(self.band > 4 * MIN_BAND, 8, 16)
+    def _slab_depth(self) -> Value:
+        """In a wide band, each element of depth is one more stream for the prefetcher to follow.
+
+        No lanes are added to each other here, which leaves room for the error of a longer block.
+        """
+        return self.function.select(self.band > 4 * MIN_BAND, BLOCK, BLOCK + 4)
 
     def at_depth(self, operand: int, depth: Value) -> Line:
         return self.across(operand, self.line, 0, depth)

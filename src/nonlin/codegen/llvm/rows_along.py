@@ -14,6 +14,7 @@ from dataclasses import replace
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line
+from nonlin.codegen.llvm.reductions import BLOCK
 from nonlin.codegen.llvm.rows import Batch, Carried, RowTile
 from nonlin.codegen.llvm.rows_kept import costly, kept_in_result
 from nonlin.codegen.llvm.rows_passes import Pass, Reducing, Row, Writing
@@ -22,8 +23,7 @@ from nonlin.expr.stages import Stage
 
 _STREAMED_UP_TO = 12  # operations; with narrow vectors, streaming slows a longer program
 _BATCH = 2048  # elements, which stay in the first cache between passes
-_ROWS_IN_A_BATCH = {256: 16, 4096: 4, None: 1}  # at most, by the longest row that a kernel serves
-_BLOCK_STEPS = 16
+_ROWS_IN_A_BATCH = {128: 16, 256: 16, 4096: 4, None: 1}  # at most, by a kernel's longest row
 _AHEAD = 2048  # bytes
 
 
@@ -48,7 +48,7 @@ class AlongTile(RowTile):
         super().__init__(program, isa, width, accesses)
         function, lanes = self.function, self.vectors.lanes
         self._padded = (self.words[-1] + (lanes - 1)) & -lanes
-        self._longest, self._block = longest, _BLOCK_STEPS * lanes * self.copies
+        self._longest, self._block = longest, BLOCK * lanes * self.copies
         self._in_blocks = longest is None or longest > self._block
         self._in_result = [] if longest else kept_in_result(self)
         waits_on_memory = isa.name == "avx512" or self.operations <= _STREAMED_UP_TO

@@ -13,7 +13,7 @@ from enum import IntEnum
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.memory import Line
-from nonlin.codegen.llvm.reductions import Running
+from nonlin.codegen.llvm.reductions import BLOCK, Running
 from nonlin.codegen.llvm.rows_across import COPIES, AcrossTile
 from nonlin.codegen.llvm.tile import Step
 from nonlin.expr.graph import Expr
@@ -60,12 +60,12 @@ class FoldedTile(AcrossTile):
         function, words = self.function, self.words
         left = words[Extra.LENGTH] - words[Extra.CHUNK] * words[Extra.CHUNK_LENGTH]
         elements = function.smaller(words[Extra.CHUNK_LENGTH], left) * self.columns
-        whole, depth = elements // self.band, self.slab_depth()
-        with function.loop(0, whole + depth, depth) as top:
+        whole = elements // self.band
+        with function.loop(0, whole + BLOCK, BLOCK) as top:
             last = top >= whole  # the one short line that is left over
             self.slab = (
                 function.smaller(top, whole),
-                function.select(last, whole + 1, function.smaller(top + depth, whole)),
+                function.select(last, whole + 1, function.smaller(top + BLOCK, whole)),
             )
             self.sweep(0, function.select(last, elements % self.band, self.band), COPIES, step)
 

@@ -9,9 +9,9 @@ import dask.array as da
 import numpy as np
 from dask import delayed
 
+from nonlin.expr.program import argument_name
 from nonlin.formulas.rows import MASK
 from nonlin.functions import arrays
-from nonlin.functions.launching import argument_name
 from nonlin.functions.rows import AlongAxes, Segmented, along_axes
 from nonlin.functions.stats import Stats, Summarise, stats
 from nonlin.interop.dask import passes, segments
