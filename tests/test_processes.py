@@ -318,14 +318,15 @@ def test_the_stated_stack_is_enough_and_workers_have_their_own():
         import threading
 
         def greedy():
-            for _ in range(5):
-                nl.swiglu(crossed, crossed, out=np.empty(x.shape))
             print(scaled(x, a=crossed, b=crossed, c=crossed).max(), nl.softmax(x, None).min() > 0)
 
         scaled = nl.activation(lambda x, a=1.0, b=1.0, c=1.0: x * a + b * c)
         x, crossed = np.ones((2000, 2000), np.float32), np.ones((2000, 2000)).T
         nl.set_num_threads(2)
         threading.stack_size(2**15)
+        short = np.ones(8192, np.float32)
+        for _ in range(5000):  # these hold the GIL when they start the worker
+            nl.gelu(short)
         greedy()
         threading.stack_size(2**19)
         threading.Thread(target=greedy).start()
