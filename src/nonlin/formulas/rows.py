@@ -94,8 +94,8 @@ def _softmax_from_output(row: _Row) -> Expr:
 
 
 def _centred(y: Expr, mean: Expr, row: _Row) -> Expr:
-    """y(dy - mean), where that difference alone could overflow."""
-    return where(y == 0, 0, (y * DY - y * mean) * row.scale)
+    """y(dy - mean). Halving keeps that difference finite, and exact where it cancels."""
+    return _weighed(y + y, DY * 0.5 - mean * 0.5) * row.scale
 
 
 def _log_softmax(row: _Row) -> Expr:
