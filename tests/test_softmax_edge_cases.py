@@ -105,6 +105,13 @@ def test_a_huge_dy_does_not_overflow_on_its_way(shape, axis, dtype):
     expected.check(nl.softmax.backward_from_output(nl.softmax(x, axis), dy, axis) / 4)
 
 
+def test_a_scale_does_not_overflow_dy_before_it_is_weighed():
+    x, dy = np.zeros(100, np.float32), np.float32(1e38)
+    Rows(x, scale=8.0).logsumexp_backward(np.array([dy])).check(
+        nl.logsumexp.backward(x, dy, scale=8.0)
+    )
+
+
 @pytest.mark.parametrize(
     "call",
     [

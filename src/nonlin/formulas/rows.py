@@ -118,7 +118,7 @@ def _logsumexp(row: _Row) -> Expr:
 
 
 def _logsumexp_backward(row: _Row) -> Expr:
-    return _weighed(row.weight * row.share, DY * row.scale)
+    return _weighed(row.weight * row.share, DY) * row.scale
 
 
 FORMS: dict[tuple[str, Direction], Callable[[_Row], Expr]] = {
