@@ -15,10 +15,10 @@ import nonlin as nl
 from nonlin import net
 from nonlin.net.config import ParameterOptions
 from nonlin.net.layers import registry
-from tests.commands import nonlin as nonlin
-from tests.gpu.tools import need_card, run_tool, webgpu
+from tests.backends.gpu.tools import need_card, run_tool, webgpu
 from tests.net.graphs import classes, normal
-from tests.processes import ROOT
+from tests.support.commands import nonlin as nonlin
+from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ON_A_CARD = 'device="cuda"'

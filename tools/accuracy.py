@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 import nonlin as nl
-from tests.instruction_sets import on_every_isa
 from tests.oracle import expectation, inputs
 from tests.oracle.bounds import Bound, Measurement, promised, widen
+from tests.support.instruction_sets import on_every_isa
 
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = inputs.DTYPES
 SAMPLES = {FLOAT32: 2**21, FLOAT64: 2**17}

@@ -5,6 +5,6 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-.venv/bin/python}
 
-NONLIN_TEST_CARD=1 "$python" -m pytest tests/gpu tests/export tests/net/test_gpu_layers.py -k cuda
+NONLIN_TEST_CARD=1 "$python" -m pytest tests/backends/gpu tests/exporting tests/net/test_gpu_layers.py -k cuda
 tests=$?
 "$python" -m benchmarks.cuda && exit $tests

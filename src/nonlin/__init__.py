@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nonlin.backends.cpu.runtime import cached_memory as cached_memory
-from nonlin.backends.cpu.runtime import get_num_threads as get_num_threads
-from nonlin.backends.cpu.runtime import release_memory as release_memory
-from nonlin.backends.cpu.runtime import set_memory_limit as set_memory_limit
-from nonlin.backends.cpu.runtime import set_num_threads as set_num_threads
+from nonlin.backends.cpu.runtime.loader import cached_memory as cached_memory
+from nonlin.backends.cpu.runtime.loader import get_num_threads as get_num_threads
+from nonlin.backends.cpu.runtime.loader import release_memory as release_memory
+from nonlin.backends.cpu.runtime.loader import set_memory_limit as set_memory_limit
+from nonlin.backends.cpu.runtime.loader import set_num_threads as set_num_threads
+from nonlin.engine.summary import Stats as Stats
+from nonlin.engine.summary import stats as stats
 from nonlin.expr.graph import FormulaError as FormulaError
 from nonlin.functions.activation import Activation as Activation
 from nonlin.functions.authoring import activation as activation
@@ -20,14 +22,12 @@ from nonlin.functions.gates import gated as gated
 from nonlin.functions.registry import get as get
 from nonlin.functions.registry import names as names
 from nonlin.functions.registry import register as register
-from nonlin.functions.stats import Stats as Stats
-from nonlin.functions.stats import stats as stats
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from nonlin.backends.webgpu.array import DeviceArray as DeviceArray
-    from nonlin.functions.exporting import export as export
+    from nonlin.exporting.api import export as export
     from nonlin.functions.placement import devices as devices
     from nonlin.functions.placement import to_device as to_device
     from nonlin.functions.quantization import Quantized as Quantized
@@ -36,7 +36,7 @@ else:
     # Most programs use none of these, so their modules load on first use.
     _LAZY = {
         "DeviceArray": "backends.webgpu.array",
-        "export": "functions.exporting",
+        "export": "exporting.api",
         "devices": "functions.placement",
         "to_device": "functions.placement",
         "Quantized": "functions.quantization",

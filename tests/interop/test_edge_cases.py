@@ -10,7 +10,7 @@ import torch
 import xarray as xr
 
 import nonlin as nl
-from tests.gpu.tools import webgpu
+from tests.backends.gpu.tools import webgpu
 
 INF, NAN = np.inf, np.nan
 

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import nonlin as nl
-from tests.gpu.tools import webgpu
+from tests.backends.gpu.tools import webgpu
 from tests.interop.cases import CALLS, DY, IDS, W, X, assert_like_numpy, snake
 
 FRAME = pd.DataFrame(X, index=list("uvwxyz"), columns=list("abcd"))

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from nonlin.backends.layout import Layout
-from tests.gpu import cuda_on_host
+from tests.backends.gpu import cuda_on_host
 
 _current = threading.local()
 

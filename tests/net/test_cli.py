@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from nonlin import net
-from tests.commands import nonlin as nonlin
-from tests.commands import saved_figures as saved_figures
-from tests.commands import start
 from tests.net.graphs import assert_all_close, classes, classifier, values
+from tests.support.commands import nonlin as nonlin
+from tests.support.commands import saved_figures as saved_figures
+from tests.support.commands import start
 
 LABELS = np.array(["=1+1", "b, c", "-2"])
 

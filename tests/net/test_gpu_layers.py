@@ -7,7 +7,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from nonlin import net
-from tests.gpu.tools import need_card, webgpu
+from tests.backends.gpu.tools import need_card, webgpu
 from tests.net import cupy_on_host
 from tests.net.graphs import assert_all_close, classes, classifier, normal, values
 from tests.net.placed import (

@@ -14,8 +14,8 @@ import numpy as np
 from typer import Argument, Option
 
 from nonlin.cli.arguments import NAME_HELP, Settings, find
+from nonlin.engine.arrays import float_dtype
 from nonlin.functions.activation import Activation
-from nonlin.functions.arrays import float_dtype
 
 if TYPE_CHECKING:
     from nonlin.cli.npy import Header

@@ -10,9 +10,9 @@ import numpy as np
 from typer import Argument, Option
 
 from nonlin.backends.cpu.jit import host_isa
-from nonlin.backends.cpu.runtime import get_num_threads
+from nonlin.backends.cpu.runtime.loader import get_num_threads
 from nonlin.cli.arguments import NAME_HELP, find
-from nonlin.functions.arrays import Array
+from nonlin.engine.arrays import Array
 from nonlin.functions.registry import get, names
 
 _USUAL = ("relu", "sigmoid", "tanh", "gelu", "silu", "softplus", "mish", "softmax")

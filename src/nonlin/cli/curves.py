@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from nonlin.cli import figures
+from nonlin.engine.arrays import Array
 from nonlin.functions.activation import Activation
-from nonlin.functions.arrays import Array
 
 _POINTS = 2001
 _BINS, _PER_BIN = 100, 4096

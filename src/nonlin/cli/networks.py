@@ -158,7 +158,7 @@ def _plotting(model: Any, data: Path, path: Path | None) -> Iterator[Callable[[]
         yield lambda: None
         return
     from nonlin.cli import figures, training_plot
-    from nonlin.net.watching import Watcher
+    from nonlin.net.inspect.watching import Watcher
 
     figures.check_path(path)
     watcher = Watcher(model, data)

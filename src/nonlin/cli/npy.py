@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from nonlin.codegen.element import element_of
-from nonlin.functions.arrays import Array, DType
+from nonlin.engine.arrays import Array, DType
 
 _OTHER_FORMATS = {
     b"PK": "a zip archive, such as .npz: unzip it, and give one of the .npy files in it",

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from nonlin.backends.cpu.runtime import get_num_threads
+from nonlin.backends.cpu.runtime.loader import get_num_threads
 from nonlin.cli.timing import Contender
-from nonlin.functions.arrays import Array
+from nonlin.engine.arrays import Array
 
 
 def _softmax(x: Array) -> Any:

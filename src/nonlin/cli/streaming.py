@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nonlin.cli.npy import Header, Stored, Tile
+from nonlin.engine.arrays import Array, DType
+from nonlin.engine.elementwise import Elementwise
 from nonlin.formulas.rows import RowForm
 from nonlin.functions.activation import Activation
-from nonlin.functions.arrays import Array, DType
-from nonlin.functions.elementwise import Elementwise
 from nonlin.interop.passes import COMBINERS, steps_of
 
 TILE = 2**20  # elements

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nonlin.cli import figures
-from nonlin.net.training import Epoch
-from nonlin.net.watching import LayerStatistics, Watcher
+from nonlin.net.inspect.watching import LayerStatistics, Watcher
+from nonlin.net.train.loop import Epoch
 
 _PANELS_IN_A_ROW = 4
 _MOST_LABELS = 15

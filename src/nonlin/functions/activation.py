@@ -7,17 +7,17 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+from nonlin.engine import arrays
+from nonlin.engine.dispatch import adapter_for, is_symbolic
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.gradients import Gradients
+from nonlin.engine.serving import served_call, served_method
+from nonlin.engine.shortcuts import Call, Shortcut
+from nonlin.engine.variants import Variants
 from nonlin.expr import program
 from nonlin.expr.formula import Formula, Requirement
 from nonlin.expr.graph import Expr, FormulaError
 from nonlin.expr.program import Program
-from nonlin.functions import arrays
-from nonlin.functions.dispatch import adapter_for, is_symbolic
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.gradients import Gradients
-from nonlin.functions.serving import served_call, served_method
-from nonlin.functions.shortcuts import Call, Shortcut
-from nonlin.functions.variants import Variants
 
 # A function and the arguments with which it makes an activation again, after pickling.
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]

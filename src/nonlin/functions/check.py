@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.engine.arrays import Array
 from nonlin.functions.activation import Activation
-from nonlin.functions.arrays import Array
 from nonlin.functions.registry import elementwise
 
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from nonlin.engine import arrays
+from nonlin.engine.dispatch import adapter_for, library_seed
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.routine import fresh_seed
+from nonlin.engine.serving import served
+from nonlin.engine.shortcuts import Call
 from nonlin.expr.program import RandomWords
 from nonlin.formulas import block
-from nonlin.functions import arrays
-from nonlin.functions.dispatch import adapter_for, library_seed
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.routine import fresh_seed
-from nonlin.functions.serving import served
-from nonlin.functions.shortcuts import Call
 
 Scaling = Literal["train", "test"]
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from nonlin.engine import arrays
+from nonlin.engine.gradients import Gradients
+from nonlin.engine.serving import served_call, served_method
+from nonlin.engine.shortcuts import Call, Shortcut
 from nonlin.formulas import block
-from nonlin.functions import arrays
 from nonlin.functions.activation import Activation
 from nonlin.functions.dropout import Scaling, random_words, rate_arguments
-from nonlin.functions.gradients import Gradients
 from nonlin.functions.registry import elementwise
-from nonlin.functions.serving import served_call, served_method
-from nonlin.functions.shortcuts import Call, Shortcut
 
 
 class FusedBlock(Shortcut):

@@ -8,11 +8,11 @@ import numpy as np
 
 from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout
+from nonlin.engine import arrays
+from nonlin.engine.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.formulas import gates
-from nonlin.functions import arrays
 from nonlin.functions.activation import Activation
 from nonlin.functions.configurable import Configurable
-from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.functions.registry import elementwise
 
 _NAMES = {"silu": "swiglu", "gelu": "geglu", "relu": "reglu"}

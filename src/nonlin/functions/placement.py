@@ -11,7 +11,7 @@ import numpy as np
 from nonlin.backends.cuda.driver import device_count
 from nonlin.backends.webgpu import adapters
 from nonlin.backends.webgpu.array import DeviceArray
-from nonlin.functions import arrays
+from nonlin.engine import arrays
 
 
 def devices() -> list[str]:

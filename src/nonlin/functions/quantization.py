@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nonlin.backends.cpu.plan import allocator
-from nonlin.backends.cpu.runtime import runtime
+from nonlin.backends.cpu.runtime.loader import runtime
 from nonlin.backends.cpu.table import plan_flat_lookup, plan_lookup
 from nonlin.backends.layout import Layout
-from nonlin.functions import arrays
+from nonlin.engine import arrays
+from nonlin.engine.arrays import Array, DType
 from nonlin.functions.activation import Activation
-from nonlin.functions.arrays import Array, DType
 from nonlin.functions.registry import elementwise
 
 

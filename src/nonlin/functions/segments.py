@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 from typing import Any, Literal
 
+from nonlin.engine.dispatch import compilable
+from nonlin.engine.rows import segmented
 from nonlin.formulas.rows import Direction, RowForm
 from nonlin.functions.configurable import Configurable
-from nonlin.functions.dispatch import compilable
-from nonlin.functions.rows import segmented
 
 
 class SequenceSoftmax(Configurable):

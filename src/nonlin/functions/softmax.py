@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from nonlin.engine import arrays
+from nonlin.engine.dispatch import adapter_for, by_position, compilable, namespace_of
+from nonlin.engine.rows import along_axes
+from nonlin.engine.serving import served, served_call, served_method
+from nonlin.engine.shortcuts import Call, Shortcut
 from nonlin.formulas.rows import Direction, RowForm
-from nonlin.functions import arrays
 from nonlin.functions.configurable import Configurable
-from nonlin.functions.dispatch import adapter_for, by_position, compilable, namespace_of
-from nonlin.functions.rows import along_axes
-from nonlin.functions.serving import served, served_call, served_method
-from nonlin.functions.shortcuts import Call, Shortcut
 
 Axes = int | tuple[int, ...] | None
 

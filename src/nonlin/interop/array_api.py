@@ -11,14 +11,14 @@ import numpy as np
 from array_api_compat import array_namespace, device
 
 from nonlin.backends.layout import Shape
+from nonlin.engine.dispatch import adapter_for
+from nonlin.engine.rows import Segmented
+from nonlin.engine.summary import Summarise
 from nonlin.expr.graph import Expr
+from nonlin.expr.passes import REDUCTIONS
 from nonlin.expr.program import Program, RandomWords, argument_name
-from nonlin.expr.stages import REDUCTIONS
 from nonlin.expr.walk import ordered
 from nonlin.formulas.rows import MASK
-from nonlin.functions.dispatch import adapter_for
-from nonlin.functions.rows import Segmented
-from nonlin.functions.stats import Summarise
 from nonlin.interop.library import Library
 from nonlin.interop.primitives import INDEX, SEED, in_primitives
 from nonlin.interop.reductions import reducer

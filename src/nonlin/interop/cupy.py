@@ -12,7 +12,7 @@ import numpy as np
 from nonlin.backends.cuda.device import CudaDevice, enabled
 from nonlin.backends.gpu.view import View
 from nonlin.backends.layout import Layout
-from nonlin.functions import on_device
+from nonlin.engine import on_device
 from nonlin.interop import array_api
 from nonlin.interop.library import numpy_dtype
 

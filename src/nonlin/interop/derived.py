@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
+from nonlin.engine.elementwise import Elementwise
 from nonlin.expr import ops
 from nonlin.expr.derivatives import ZERO, derivative
 from nonlin.expr.graph import Expr, node
 from nonlin.expr.program import RANDOM, Program
 from nonlin.expr.walk import ordered, substitute
 from nonlin.formulas import block
-from nonlin.functions.elementwise import Elementwise
 
 _operation = lru_cache(maxsize=1024)(Elementwise)
 _DERIVED = (".backward", ".tangent", ".slopes")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
+from nonlin.engine.dispatch import adapter_for
 from nonlin.expr.program import argument_name
 from nonlin.formulas.rows import MASK
-from nonlin.functions.dispatch import adapter_for
 from nonlin.interop.results import as_mask
 
 

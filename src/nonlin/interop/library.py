@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from nonlin.codegen.element import BFLOAT16_BITS, element_of
+from nonlin.engine import arrays
+from nonlin.engine.arrays import DType
 from nonlin.expr.graph import Expr
-from nonlin.functions import arrays
-from nonlin.functions.arrays import DType
 
 WORD = 2**32 - 1
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.engine import arrays
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.operation import Operation
+from nonlin.engine.rows import AlongAxes, Segmented, along_axes
+from nonlin.engine.summary import Summarise
 from nonlin.expr import ops
 from nonlin.expr.program import MASK, Program
-from nonlin.functions import arrays
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.operation import Operation
-from nonlin.functions.rows import AlongAxes, Segmented, along_axes
-from nonlin.functions.stats import Summarise
 
 
 def apply(operation: Operation, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:

@@ -12,8 +12,8 @@ from pandas.api.extensions import ExtensionArray, ExtensionDtype
 from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
 from nonlin.codegen.element import element_of
-from nonlin.functions import arrays
-from nonlin.functions.stats import Summarise
+from nonlin.engine import arrays
+from nonlin.engine.summary import Summarise
 from nonlin.interop.labels import apply_labelled, labelled_like_first
 
 _KINDS = (pd.DataFrame, pd.Series, pd.Index, ExtensionArray)

@@ -6,12 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from nonlin.engine.elementwise import Elementwise
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr
+from nonlin.expr.passes import REDUCTIONS
 from nonlin.expr.program import DY, Program
-from nonlin.expr.stages import REDUCTIONS
 from nonlin.expr.walk import ordered, substitute
-from nonlin.functions.elementwise import Elementwise
 
 COMBINERS: dict[str, tuple[np.ufunc, float]] = {
     "row_max": (np.maximum, -np.inf),

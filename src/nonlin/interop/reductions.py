@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.functions.dispatch import is_symbolic
-from nonlin.functions.rows import Segmented
+from nonlin.engine.dispatch import is_symbolic
+from nonlin.engine.rows import Segmented
 from nonlin.interop.library import Library, numpy_dtype
 
 

@@ -7,10 +7,10 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from nonlin.backends.layout import Shape
+from nonlin.engine import arrays
+from nonlin.engine.arrays import FLOAT64, DType
+from nonlin.engine.rows import AlongAxes, Segmented
 from nonlin.expr.program import DY, argument_name
-from nonlin.functions import arrays
-from nonlin.functions.arrays import FLOAT64, DType
-from nonlin.functions.rows import AlongAxes, Segmented
 from nonlin.interop.library import numpy_dtype
 
 

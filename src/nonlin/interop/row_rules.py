@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from nonlin.engine.rows import AlongAxes, along_axes
 from nonlin.expr.graph import Expr, lift
 from nonlin.expr.ops import exp, row_max, row_sum, where
 from nonlin.expr.program import DY, Program
 from nonlin.formulas.rows import MASK, SCALE, RowForm, Y
-from nonlin.functions.rows import AlongAxes, along_axes
 
 Run = Callable[[Any, Sequence[Any]], Sequence[Any]]
 

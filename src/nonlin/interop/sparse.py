@@ -13,13 +13,13 @@ from scipy import sparse
 
 from nonlin.approx.floats import convert
 from nonlin.approx.philox import element_word
+from nonlin.engine import arrays
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.summary import Stats, Summarise
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import RANDOM, Program
 from nonlin.expr.walk import fold, rebuilt
-from nonlin.functions import arrays
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.stats import Stats, Summarise
 from nonlin.interop.results import describe
 
 _COMPRESSED = ("csr", "csc", "coo")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nonlin.backends.webgpu.array import DeviceArray, concat
-from nonlin.functions import on_device
+from nonlin.engine import on_device
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from nonlin.functions import gradients
-from nonlin.functions.dispatch import is_symbolic as holds_no_values
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.stats import Summarise
+from nonlin.engine import gradients
+from nonlin.engine.dispatch import is_symbolic as holds_no_values
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.summary import Summarise
 from nonlin.interop.labels import apply_labelled, labelled_like_first
 from nonlin.interop.results import check_outs
 

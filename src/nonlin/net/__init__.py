@@ -10,8 +10,8 @@ except ModuleNotFoundError as error:
     ) from None
 
 from nonlin.net.builder import Graph
-from nonlin.net.checking import check_gradients
 from nonlin.net.errors import CheckpointError, ConfigError, DataError, DivergedError, NetworkError
+from nonlin.net.inspect.checking import check_gradients
 from nonlin.net.kernels import kernel
 from nonlin.net.layers.cost import Cost
 from nonlin.net.layers.epilogue import LayerOptions

@@ -11,23 +11,23 @@ import numpy as np
 
 from nonlin.net import checkpoint as checkpoints
 from nonlin.net.config import TableOptions, read_config, validated
+from nonlin.net.dask import is_lazy, predict_lazily
 from nonlin.net.data.batches import Dataset
 from nonlin.net.data.preparation import Preparation
 from nonlin.net.devices import Devices, HostArray
-from nonlin.net.diagnosis import Report, UnitWatcher
 from nonlin.net.errors import ConfigError, DataError, choices
-from nonlin.net.fitting import Fitting
 from nonlin.net.initialization import ParameterStore
-from nonlin.net.layers.judge import Judge, Judges
+from nonlin.net.inspect.diagnosis import Report, UnitWatcher
 from nonlin.net.layers.node import Node
+from nonlin.net.layers.objective import Judge, Judges
 from nonlin.net.layers.validation import Validation
-from nonlin.net.lazy import is_lazy, predict_lazily
 from nonlin.net.optimizers import Optimizer
 from nonlin.net.placement import Placement, placed
-from nonlin.net.results import copied_output, joined
+from nonlin.net.run.predictor import Tester
+from nonlin.net.run.results import copied_output, joined
 from nonlin.net.signals import Mode
-from nonlin.net.tester import Tester
-from nonlin.net.training import Epoch, Trainer
+from nonlin.net.train.fitting import Fitting
+from nonlin.net.train.loop import Epoch, Trainer
 from nonlin.net.wiring import build_layers, needed_for
 
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -16,8 +16,8 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from nonlin import net
-from nonlin.net import lbfgs
 from nonlin.net.devices import HostArray
+from nonlin.net.train import lbfgs
 
 _FLOATS = (np.float64, np.float32)
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from nonlin.backends.cpu.jit import host_isa
-from nonlin.backends.cpu.native.abi import SHARED_BYTES
 from nonlin.backends.cpu.plan import Plan, access_of, kernel_for
+from nonlin.backends.cpu.runtime.abi import SHARED_BYTES
 from nonlin.backends.layout import Axis, Layout, item_sizes
-from nonlin.codegen.llvm.rows import stages_of
-from nonlin.codegen.llvm.rows_across import MAX_CACHED
-from nonlin.codegen.llvm.rows_folded import MAX_FOLDED, Extra, FoldedTile
+from nonlin.codegen.llvm.rows.folded import MAX_FOLDED, Extra, FoldedTile
+from nonlin.codegen.llvm.rows.strided import MAX_CACHED
+from nonlin.codegen.llvm.rows.tile import stages_of
 from nonlin.expr.program import Program
 
 _CHUNK = 24576  # the fewest elements that a thread takes

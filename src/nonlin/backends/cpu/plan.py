@@ -14,7 +14,7 @@ import numpy as np
 
 from nonlin.backends.cpu.caches import cached_bytes
 from nonlin.backends.cpu.jit import Compiled, host_isa
-from nonlin.backends.cpu.runtime import runtime
+from nonlin.backends.cpu.runtime.loader import runtime
 from nonlin.backends.layout import Axis, Layout
 from nonlin.codegen.llvm.memory import SCALAR, Access, walk_of
 from nonlin.codegen.llvm.tile import ENTRY, Tile

@@ -13,17 +13,17 @@ from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
 from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
 from nonlin.codegen.llvm.memory import Access
-from nonlin.codegen.llvm.rows_across import (
+from nonlin.codegen.llvm.rows.contiguous import AlongTile, length_class
+from nonlin.codegen.llvm.rows.serial import LoneTile, RaggedTile, ragged_copies
+from nonlin.codegen.llvm.rows.short import MAX_SHORT, ShortTile, groups_for
+from nonlin.codegen.llvm.rows.strided import (
     MAX_BAND,
     MAX_CACHED,
     MIN_BAND,
     AcrossTile,
     RaggedAcrossTile,
 )
-from nonlin.codegen.llvm.rows_along import AlongTile, length_class
-from nonlin.codegen.llvm.rows_serial import LoneTile, RaggedTile, ragged_copies
-from nonlin.codegen.llvm.rows_short import MAX_SHORT, ShortTile, groups_for
-from nonlin.codegen.llvm.rows_window import Arrangement
+from nonlin.codegen.llvm.rows.window import Arrangement
 from nonlin.expr.program import Program
 
 _TILE = 16384  # elements, or more in a large array

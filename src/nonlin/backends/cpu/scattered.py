@@ -12,11 +12,11 @@ from nonlin.backends.cpu.elementwise import plan_elementwise
 from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import MAX_TASKS, Plan, access_of, allocator, kernel_for
 from nonlin.backends.layout import Layout, Shape, axes_of
-from nonlin.codegen.llvm.rows_scattered import ScatteredTile
+from nonlin.codegen.llvm.rows.scattered import ScatteredTile
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr, lift
+from nonlin.expr.passes import Stages
 from nonlin.expr.program import Program
-from nonlin.expr.stages import Stages
 from nonlin.expr.walk import substitute
 
 _TILE = 8192  # elements

@@ -10,9 +10,9 @@ import ctypes
 import sys
 from typing import TYPE_CHECKING, Any
 
-from nonlin.backends.cpu.native.abi import forever, python_function
-from nonlin.backends.cpu.native.replay import Served as Field
-from nonlin.backends.cpu.runtime import runtime
+from nonlin.backends.cpu.runtime.abi import forever, python_function
+from nonlin.backends.cpu.runtime.loader import runtime
+from nonlin.backends.cpu.runtime.replay import Served as Field
 
 _IS_BASE, _HAS_VECTORCALL, _BINDS_LIKE_A_FUNCTION = 1 << 10, 1 << 11, 1 << 17
 _CACHED = 1 << 19  # a flag that comes and goes

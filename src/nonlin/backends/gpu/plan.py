@@ -12,8 +12,8 @@ import numpy as np
 
 from nonlin.backends.gpu.job import Job, Operand
 from nonlin.backends.gpu.launch import ALIGNMENT, Launch
+from nonlin.backends.gpu.passes import Stage, gathering, stages_of
 from nonlin.backends.gpu.scheduling import Limits, Sharing
-from nonlin.backends.gpu.stages import Stage, gathering, stages_of
 from nonlin.backends.layout import packed_strides
 from nonlin.codegen.element import Element
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nonlin.expr.graph import Expr
-from nonlin.expr.stages import Stage, Stages
+from nonlin.expr.passes import Stage, Stages
 from nonlin.expr.walk import ordered
 
 

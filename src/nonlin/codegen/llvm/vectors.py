@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from nonlin.codegen.llvm.builder import Function, Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.expr.graph import Expr
-from nonlin.expr.stages import REDUCTIONS
+from nonlin.expr.passes import REDUCTIONS
 from nonlin.expr.walk import ordered
 
 Scope = dict[Expr, Value]  # the nodes already computed, for one vector of elements

@@ -9,11 +9,11 @@ import dask.array as da
 import numpy as np
 from dask import delayed
 
+from nonlin.engine import arrays
+from nonlin.engine.rows import AlongAxes, Segmented, along_axes
+from nonlin.engine.summary import Stats, Summarise, stats
 from nonlin.expr.program import argument_name
 from nonlin.formulas.rows import MASK
-from nonlin.functions import arrays
-from nonlin.functions.rows import AlongAxes, Segmented, along_axes
-from nonlin.functions.stats import Stats, Summarise, stats
 from nonlin.interop.dask import passes, segments
 from nonlin.interop.dask.blocks import aligned, blockwise, described
 from nonlin.interop.library import numpy_dtype

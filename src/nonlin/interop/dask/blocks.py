@@ -15,8 +15,8 @@ from dask.array.core import unify_chunks
 from dask.array.utils import meta_from_array
 
 from nonlin.backends.layout import packed_strides
+from nonlin.engine.arrays import DType
 from nonlin.expr.program import Program, RandomWords
-from nonlin.functions.arrays import DType
 from nonlin.interop.dask.portable import portable
 from nonlin.interop.results import Result, describe, stretched_axes
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import dask.dataframe as dd
 
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.rows import AlongAxes
-from nonlin.functions.stats import Summarise
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.rows import AlongAxes
+from nonlin.engine.summary import Summarise
 from nonlin.interop.dask import is_symbolic as is_symbolic
 from nonlin.interop.dask import lazy_stats
 from nonlin.interop.dask.portable import portable

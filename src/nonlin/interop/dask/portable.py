@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.rows import AlongAxes, along_axes
 from nonlin.expr.program import Program
 from nonlin.expr.simplify import simplify
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.rows import AlongAxes, along_axes
 
 
 def portable(operation: Elementwise | AlongAxes) -> Callable[[], Any]:

@@ -9,8 +9,8 @@ import dask.array as da
 import numpy as np
 from dask import delayed
 
-from nonlin.functions.arrays import Array
-from nonlin.functions.rows import Segmented, segmented
+from nonlin.engine.arrays import Array
+from nonlin.engine.rows import Segmented, segmented
 from nonlin.interop.dask.passes import Reduce
 from nonlin.interop.passes import COMBINERS
 from nonlin.interop.reductions import check_symbolic_segments

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nonlin.functions.arrays import float_dtype
-from nonlin.functions.rows import Segmented, segmented
-from nonlin.functions.stats import Summarise
+from nonlin.engine.arrays import float_dtype
+from nonlin.engine.rows import Segmented, segmented
+from nonlin.engine.summary import Summarise
 from nonlin.interop import array_api
 from nonlin.interop.jax.library import JAX
 from nonlin.interop.jax.rules import run

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nonlin.functions.arrays import DType
+from nonlin.engine.arrays import DType
 from nonlin.interop.library import WORD, Library
 
 

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nonlin.engine.rows import AlongAxes
 from nonlin.formulas.rows import RowForm
-from nonlin.functions.rows import AlongAxes
 from nonlin.interop.jax.library import JAX
 from nonlin.interop.results import describe
 

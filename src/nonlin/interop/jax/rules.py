@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
+from nonlin.engine.elementwise import Elementwise
 from nonlin.expr.program import Program, RandomWords
 from nonlin.expr.walk import ordered
-from nonlin.functions.elementwise import Elementwise
 from nonlin.interop import array_api, row_rules
 from nonlin.interop.derived import clip_position, running, slopes
 from nonlin.interop.jax import plain_rows

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.stats import Summarise
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.summary import Summarise
 from nonlin.interop import array_api
 from nonlin.interop.torch.autograd import is_ordinary, is_transformed, needs_grad, run, run_ordinary
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed

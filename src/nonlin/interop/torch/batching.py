@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.rows import AlongAxes, along_axes
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.rows import AlongAxes, along_axes
 from nonlin.interop.results import describe
 
 Run = Callable[[Any, Sequence[Any]], Sequence[Tensor]]

@@ -33,7 +33,7 @@ def cuda_kernels(values: Sequence[Any]) -> Callable[..., Sequence[Any]] | None:
     tensors = [x for x in values if type(x) is not float]
     if not any(x.is_cuda for x in tensors) or not {*map(type, tensors)} <= _PLAIN_TYPES:
         return None
-    from nonlin.interop import torch_cuda
+    from nonlin.interop.torch import cuda as torch_cuda
 
     return torch_cuda.run if torch_cuda.enabled() and not is_watched() else None
 

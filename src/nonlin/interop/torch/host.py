@@ -13,13 +13,13 @@ from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cpu, _torchinductor_pyobject_tensor_data_ptr
 
 from nonlin.backends.cpu.plan import allocator
-from nonlin.backends.cpu.runtime import accept_tensors
+from nonlin.backends.cpu.runtime.loader import accept_tensors
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import BFLOAT16_BITS
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.operation import remember
-from nonlin.functions.routine import is_bare
-from nonlin.functions.rows import AlongAxes
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.operation import remember
+from nonlin.engine.routine import is_bare
+from nonlin.engine.rows import AlongAxes
 from nonlin.interop.library import numpy_dtype
 from nonlin.interop.torch.threads import host
 

@@ -21,8 +21,8 @@ from torch._C._dynamo.guards import TensorGuards
 from torch.autograd import forward_ad
 from torch.nn import Parameter
 
-from nonlin.backends.cpu.runtime import PROBES
-from nonlin.functions.routine import Made, Routine, kept_apart, launching
+from nonlin.backends.cpu.runtime.loader import PROBES
+from nonlin.engine.routine import Made, Routine, kept_apart, launching
 from nonlin.interop.torch.autograd import is_ordinary, is_row_backward, needs_grad, record
 from nonlin.interop.torch.host import launch_for, layout_of
 from nonlin.interop.torch.plain import are_plain

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from nonlin.functions.elementwise import Elementwise
+from nonlin.engine.elementwise import Elementwise
 from nonlin.interop import row_rules
 from nonlin.interop.derived import pullback, pushforward, running
 from nonlin.interop.row_rules import Run

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from nonlin.backends.cpu.runtime import accept_host
+from nonlin.backends.cpu.runtime.loader import accept_host
 
 _FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/self/stat
 _STATUS = Path("/proc/self/stat")

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from nonlin.net.config import TableOptions
+from nonlin.net.dask import is_lazy
 from nonlin.net.data import encodings
 from nonlin.net.data.batches import Dataset, Fed
 from nonlin.net.data.cells import Cells
@@ -21,9 +22,8 @@ from nonlin.net.data.table import Table, as_array, in_order
 from nonlin.net.data.vocabulary import Vocabularies
 from nonlin.net.errors import DataError, choices
 from nonlin.net.layers.data import Data
-from nonlin.net.layers.judge import Judge, Limit
 from nonlin.net.layers.node import Node
-from nonlin.net.lazy import is_lazy
+from nonlin.net.layers.objective import Judge, Limit
 from nonlin.net.sequences import Segments, Sequences
 
 

@@ -15,10 +15,10 @@ from scipy import sparse
 from nonlin.backends.cuda.device import CudaDevice, enabled
 from nonlin.backends.gpu.device import Again
 from nonlin.backends.gpu.segments import Segments
+from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.launching import ProgramOperation
+from nonlin.engine.rows import AlongAxes, Segmented
 from nonlin.expr.program import Program, RandomWords
-from nonlin.functions.elementwise import Elementwise
-from nonlin.functions.launching import ProgramOperation
-from nonlin.functions.rows import AlongAxes, Segmented
 from nonlin.interop.array_api import evaluate
 from nonlin.interop.library import Library
 from nonlin.interop.results import stretched_axes

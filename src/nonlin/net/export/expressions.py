@@ -11,8 +11,8 @@ import numpy as np
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr
 from nonlin.expr.ops import where
+from nonlin.expr.passes import REDUCTIONS
 from nonlin.expr.program import Program
-from nonlin.expr.stages import REDUCTIONS
 from nonlin.expr.walk import fold, rebuilt
 from nonlin.interop.primitives import in_primitives
 from nonlin.net.export.graph import Graph, Value

@@ -18,8 +18,8 @@ from nonlin.net.export.inputs import prepared
 from nonlin.net.export.layers import SUMS
 from nonlin.net.export.segments import Rows
 from nonlin.net.layers.data import Data
-from nonlin.net.layers.judge import Judge
 from nonlin.net.layers.node import Node, Port
+from nonlin.net.layers.objective import Judge
 from nonlin.net.network import FilePath, Network
 from nonlin.net.wiring import needed_for
 

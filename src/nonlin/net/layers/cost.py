@@ -15,7 +15,7 @@ from nonlin.expr.program import Program
 from nonlin.net.config import NodeOptions
 from nonlin.net.devices import Array
 from nonlin.net.kernels import kernel
-from nonlin.net.layers.judge import Judge
+from nonlin.net.layers.objective import Judge
 from nonlin.net.signals import Frame, Signal
 
 WEIGHT, COEFF = ops.input("(weight)"), ops.parameter("(coeff)")

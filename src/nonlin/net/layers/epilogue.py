@@ -17,12 +17,12 @@ from nonlin.net import kernels
 from nonlin.net.config import Flag, Name, NodeOptions
 from nonlin.net.devices import Array, HostArray
 from nonlin.net.errors import ConfigError
+from nonlin.net.inspect.statistics import log_clipping
 from nonlin.net.layers.activations import is_plain
 from nonlin.net.layers.node import Node
 from nonlin.net.parameter import Parameter
 from nonlin.net.seeds import derived_seed
 from nonlin.net.signals import Frame, Signal
-from nonlin.net.statistics import log_clipping
 
 JOINING = ops.input("(gradient of pre_activation)")
 _KEPT_SHARE = ops.parameter("(1 - p)")

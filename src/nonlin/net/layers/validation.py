@@ -10,7 +10,7 @@ import numpy as np
 from nonlin.net import metrics
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import ConfigError, DataError
-from nonlin.net.layers.judge import Judge
+from nonlin.net.layers.objective import Judge
 from nonlin.net.layers.registry import register_layer
 from nonlin.net.signals import Frame
 

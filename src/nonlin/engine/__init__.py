@@ -1,0 +1,1 @@
+"""Runs any program on any array: checks, result shapes, dispatch and the call cache."""

@@ -1,0 +1,98 @@
+"""An array's statistics, in one pass over memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nonlin.backends.cpu.rows import plan_rows
+from nonlin.backends.layout import Layout
+from nonlin.engine import arrays
+from nonlin.engine.arrays import Array
+from nonlin.engine.dispatch import compilable
+from nonlin.engine.operation import Operation
+from nonlin.formulas.statistics import FIELDS, MAX_ROW, SUMMARY
+
+_BUFFER = 64 * MAX_ROW  # elements of an irregular view that are gathered at a time
+
+
+class Stats(NamedTuple):
+    """Moments and extremes of the `count` finite values (NaN if none), and three more counts."""
+
+    count: int  # type: ignore[assignment]
+    mean: float
+    std: float
+    min: float
+    max: float
+    mean_abs: float
+    zeros: int
+    nans: int
+    infs: int
+
+    @classmethod
+    def merged(cls, parts: Any) -> Stats:
+        """The statistics of a whole, from its parts': an array with a row of fields for each."""
+        parts = np.asarray(parts, np.float64).reshape(-1, len(FIELDS))
+        if len(parts) == 1 and parts[0, 0]:
+            total, *moments, zeros, nans, infs = parts[0].tolist()
+            return cls._make([int(total), *moments, int(zeros), int(nans), int(infs)])
+        zeros, nans, infs = map(int, parts[:, -3:].sum(axis=0))
+        count, mean, std, low, high, mean_abs = parts[parts[:, 0] > 0, :6].T
+        if not count.size:
+            return cls(0, math.nan, math.nan, math.nan, math.nan, math.nan, zeros, nans, infs)
+        share, least, most = count / count.sum(), float(low.min()), float(high.max())
+        with np.errstate(all="ignore"):
+            center = min(max(float((share * mean).sum()), least), most)
+            unit = most / 2 - least / 2 or 1.0
+            variance = (std / unit) ** 2 + ((mean / 2 - center / 2) / unit * 2) ** 2
+            spread = math.sqrt((share * variance).sum()) * unit
+            size = min(float((share * mean_abs).sum()), max(-least, most))
+        return cls(int(count.sum()), center, spread, least, most, size, zeros, nans, infs)
+
+
+class Summarise(Operation):
+    """Takes one array, and gives its `Stats`. `program` summarises rows of at most `MAX_ROW`."""
+
+    program = SUMMARY
+
+    def on_host(
+        self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
+    ) -> tuple[Any, ...]:
+        parts = [np.empty((0, len(FIELDS)))]
+        for rows in _in_rows(arrays.as_array("x", arguments[0])):
+            parts.append(np.empty((len(rows), len(FIELDS))))
+            first = parts[-1].ctypes.data
+            _plan(Layout.of(rows))(host, rows, *range(first, first + 8 * len(FIELDS), 8))
+        return (Stats.merged(np.concatenate(parts)),)
+
+
+@compilable
+def stats(x: Any) -> Stats:
+    """The mean, standard deviation (ddof 0), min, max and mean |x| of the finite values.
+
+    Also counts them, and the zeros, NaNs and infinities.
+    """
+    summary: Stats = Summarise()(x)[0]
+    return summary
+
+
+@lru_cache(maxsize=64)
+def _plan(rows: Layout) -> Callable[..., None]:
+    """Writes each row's fields side by side, in float64."""
+    field = Layout((rows.shape[0], 1), (8 * len(FIELDS), 0), arrays.FLOAT64)
+    return plan_rows(SUMMARY, 64, rows.shape, (1,), [rows], [field] * len(FIELDS), general=True)
+
+
+def _in_rows(x: Array) -> Iterator[Array]:
+    flags: Any = ["external_loop", "buffered", "grow_inner", "zerosize_ok"]
+    for line in np.nditer(x, flags, order="K", buffersize=_BUFFER):
+        assert isinstance(line, np.ndarray)
+        whole = len(line) - len(line) % MAX_ROW
+        if whole:
+            yield line[:whole].reshape(-1, MAX_ROW)
+        if whole < len(line):
+            yield line[None, whole:]

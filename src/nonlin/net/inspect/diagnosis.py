@@ -1,0 +1,76 @@
+"""Finds where a NaN began, and which units have stopped learning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from nonlin.net.devices import HostArray
+from nonlin.net.inspect.statistics import stored_values
+from nonlin.net.layers.epilogue import ElementwiseEpilogue
+from nonlin.net.layers.layer import Layer
+from nonlin.net.layers.node import Node
+from nonlin.net.run.passes import Pass
+
+_SMALL = 0.01  # a slope or an output
+_NEARLY_ALL = 0.95
+
+
+def first_fault(run: Pass) -> str:
+    """Which layer first gave a NaN or, if none did, an infinity."""
+    for what, test in (("a NaN", np.isnan), ("an infinity", np.isinf)):
+        for layer in run.layers:
+            outputs = run.frames[layer].outputs.values()
+            if any(test(stored_values(layer, signal)).any() for signal in outputs):
+                return f"layer {layer.name!r} is the first to give {what}{_cause(layer)}"
+    return "its sum overflowed"
+
+
+def _cause(layer: Node) -> str:
+    for parameter in layer.parameters:
+        if not np.isfinite(layer.device.to_host(parameter.array)).all():
+            return f", and its parameter {parameter.name!r} is no longer finite"
+    return ""
+
+
+class Units(NamedTuple):
+    """Shares of a layer's units."""
+
+    dead: float
+    saturated: float
+
+
+class Report(dict[str, Units]):
+    def __str__(self) -> str:
+        width = max(map(len, ["layer", *self]))
+        rows = [f"{name:{width}}  {a:6.1%}  {b:9.1%}" for name, (a, b) in self.items()]
+        return "\n".join([f"{'layer':{width}}    dead  saturated", *rows])
+
+
+class UnitWatcher:
+    """A dead unit is flat and zero on every row; a saturated one nearly always flat, not zero."""
+
+    def __init__(self, layers: Iterable[Node]) -> None:
+        self.layers = {
+            layer: layer.epilogue
+            for layer in layers
+            if isinstance(layer, Layer) and isinstance(layer.epilogue, ElementwiseEpilogue)
+        }
+        self._counts = {layer: np.zeros((3, layer.size), np.int64) for layer in self.layers}
+
+    def count(self, run: Pass) -> None:
+        for layer, epilogue in self.layers.items():
+            value, slope = epilogue.value_and_slope(run.frames[layer])
+            flat, zero = np.abs(slope) < _SMALL, np.abs(value) < _SMALL
+            self._counts[layer] += [(~flat).sum(0), (flat & zero).sum(0), (flat & ~zero).sum(0)]
+
+    def report(self) -> Report:
+        return Report({layer.name: _units(*counts) for layer, counts in self._counts.items()})
+
+
+def _units(steep: HostArray, silent: HostArray, stuck: HostArray) -> Units:
+    dead = (steep + stuck == 0) & (silent > 0)
+    saturated = (silent + stuck >= _NEARLY_ALL * (steep + silent + stuck)) & (stuck > steep)
+    return Units(float(dead.mean()), float(saturated.mean()))

@@ -1,0 +1,1 @@
+"""Runs layers over batches, on one device or on several."""

@@ -1,0 +1,87 @@
+"""`gpu` is each device in turn. Those with "card" in their id run only on a machine with one."""
+
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import nonlin as nl
+from nonlin.backends.cuda.device import CudaDevice
+from tests.backends.gpu import cuda_on_host
+from tests.backends.gpu.tools import need_card, webgpu
+
+
+@dataclass(frozen=True)
+class Gpu:
+    put: Callable
+    get: Callable
+    limited: object  # what holds its limits
+    shader: bool = False
+
+    def __call__(self, function, *args, **kwargs):
+        """Call with every NumPy array moved to the device, and bring the results back."""
+
+        def moved(x):
+            return self.put(x) if isinstance(x, np.ndarray) else x
+
+        results = function(*map(moved, args), **{name: moved(x) for name, x in kwargs.items()})
+        return tuple(map(self.get, results)) if type(results) is tuple else self.get(results)
+
+
+@contextmanager
+def on_webgpu(backend):
+    device = webgpu(backend)
+    yield Gpu(lambda x: nl.to_device(x, device.name), np.asarray, device, shader=True)
+
+
+@contextmanager
+def on_host():
+    with cuda_on_host.emulated():
+        yield Gpu(cuda_on_host.asarray, cuda_on_host.ndarray.get, CudaDevice)
+
+
+@contextmanager
+def on_card(library):
+    module = need_card(library)
+
+    def to_tensor(x):
+        if x.dtype == bfloat16:
+            return to_tensor(x.view(np.int16)).view(module.bfloat16)
+        return module.tensor(x.copy(), device="cuda")
+
+    def from_tensor(x):
+        if x.dtype == module.bfloat16:
+            return from_tensor(x.view(module.int16)).view(bfloat16)
+        return x.numpy(force=True)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NONLIN_CUDA", "native")
+        moves = (to_tensor, from_tensor) if library == "torch" else (module.array, module.asnumpy)
+        yield Gpu(*moves, CudaDevice)
+
+
+DEVICES = {
+    "vulkan": lambda: on_webgpu("vulkan"),
+    "opengl": lambda: on_webgpu("opengl"),
+    "cuda_on_host": on_host,
+    "cuda_card_cupy": lambda: on_card("cupy"),
+    "cuda_card_torch": lambda: on_card("torch"),
+}
+# The same shaders run on Vulkan, and each CUDA kernel costs two compilers.
+SLOW = ("opengl", "cuda_on_host")
+
+
+@pytest.fixture(params=[pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in DEVICES])
+def gpu(request):
+    with DEVICES[request.param]() as device:
+        yield device
+
+
+@pytest.fixture(params=DEVICES)
+def every_gpu(request):
+    """For the few tests that even a quick run takes to every device."""
+    with DEVICES[request.param]() as device:
+        yield device

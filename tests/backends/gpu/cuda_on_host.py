@@ -1,0 +1,116 @@
+"""Runs CUDA source on the host, and stands in for the driver and for CuPy."""
+
+import ctypes
+import re
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from nonlin.backends.cuda import driver
+from nonlin.codegen.gpu.schedule import ENTRY
+from tests.backends.gpu.tools import need_module, run_tool
+
+FLAGS = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"]
+FLAGS += ["-fsanitize=alignment,shift", "-fno-sanitize-recover"]
+
+
+@cache
+def built(source):
+    """NVRTC must accept whatever runs here."""
+    need_module("cuda.core")
+    driver.compiled(source, "90")
+    exposed = "".join(
+        f"EXPOSE({name})\n" for name in re.findall(r"__global__ void (?:\S+\n)?(\w+)", source)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        shim, library = Path(__file__).with_suffix(".h"), Path(folder, f"{abs(hash(source))}.so")
+        run_tool(
+            "g++", *FLAGS, "-include", shim, "-xc++", "-", "-o", library, input=source + exposed
+        )
+        return ctypes.CDLL(library)
+
+
+def launch(source, name, blocks, threads, arguments):
+    pointers = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
+    getattr(built(source), f"launch_{name}")(blocks, threads, "__shared__" in source, pointers)
+
+
+class ndarray:
+    """The part of `cupy.ndarray` that nonlin and these tests use."""
+
+    __module__ = "cupy"
+    device = SimpleNamespace(id=0)
+
+    def __init__(self, shape, dtype, memory, strides, offset=0):
+        self.host = np.ndarray(shape, dtype, memory.bytes, offset, strides)
+        self.shape, self.dtype, self.strides, self.ndim = shape, dtype, strides, len(shape)
+        self.data = SimpleNamespace(ptr=self.host.ctypes.data, bytes=memory.bytes)
+
+    def _like(self, view):
+        offset = view.ctypes.data - self.data.bytes.ctypes.data if view.size else 0
+        return ndarray(view.shape, view.dtype, self.data, view.strides, offset)
+
+    def __getitem__(self, key):
+        return self._like(self.host[key, ...] if isinstance(key, int) else self.host[key])
+
+    def __len__(self):
+        return len(self.host)
+
+    def get(self):
+        return self.host.copy()
+
+    def __array_namespace__(self, api_version=None):
+        return sys.modules[__name__]
+
+
+def concat(parts, axis):
+    return asarray(np.concat([x.host for x in parts], axis))
+
+
+def reshape(x, shape):
+    return asarray(x.host.reshape(shape))
+
+
+def empty(shape, dtype):
+    like = np.empty(shape, dtype)
+    poisoned = np.full(like.nbytes + 512, 0xFF, np.uint8)  # NaN in every float type
+    memory = SimpleNamespace(bytes=poisoned[-poisoned.ctypes.data % 256 :])
+    return ndarray(like.shape, like.dtype, memory, like.strides)
+
+
+def asarray(array, dtype=None):
+    x = empty(array.shape, dtype or array.dtype)
+    x.host[...] = array
+    return x
+
+
+@contextmanager
+def emulated():
+    """Gives the stream, which keeps the `launches` on it and may be set `capturing`."""
+    stream = SimpleNamespace(ptr=1234, launches=[], capturing=False)
+    stream.is_capturing = lambda: stream.capturing
+    cuda = SimpleNamespace(get_device_id=lambda: 0, get_current_stream=lambda: stream)
+    cupy = SimpleNamespace(ndarray=ndarray, empty=empty, asarray=asarray, cuda=cuda)
+
+    def launch_here(ordinal, handle, kernel, groups, arguments):
+        assert handle == stream.ptr
+        stream.launches.append(kernel)
+        launch(kernel.source, ENTRY, groups, kernel.threads, arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as importing:
+            if not find_spec("cupy"):
+                importing.setitem(sys.modules, "cupy", cupy)
+            adapter = import_module("nonlin.interop.cupy")
+        patch.setattr(adapter, "cupy", cupy)
+        patch.setattr(driver, "launch", launch_here)
+        patch.setenv("NONLIN_CUDA", "native")
+        yield stream

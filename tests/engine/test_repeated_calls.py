@@ -1,0 +1,219 @@
+"""A repeated call takes a native shortcut. It must not confuse calls, or skip a check."""
+
+import inspect
+import itertools
+import pickle
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+import nonlin as nl
+from tests.support.layouts import assert_same_bits, normal
+
+
+class Unusual(np.ndarray):
+    """No shortcut serves a subclass, so it gives the answer of the long way."""
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+def python_frames(call):
+    """How many Python functions the fourth call enters, besides `call` itself."""
+    events = []
+    for _ in range(3):
+        call()
+    sys.setprofile(lambda _, event, __: events.append(event))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return events.count("call") - 1
+
+
+def variations(seed):
+    """Arrays that a careless key would take for each other."""
+    x = normal((20, 20), seed=seed)
+    return [x, x.T, x[::-1], x[:, :18], x[:18], x.view(np.int32) >> 24, x.astype(">f4")]
+
+
+BLOCK = nl.fused("relu", dropout=0.5)
+SEEDED = nl.activation(lambda x, seed=0.0: x + seed)
+CALLS = [
+    lambda x, y: nl.hardtanh(x),
+    lambda x, y: nl.hardtanh(x, -2),
+    lambda x, y: nl.hardtanh(x, -2.0),
+    lambda x, y: nl.hardtanh(x, -0.5),
+    lambda x, y: nl.hardtanh(x, min_val=0.5),
+    lambda x, y: nl.hardtanh(x, max_val=0.5),
+    lambda x, y: nl.hardtanh(x, max_val=2, min_val=0.5),
+    lambda x, y: nl.get("hardtanh", max_val=3)(x),
+    lambda x, y: nl.leaky_relu(x, y),
+    lambda x, y: nl.relu.backward(x, x),
+    lambda x, y: nl.relu.backward(x, y),
+    lambda x, y: nl.relu.backward(x, dy=y),
+    lambda x, y: nl.relu.backward(x, y, wrt=("x",)),
+    lambda x, y: nl.reglu.backward(x, y, x + y, wrt="gate"),
+    lambda x, y: nl.reglu.backward(x, y, x + y, wrt="up"),
+    lambda x, y: nl.reglu.backward(x, y, x + y),
+    lambda x, y: nl.glu(x),
+    lambda x, y: nl.softmax(x),
+    lambda x, y: nl.softmax(x, 0),
+    lambda x, y: nl.softmax(x, scale=0),
+    lambda x, y: nl.get("softmax", axis=0)(x),
+    lambda x, y: nl.softmax(x, where=y > 0),
+    lambda x, y: nl.softmax.backward(x, y),
+    lambda x, y: nl.softmax.backward_from_output(x, y),
+    lambda x, y: nl.logsumexp(x),
+    lambda x, y: nl.logsumexp(x, keepdims=True),
+    lambda x, y: nl.dropout(x, 0.5, seed=1),
+    lambda x, y: nl.dropout(x, 0.5, seed=2),
+    lambda x, y: BLOCK(x, y, seed=1),
+    lambda x, y: BLOCK(x, y, seed=2),
+    lambda x, y: BLOCK(x, seed=2**64 - 1, bias=y),
+    lambda x, y: BLOCK.backward(x, y, y[0], seed=1),
+    lambda x, y: nl.dropout(x, 1, seed=1),
+    lambda x, y: nl.softmax(x, (0, 1)),
+    lambda x, y: nl.softmax(x, np.array(0)),
+    lambda x, y: nl.softmax(x, np.array(1)),
+    lambda x, y: nl.leaky_relu.backward(x, y, wrt=("x", "negative_slope")),
+    lambda x, y: nl.leaky_relu.backward(x, y, wrt=("negative_slope", "x")),
+    lambda x, y: SEEDED(x, seed=1),
+    lambda x, y: SEEDED(x, seed=2),
+    lambda x, y: nl.dropout(seed=1, x=x),
+    lambda x, y: nl.softmax(2.0, where=(y > 0)[0, 0, ...]),
+    lambda x, y: nl.log_softmax.backward(2, y[0, 0, ...]),
+]
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(7, marks=pytest.mark.slow)])
+def test_interleaved_calls_each_get_their_own_answer(count):
+    for seed in range(3):
+        pairs = list(zip(variations(seed), variations(seed + 10), strict=True))[:count]
+        for (x, y), (i, call) in itertools.product(pairs, enumerate(CALLS)):
+            got, expected = call(x, y), call(x.view(Unusual), y.view(Unusual))
+            assert isinstance(got, tuple) == isinstance(expected, tuple), i
+            for one, other in zip(*map(as_tuple, (got, expected)), strict=True):
+                assert isinstance(one, np.generic) == isinstance(other, np.generic), i
+                assert_same_bits(one, other, i)
+
+
+def test_a_parameter_that_changes_in_place_is_checked_again():
+    x, low = normal((3, 4)), np.zeros(4, np.float32)
+    act = nl.get("hardtanh", min_val=low)
+    for _ in range(3):
+        (
+            nl.hardtanh(x, low),
+            nl.hardtanh(x, min_val=low),
+            nl.leaky_relu.backward_from_output(x, x + 1, low),
+        )
+    low[0] = -1
+    assert_same_bits(act(x), np.clip(x, low, 1))
+    with pytest.raises(ValueError, match="negative_slope"):
+        nl.leaky_relu.backward_from_output(x, x + 1, low)
+    low[0] = 5
+    for call in (lambda: nl.hardtanh(x, low), lambda: nl.hardtanh(x, min_val=low)):
+        with pytest.raises(ValueError, match="min_val"):
+            call()
+
+
+def test_segments_that_change_in_place_are_checked_again():
+    x, offsets, index = normal(4), np.array([0, 2, 4]), np.array([0, 1, 0, 1])
+    for _ in range(3):
+        nl.sequence_softmax(x, offsets), nl.segment_softmax(x, index)
+    offsets[1], index[1] = 10**9, -1
+    with pytest.raises(ValueError, match="offsets"):
+        nl.sequence_softmax(x, offsets)
+    with pytest.raises(ValueError, match="index"):
+        nl.segment_softmax(x, index)
+
+
+def test_a_keyword_is_not_taken_for_text_passed_by_position():
+    x = normal(4)
+    for _ in range(3):
+        nl.hardtanh(x, max_val=2.0)
+    with pytest.raises(TypeError, match="min_val"):
+        nl.hardtanh(x, "max_val", 2.0)
+
+
+X, Y, OUT = normal((5, 6)), normal((5, 6), seed=1), np.zeros((5, 12), np.float32)
+NATIVE = {
+    "plain": lambda: nl.relu(X),
+    "out": lambda: nl.relu(X, out=OUT[:, ::2]),
+    "backward": lambda: nl.relu.backward(X, Y),
+    "from output": lambda: nl.relu.backward_from_output(X, Y),
+    "grad": lambda: nl.relu.grad(X),
+    "parameter": lambda: nl.leaky_relu(X, negative_slope=Y[0]),
+    "wrt": lambda: nl.reglu.backward(X, Y, Y, wrt=("up", "gate")),
+    "dropout": lambda seeds=itertools.count(): nl.dropout(X, seed=next(seeds)),  # noqa: B008
+    "fused": lambda: BLOCK(X, bias=Y[0], seed=3),
+}
+
+
+@pytest.mark.parametrize("call", NATIVE.values(), ids=list(NATIVE))
+def test_a_repeated_call_runs_no_python_and_leaks_no_reference(call):
+    assert python_frames(call) == 0
+    watched = (X, Y, OUT, X.dtype, nl.relu, BLOCK)
+    before = list(map(sys.getrefcount, watched))
+    for _ in range(50):
+        call()
+    assert list(map(sys.getrefcount, watched)) == before
+
+
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_out_is_checked_again_for_overlap_and_for_being_read_only(step):
+    for shift in [20, 20, 20, 1, -1, 0, 7 * step, -7 * step, 8 * step]:
+        memory = normal(120)
+        x, out = memory[60::step][:8], memory[60 + shift :: step][:8]
+        expected = nl.elu(x.copy(), 2.0)
+        assert nl.elu(x, 2.0, out=out) is out
+        assert_same_bits(out, expected, shift)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        nl.elu(x, 2.0, out=out)
+
+
+def test_seeds_are_checked_again_and_fresh_ones_differ():
+    x = np.ones(200)
+    for seed in range(3):
+        nl.dropout(x, seed=seed)
+    for seed in (-1, 2**64):
+        with pytest.raises(ValueError, match="seed"):
+            nl.dropout(x, seed=seed)
+    assert len({nl.dropout(x).tobytes() for _ in range(6)}) == 6
+
+
+def test_a_default_that_is_an_array_is_not_taken_for_the_input():
+    act = nl.get("leaky_relu", negative_slope=X)
+    for _ in range(3):
+        act(X)
+    assert_same_bits(act(Y), np.where(Y > 0, Y, X * Y))
+
+
+def test_served_functions_keep_their_signatures_and_pickle():
+    for call in NATIVE.values():
+        python_frames(call)
+    for function, argument in [(nl.dropout, "p"), (nl.relu.backward, "wrt"), (BLOCK, "bias")]:
+        assert {"x", argument} <= inspect.signature(function).parameters.keys()
+        assert "self" not in inspect.signature(function).parameters
+        assert function.__doc__
+    assert pickle.loads(pickle.dumps(nl.dropout)) is nl.dropout
+    assert pickle.loads(pickle.dumps(nl.relu.backward)) == nl.relu.backward
+
+
+def test_an_activation_is_freed_at_once_and_a_subclass_keeps_its_own_call():
+    class Doubled(nl.Activation):
+        def __call__(self, x):
+            return 2 * super().__call__(x)
+
+    act = nl.get("elu", alpha=2.0)
+    doubled = Doubled(nl.relu.formula, None)
+    for _ in range(3):
+        act(X), act.backward(X, Y)
+        assert_same_bits(doubled(X), 2 * nl.relu(X))
+    reference = weakref.ref(act)
+    del act
+    assert reference() is None

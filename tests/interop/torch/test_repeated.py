@@ -1,0 +1,91 @@
+"""A repeated call on tensors takes a native shortcut. It must not hide from what is watching."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+import nonlin as nl
+from tests.engine.test_repeated_calls import python_frames
+
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.*deprecated")
+
+X = torch.linspace(-2, 2, 36).reshape(6, 6)
+
+
+@pytest.fixture(autouse=True)
+def _learnt():
+    for _ in range(3):
+        nl.square(X)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda: nl.square(X), lambda: nl.elu.backward(X, X, 0.5), lambda: nl.dropout(X, seed=1)],
+)
+def test_no_python_runs(call):
+    assert python_frames(call) == 0
+
+
+def test_tensors_of_one_size_are_told_apart():
+    for x in [X.T, X.reshape(4, 9), X.double(), X.long(), X._neg_view(), X[:1].expand(6, 6)] * 3:
+        assert_close(nl.linear(x), x, check_dtype=False)
+    assert nl.square(X.to("meta")).is_meta
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_tensor_without_strides_is_refused_in_any_place():
+    for _ in range(3):
+        nl.square.backward(X, X + 1)
+    for x in (torch.nested.nested_tensor([X[:2], X[2:]]), X.to_sparse_csr(), X.to_mkldnn()):
+        with pytest.raises(TypeError, match="x must be a dense"):
+            nl.square(x)
+        with pytest.raises(TypeError, match="dy must be a dense"):
+            nl.square.backward(X, x)
+
+
+def test_each_mode_of_autograd_gets_its_own_answer():
+    x = X.clone().requires_grad_()
+    for _ in range(4):
+        assert_close(torch.autograd.grad(nl.square(x).sum(), x)[0], 2 * X)
+        with torch.no_grad():
+            assert not nl.square(x).requires_grad
+        with torch.inference_mode():
+            assert nl.square(X).is_inference()
+        assert not nl.square(X).is_inference()
+        with forward_ad.dual_level():
+            y = nl.square(forward_ad.make_dual(X, torch.ones(6, 6)))
+            assert_close(forward_ad.unpack_dual(y).tangent, 2 * X)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_tracers_and_transforms_see_the_call():
+    assert_close(make_fx(lambda x: nl.square(x))(X)(X + 1), (X + 1) ** 2)
+    assert_close(torch.jit.trace(lambda x: nl.square(x), X)(X + 1), (X + 1) ** 2)
+    assert_close(torch.vmap(nl.square)(torch.stack([X, X + 1]))[1], (X + 1) ** 2)
+    assert_close(torch.func.grad(lambda x: nl.square(x).sum())(X), 2 * X)
+
+
+def test_out_counts_a_version_and_is_checked_for_overlap():
+    for shift in [8, 8, 8, 8, 1, 0]:
+        memory = torch.arange(16.0)
+        x, out = memory[:8], memory[shift : shift + 8]
+        assert nl.square(x, out=out) is out
+        assert (out._version, out.tolist()) == (1, [n * n for n in range(8)])
+
+
+def test_dropout_follows_the_generator():
+    runs = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        runs.append(torch.stack([nl.dropout(X) for _ in range(4)]))
+    assert torch.equal(*runs)
+    assert len(runs[0].unique(dim=0)) == 4
+
+
+def test_a_method_compiles_by_itself():
+    backward = nl.elu.backward
+    expected = [backward(X, X) for _ in range(3)][-1]
+    for function in (backward, lambda x, dy: backward(x, dy)):
+        assert_close(torch.compile(function, fullgraph=True, backend="eager")(X, X), expected)
