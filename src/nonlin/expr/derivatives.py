@@ -1,7 +1,7 @@
 """Symbolic derivatives, by rules that neither cancel nor overflow."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 from nonlin.expr import ops
@@ -12,8 +12,12 @@ from nonlin.expr.walk import fold, ordered
 ZERO, ONE = lift(0), lift(1)
 
 
-def derivative(root: Expr, leaf: Expr) -> Expr:
-    return fold([root], _step, {leaf: ONE})[0]
+def derivative(root: Expr, leaf: Expr, constants: Iterable[Expr] = ()) -> Expr:
+    """The partial derivative of `root` by `leaf`, which may be any node.
+
+    The nodes in `constants` are held fixed, whatever they are computed from.
+    """
+    return fold([root], _step, {**dict.fromkeys(constants, ZERO), leaf: ONE})[0]
 
 
 def expand_chain(gradient: Expr, slope: Expr) -> Expr:
@@ -98,6 +102,7 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Operand]] = {
     "neg": lambda y, x: -1,
     "abs": lambda y, x: where(x == 0, 0, where(x < 0, -1, 1)),
     "floor": lambda y, x: 0,
+    "stop_gradient": lambda y, x: 0,
     "saturate": lambda y, x: 1,
     "sqrt": lambda y, x: 0.5 / y,
     "exp": lambda y, x: y,

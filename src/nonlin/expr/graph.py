@@ -63,7 +63,7 @@ class Expr:
 
     def __init__(self, op: str, args: tuple[Expr, ...], type: Type, attr: Any) -> None:
         self.op, self.args, self.type, self.attr = op, args, type, attr
-        self.varies: bool = op == "input" or any(arg.varies for arg in args)
+        self.varies: bool = op in ("input", "position") or any(arg.varies for arg in args)
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)

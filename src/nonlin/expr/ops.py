@@ -5,6 +5,10 @@ from collections.abc import Sequence
 
 from nonlin.expr.graph import Expr, Operand, Type, combine, lift, node
 
+# In a row program, each backend supplies these two as floats.
+LENGTH = node("length")  # the number of elements in the row
+POSITION = node("position")  # the element's index in its row
+
 
 def input(name: str, type: Type = "float") -> Expr:
     return node("input", type=type, attr=name)
@@ -46,6 +50,11 @@ def saturate(x: Expr, low: float, high: float) -> Expr:
 def chain(gradient: Operand, slope: Operand) -> Expr:
     """`gradient * slope`, but 0 where a piecewise slope is 0, even for an infinite gradient."""
     return combine("chain", gradient, slope)
+
+
+def stop_gradient(x: Operand) -> Expr:
+    """The value of `x`, which counts as a constant in every derivative."""
+    return node("stop_gradient", lift(x))
 
 
 def row_max(x: Operand) -> Expr:
