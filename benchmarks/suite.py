@@ -1,6 +1,7 @@
 """Cells, targets, the command line that picks among them, and the table that comes out."""
 
 import argparse
+import os
 import random
 import sys
 from collections.abc import Callable
@@ -16,8 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 import nonlin as nl
-from benchmarks import HELD_TO_AVX2
-from benchmarks.results import Result
+from benchmarks.results import SAVE_TO, record
 from benchmarks.timing import MODES, Contender, race
 
 LOST_TAIL = 1e-30  # a rival may give 0 for less
@@ -101,17 +101,13 @@ def _measure(suite, tags, options):
         sys.exit(f"{label}: no rival is left")
     times = race(cell.ours, rivals, 3 if options.quick else 9, MODES[cell.mode or options.mode])
     nl.set_num_threads(THREADS)  # a cell may have changed it
-    ranked = sorted(rivals, key=lambda rival: times[rival.name])
-    result = Result(
-        suite.title + (", AVX2" if HELD_TO_AVX2 else ""),
-        list(tags),
+    return record(
+        suite.title,
+        tags,
         times[cell.ours.name],
-        {rival.name: times[rival.name] for rival in ranked if rival.competes},
-        {rival.name: times[rival.name] for rival in ranked if not rival.competes},
+        {rival.name: times[rival.name] for rival in rivals if rival.competes},
+        yardsticks={rival.name: times[rival.name] for rival in rivals if not rival.competes},
     )
-    if options.save:
-        result.append_to(options.save)
-    return result
 
 
 def show(title, headings, rows):
@@ -189,6 +185,8 @@ def run(*suites):
     """Run the cells that the command line picks, and say whether they met their targets."""
     parser = _parser(suites)
     options, met = parser.parse_args(), []
+    if options.save:
+        os.environ[SAVE_TO] = str(options.save)
     wanted = [set(word.split(",")) for word in options.only]
     for suite in suites:
         if picked := [t for t in product(*suite.tags) if all(w.intersection(t) for w in wanted)]:
