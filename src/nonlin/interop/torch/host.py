@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import _empty_strided_cpu, _torchinductor_pyobject_tensor_data_ptr
 
 from nonlin.backends.cpu.plan import allocator
-from nonlin.backends.cpu.runtime.loader import accept_tensors
+from nonlin.backends.cpu.runtime.loader import accept_tensors, memory_limit
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import BFLOAT16_BITS
 from nonlin.engine.elementwise import Elementwise
@@ -21,6 +20,7 @@ from nonlin.engine.operation import remember
 from nonlin.engine.routine import is_bare
 from nonlin.engine.rows import AlongAxes
 from nonlin.interop.library import numpy_dtype
+from nonlin.interop.torch import private
 from nonlin.interop.torch.threads import host
 
 # The bytes from which malloc gives fresh pages: in training, which frees many results at once, and
@@ -41,7 +41,7 @@ class Launch(NamedTuple):
 
 _LAUNCHES: dict[Hashable, Launch | None] = {}
 
-accept_tensors(_torchinductor_pyobject_tensor_data_ptr)
+accept_tensors(private.DATA_POINTER)
 
 
 def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> list[Any]:
@@ -72,12 +72,26 @@ def launch_for(operation: Any, arguments: Sequence[Any], training: bool) -> Laun
 
 def through_numpy(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
     """Any operation, and any `outs`, by way of NumPy views."""
+    if not torch.is_inference_mode_enabled() and any(map(_is_inference, outs)):
+        raise RuntimeError(
+            "Inplace update to inference tensor outside InferenceMode is not allowed. "
+            "You can make a clone to get a normal tensor before doing inplace update."
+        )
     views = {id(x): view(x) for x in (*arguments, *outs) if isinstance(x, Tensor)}
     operands, targets = ([views.get(id(x), x) for x in xs] for xs in (arguments, outs))
     results = operation.on_host(operands, targets, host())
     given = {i: out for i, out in enumerate(outs) if out is not None}
     torch.autograd.graph.increment_version(given.values())
-    return [given[i] if i in given else _tensor(np.asarray(y)) for i, y in enumerate(results)]
+    return [given[i] if i in given else _result(np.asarray(y)) for i, y in enumerate(results)]
+
+
+def _is_inference(out: Tensor | None) -> bool:
+    return out is not None and out.is_inference()
+
+
+def _result(array: np.ndarray[Any, Any]) -> Tensor:
+    """A tensor on NumPy's memory cannot be resized, so with no memory cache it is copied."""
+    return _tensor(array) if memory_limit() else _tensor(array).clone()
 
 
 def _prepare(operation: Any, arguments: Sequence[Any], training: bool) -> Launch | None:
@@ -97,14 +111,13 @@ def layout_of(name: str, x: Tensor) -> Layout:
 def _allocator(layout: Layout, training: bool) -> Callable[[], Tensor]:
     """Large results take recycled memory, which spares page faults that cost more than a kernel."""
     dtype = torch.bfloat16 if layout.dtype == BFLOAT16_BITS else getattr(torch, layout.dtype.name)
-    if math.prod(layout.shape) * layout.dtype.itemsize < _RECYCLED_FROM[training]:
-        steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
-        return partial(_empty_strided_cpu, layout.shape, steps, dtype)
-    if dtype is torch.bfloat16:
-        words = allocator(layout._replace(dtype=np.dtype(np.int16)))
-        return lambda: torch.from_numpy(words()).view(dtype)
+    steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
+    ordinary = partial(private.empty_strided, layout.shape, steps, dtype)
+    size = math.prod(layout.shape) * layout.dtype.itemsize
+    if size < _RECYCLED_FROM[training]:
+        return ordinary
     array = allocator(layout)
-    return lambda: torch.from_numpy(array())
+    return lambda: _tensor(array()) if size <= memory_limit() else ordinary()
 
 
 class _Memory:

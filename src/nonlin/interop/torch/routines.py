@@ -10,19 +10,12 @@ from operator import attrgetter
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import (
-    _current_graph_task_id,
-    _increment_version,
-    _len_torch_dispatch_stack,
-    is_grad_enabled,
-)
-from torch._C._dynamo.guards import TensorGuards
-from torch.autograd import forward_ad
+from torch import Tensor, is_grad_enabled
 from torch.nn import Parameter
 
 from nonlin.backends.cpu.runtime.loader import PROBES
 from nonlin.engine.routine import Made, Routine, kept_apart, launching
+from nonlin.interop.torch import private
 from nonlin.interop.torch.autograd import is_ordinary, is_row_backward, needs_grad, record
 from nonlin.interop.torch.host import launch_for, layout_of
 from nonlin.interop.torch.plain import are_plain
@@ -39,7 +32,8 @@ def routine(
     """
     if not is_ordinary(operation, distinct):
         return None
-    guards = [TensorGuards(*distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None).check]
+    alike = private.TensorGuards(*distinct, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    guards = [alike.check]
     if any(x.requires_grad for x in distinct):
         grad_mode = is_grad_enabled()
         guards.append(lambda *_: is_grad_enabled() is grad_mode)
@@ -48,7 +42,7 @@ def routine(
             return None
         known = launch_for(operation, arguments, training=True)
         return Routine(record, [operation, known, *arguments], None, guards)
-    found = launch_for(operation, arguments, training=_current_graph_task_id() >= 0)
+    found = launch_for(operation, arguments, training=private.in_backward_pass())
     if not found or not _lie_as_planned(outs, found.layouts):
         return None
     results = [
@@ -81,13 +75,12 @@ def _lie_as_planned(outs: Sequence[Any], layouts: Sequence[Any]) -> bool:
 
 def _overwrite(run: Callable[..., None], written: Sequence[int], *arguments: Any) -> None:
     run(*arguments)
-    _increment_version([arguments[i] for i in written])
+    private.increment_versions([arguments[i] for i in written])
 
 
 # A routine borrows PyTorch's threads whatever their number, which would hang after `fork`.
-if not is_forked():
-    _forward_level = partial(vars(forward_ad).get, "_current_level")
+if private.MODE_PROBES and not is_forked():
     _is_nested = attrgetter("is_nested")  # Dynamo's guard aborts the process on such a tensor
-    _probes = (Tensor.numel, _is_nested, _forward_level, _len_torch_dispatch_stack)
+    _probes = (Tensor.numel, _is_nested, *private.MODE_PROBES)
     PROBES[Tensor] = PROBES[Parameter] = _probes
     os.register_at_fork(after_in_child=PROBES.clear)

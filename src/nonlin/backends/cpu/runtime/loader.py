@@ -104,6 +104,10 @@ def set_memory_limit(nbytes: int) -> None:
     _trim(_cache[Cache.LIMIT])
 
 
+def memory_limit() -> int:
+    return int(_cache[Cache.LIMIT])
+
+
 def cached_memory() -> int:
     """The bytes of freed results that are kept for reuse."""
     return int(_cache[Cache.HELD])

@@ -1,0 +1,113 @@
+"""Every private PyTorch name that nonlin uses, each with a fallback on public ones.
+
+The private names are quicker, but any release may rename them. `NONLIN_PRIVATE=0` behaves as if
+all of them were gone, which is how the fallbacks are tested.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_ENABLED = os.environ.get("NONLIN_PRIVATE") != "0"
+
+
+def _find(name: str, fallback: Any = None) -> Any:
+    """Return the object that `module:attribute` names, or `fallback` if this PyTorch lacks it."""
+    try:
+        return resolve_name(name) if _ENABLED else fallback
+    except (ImportError, AttributeError):
+        return fallback
+
+
+# Memory
+
+empty_strided = _find(
+    "torch._C._dynamo.guards:_empty_strided_cpu",
+    lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"),
+)
+increment_versions = _find("torch._C:_increment_version", torch.autograd.graph.increment_version)
+
+_DATA_POINTER = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(Tensor.data_ptr)
+# The address of a C function that takes a tensor and returns the address of its first element.
+DATA_POINTER: int = _find(
+    "torch._C._dynamo.guards:_torchinductor_pyobject_tensor_data_ptr",
+    ctypes.cast(_DATA_POINTER, ctypes.c_void_p).value,
+)
+
+# What a tensor is, and what is watching it
+
+_dispatch_keys = _find("torch._C:_dispatch_keys")
+_dispatch_modes = _find("torch._C:_len_torch_dispatch_stack")
+_transforms_active = _find("torch._C:_are_functorch_transforms_active")
+_tracing_state = _find("torch._C:_get_tracing_state", torch.jit.is_tracing)
+_graph_task = _find("torch._C:_current_graph_task_id", lambda: -1)
+
+
+def _is_dense_by_keys() -> Callable[[Tensor], bool] | None:
+    """Any other set of keys means another device or layout, a wrapper, or a pending negation."""
+    try:
+        inference = _plain_keys("CPU", "AutocastCPU")
+        normal = _plain_keys("CPU", "AutocastCPU", "ADInplaceOrView", "AutogradCPU")
+    except (AttributeError, TypeError):
+        return None
+    return _dispatch_keys and (lambda x: _dispatch_keys(x).raw_repr() in (normal, inference))
+
+
+def _plain_keys(first: str, *others: str) -> int:
+    key = _find("torch._C:DispatchKey")
+    keys = _find("torch._C:DispatchKeySet")(getattr(key, first))
+    for other in others:
+        keys = keys.add(getattr(key, other))
+    return int(keys.raw_repr())
+
+
+def _is_dense_by_attributes(x: Tensor) -> bool:
+    if not x.is_cpu or x.layout is not torch.strided or x.is_nested or x.is_quantized:
+        return False
+    if x.is_neg() or x.is_conj() or torch.func.debug_unwrap(x, recurse=False) is not x:
+        return False
+    try:
+        return bool(x.data_ptr() or not x.numel())
+    except RuntimeError:  # a wrapper without storage
+        return False
+
+
+# Whether a tensor's elements lie in CPU memory, where its strides say.
+is_dense: Callable[[Tensor], bool] = _is_dense_by_keys() or _is_dense_by_attributes
+
+
+def is_watched() -> bool:
+    """Return whether a dispatch mode, a `torch.func` transform or a tracer is active."""
+    if _dispatch_modes and _transforms_active:
+        return bool(_dispatch_modes() or _transforms_active() or _tracing_state())
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    if torch.jit.is_tracing() or get_proxy_mode() is not None:
+        return True
+    probe = torch.empty(0, device="cpu")  # most modes and transforms wrap what is made under them
+    return type(probe) is not Tensor or not is_dense(probe)
+
+
+def in_backward_pass() -> bool:
+    """Return whether autograd is running a backward pass. Only the choice of memory follows it."""
+    return bool(_graph_task() >= 0)
+
+
+# The native call cache. Without all of these, calls on tensors go through Python.
+
+_forward_ad = vars(torch.autograd.forward_ad)
+_forward_level = _find("torch.autograd.forward_ad:_current_level")
+TensorGuards = _find("torch._C._dynamo.guards:TensorGuards")
+
+# Functions without arguments, whose results tell apart the modes that dispatch keys do not show.
+MODE_PROBES: tuple[Callable[[], Any], ...] | None = None
+if TensorGuards and _dispatch_modes and _forward_level is not None:
+    MODE_PROBES = (partial(_forward_ad.get, "_current_level"), _dispatch_modes)
