@@ -63,7 +63,7 @@ class _Emulator:
         self._run(LINKER, "driver.o", "task.o", "tile.o", "-o", str(number))
         return type("Linked", (), {"address": lambda _, name: number})()
 
-    def launch(self, packed, host, *operands):
+    def launch(self, packed, omp_parallel, *operands):
         header = np.frombuffer(packed, np.int64).tolist()
         if (passes := header[PlanField.PASSES]) == 1:
             self._pass(header, operands)

@@ -27,11 +27,11 @@ class Elementwise(ProgramOperation):
         return self.random and self.random.strides
 
     def on_host(
-        self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
+        self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
     ) -> tuple[Any, ...]:
         if random := self.random:
-            return self._launch(arguments, outs, host, (random.origin, random.seed))
-        return self._launch(arguments, outs, host)
+            return self._launch(arguments, outs, omp_parallel, (random.origin, random.seed))
+        return self._launch(arguments, outs, omp_parallel)
 
     def launch_of(self, layouts: Sequence[Layout | None], outs: Sequence[Any] = ()) -> Launch:
         """Arrays that are all packed alike have nothing to promote, broadcast or merge."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from nonlin.engine.call_cache import Call
 from nonlin.engine.dispatch import adapter_for
 from nonlin.engine.launching import ProgramOperation
 from nonlin.engine.operation import Operation
-from nonlin.engine.shortcuts import Call
 from nonlin.expr.signature import Signature
 
 

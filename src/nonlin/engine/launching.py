@@ -13,9 +13,9 @@ from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout, Shape
 from nonlin.engine import arrays
 from nonlin.engine.arrays import FLOAT64, Array
+from nonlin.engine.cached_call import CachedCall, Made, kept_apart, launching
 from nonlin.engine.operation import Operation, remember
 from nonlin.engine.ranges import check_numbers
-from nonlin.engine.routine import Made, Routine, kept_apart, launching
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import DY, MASK, Program, argument_name
 
@@ -51,13 +51,13 @@ class ProgramOperation(Operation):
     def _plan(
         self, whole: Layout, arguments: Sequence[Layout | None], results: Sequence[Layout]
     ) -> Callable[..., None]:
-        """Gives `run(host, *arguments, *results, *extra)`."""
+        """Gives `run(omp_parallel, *arguments, *results, *extra)`."""
 
     def _launch(
         self,
         arguments: Sequence[Any],
         outs: Sequence[Any],
-        host: int,
+        omp_parallel: int,
         extra: Sequence[Any] = (),
     ) -> tuple[Any, ...]:
         operands, plain = list(arguments), type(arguments[0]) is np.ndarray
@@ -68,7 +68,7 @@ class ProgramOperation(Operation):
             operands = _apart_from(outs, operands)
         run, allocators, _ = self._launch_for(operands, outs)
         results = [new() if out is None else out for new, out in zip_longest(allocators, outs)]
-        run(host, *operands, *results, *extra)
+        run(omp_parallel, *operands, *results, *extra)
         if plain and all(result.ndim for result in results):
             return tuple(results)
         return tuple(
@@ -76,9 +76,9 @@ class ProgramOperation(Operation):
             for i, result in enumerate(results)
         )
 
-    def routine(
+    def repeat_of(
         self, operands: Sequence[Any], outs: Sequence[Any], distinct: Sequence[Array]
-    ) -> Routine:
+    ) -> CachedCall:
         """For a call on floats and NumPy arrays that has just succeeded."""
         run, allocators, _ = self._launch_for(operands, outs)
         results = [Made(new) if out is None else out for new, out in zip_longest(allocators, outs)]

@@ -25,9 +25,9 @@ class Operation(ABC):
 
     @abstractmethod
     def on_host(
-        self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
+        self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
     ) -> tuple[Any, ...]:
-        """Run on NumPy arrays and numbers. `host` is 0, or a `GOMP_parallel` to borrow."""
+        """Run on NumPy arrays and numbers. `omp_parallel` is 0, or a `GOMP_parallel` to borrow."""
 
 
 def as_outs(out: Any) -> tuple[Any, ...]:

@@ -40,9 +40,9 @@ class AlongAxes(ProgramOperation):
         return along_axes(self.form._replace(direction=direction), self.axes, self.keepdims)
 
     def on_host(
-        self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
+        self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
     ) -> tuple[Any, ...]:
-        results = self._launch(_as_arrays(self, arguments), outs, host)
+        results = self._launch(_as_arrays(self, arguments), outs, omp_parallel)
         scalars = self.reduces or not isinstance(arguments[0], np.ndarray)
         if scalars and not outs and not results[0].ndim:
             return tuple(result[()] for result in results)
@@ -80,14 +80,14 @@ class Segmented(ProgramOperation):
         return segmented(self.form._replace(direction=direction), self.by, self.count)
 
     def on_host(
-        self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
+        self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
     ) -> tuple[Any, ...]:
         values = _as_arrays(self, arguments[:-1])
         extra = self.checked_segments(arguments[-1], values[0].shape)
         for out in outs:
             if isinstance(out, np.ndarray) and arrays.overlap(out, extra[0]):
                 extra = (extra[0].copy(), extra[1])
-        return self._launch(values, outs, host, extra)
+        return self._launch(values, outs, omp_parallel, extra)
 
     def checked_segments(self, segments: Any, shape: Sequence[int]) -> tuple[Array, int]:
         """The offsets or ids as contiguous int64, and how many segments they make."""

@@ -60,13 +60,13 @@ class Summarise(Operation):
     program = SUMMARY
 
     def on_host(
-        self, arguments: Sequence[Any], outs: Sequence[Any] = (), host: int = 0
+        self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
     ) -> tuple[Any, ...]:
         parts = [np.empty((0, len(FIELDS)))]
         for rows in _in_rows(arrays.as_array("x", arguments[0])):
             parts.append(np.empty((len(rows), len(FIELDS))))
             first = parts[-1].ctypes.data
-            _plan(Layout.of(rows))(host, rows, *range(first, first + 8 * len(FIELDS), 8))
+            _plan(Layout.of(rows))(omp_parallel, rows, *range(first, first + 8 * len(FIELDS), 8))
         return (Stats.merged(np.concatenate(parts)),)
 
 

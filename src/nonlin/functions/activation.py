@@ -8,11 +8,10 @@ from functools import cached_property, partial
 from typing import Any
 
 from nonlin.engine import arrays
+from nonlin.engine.call_cache import Call, CallCache, cached_call, cached_method
 from nonlin.engine.dispatch import adapter_for, is_symbolic
 from nonlin.engine.elementwise import Elementwise
 from nonlin.engine.gradients import Gradients
-from nonlin.engine.serving import served_call, served_method
-from nonlin.engine.shortcuts import Call, Shortcut
 from nonlin.engine.variants import Variants
 from nonlin.expr import program
 from nonlin.expr.formula import Formula, Requirement
@@ -23,7 +22,7 @@ from nonlin.expr.program import Program
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
-class Activation(Shortcut):
+class Activation(CallCache):
     """A formula that runs on arrays. Make one with `nonlin.activation` or `nonlin.get`."""
 
     def __init__(self, formula: Formula, recipe: Recipe) -> None:
@@ -36,9 +35,9 @@ class Activation(Shortcut):
         self._origin: Activation | None = None
         self.derived: dict[str, Activation] = {}  # others made from this one, so they compile once
         self._variants: dict[Hashable, Variants] = {}
-        self._backward, self._backward_from_output = Shortcut(), Shortcut()
+        self._backward, self._backward_from_output = CallCache(), CallCache()
 
-    @served_call
+    @cached_call
     def __call__(self, x: Any, /, *more: Any, out: Any = None, **parameters: Any) -> Any:
         """The value at `x`. Further inputs, then parameters, may follow by position."""
         inputs, given = self.formula.signature.split((x, *more), parameters)
@@ -56,7 +55,7 @@ class Activation(Shortcut):
             return self.origin.grad.with_defaults(**self.overrides)
         return Activation(self.formula.differentiated(), (getattr, (self, "grad")))
 
-    @served_method
+    @cached_method
     def backward(
         self,
         x: Any,
@@ -84,7 +83,7 @@ class Activation(Shortcut):
         operation, values = self.operation(given, program.backward, tuple(range(count)))
         return Call(operation, (*inputs, *values), out, count == 1, self.is_repeatable(values))
 
-    @served_method
+    @cached_method
     def backward_from_output(
         self, y: Any, dy: Any, /, *more: Any, out: Any = None, **parameters: Any
     ) -> Any:

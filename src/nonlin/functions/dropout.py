@@ -8,11 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from nonlin.engine import arrays
+from nonlin.engine.cached_call import fresh_seed
+from nonlin.engine.call_cache import Call, cached_function
 from nonlin.engine.dispatch import adapter_for, library_seed
 from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.routine import fresh_seed
-from nonlin.engine.serving import served
-from nonlin.engine.shortcuts import Call
 from nonlin.expr.program import RandomWords
 from nonlin.formulas import block
 
@@ -21,7 +20,7 @@ Scaling = Literal["train", "test"]
 _DROPOUT, _UNSCALED = Elementwise(block.DROPOUT), Elementwise(block.UNSCALED_DROPOUT)
 
 
-@served
+@cached_function
 def dropout(
     x: Any, p: float = 0.5, *, seed: int | None = None, scaling: Scaling = "train", out: Any = None
 ) -> Any:

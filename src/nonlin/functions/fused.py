@@ -7,16 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from nonlin.engine import arrays
+from nonlin.engine.call_cache import Call, CallCache, cached_call, cached_method
 from nonlin.engine.gradients import Gradients
-from nonlin.engine.serving import served_call, served_method
-from nonlin.engine.shortcuts import Call, Shortcut
 from nonlin.formulas import block
 from nonlin.functions.activation import Activation
 from nonlin.functions.dropout import Scaling, random_words, rate_arguments
 from nonlin.functions.registry import elementwise
 
 
-class FusedBlock(Shortcut):
+class FusedBlock(CallCache):
     """dropout(act(x + bias)), with no mask and no intermediate array. Made by `nonlin.fused`."""
 
     def __init__(
@@ -35,9 +34,9 @@ class FusedBlock(Shortcut):
             raise TypeError(f"{act.name} cannot be fused: rename its parameter {taken.pop()}")
         self._with_bias = replace(signature, defaults={"bias": 0.0, **signature.defaults})
         self._gradients: dict[Any, tuple[Gradients, tuple[int, ...]]] = {}
-        self._backward = Shortcut()
+        self._backward = CallCache()
 
-    @served_call
+    @cached_call
     def __call__(
         self,
         x: Any,
@@ -57,7 +56,7 @@ class FusedBlock(Shortcut):
         arguments = (x, *biases, *self._rate, *self._clip, *values)
         return Call(operation, arguments, out, repeatable=self.activation.is_repeatable(values))
 
-    @served_method
+    @cached_method
     def backward(
         self,
         x: Any,

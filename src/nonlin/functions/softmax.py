@@ -9,10 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nonlin.engine import arrays
+from nonlin.engine.call_cache import Call, CallCache, cached_call, cached_function, cached_method
 from nonlin.engine.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.engine.rows import along_axes
-from nonlin.engine.serving import served, served_call, served_method
-from nonlin.engine.shortcuts import Call, Shortcut
 from nonlin.formulas.rows import Direction, RowForm
 from nonlin.functions.configurable import Configurable
 
@@ -21,14 +20,14 @@ Axes = int | tuple[int, ...] | None
 _DEFAULT: Any = type("Default", (), {"__repr__": lambda _: "default"})()
 
 
-class _AlongAxis(Configurable, Shortcut):
+class _AlongAxis(Configurable, CallCache):
     kind = "axis"
     _defaults = {"axis": -1, "scale": 1.0}  # noqa: RUF012
 
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
-        self._backward, self._backward_from_output = Shortcut(), Shortcut()
+        self._backward, self._backward_from_output = CallCache(), CallCache()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy learns its shortcuts anew, since its defaults may change."""
@@ -65,7 +64,7 @@ class Softmax(_AlongAxis):
     So does a row that is all masked or all -inf. Entries at +inf share their row evenly.
     """
 
-    @served_call
+    @cached_call
     def __call__(
         self,
         x: Any,
@@ -78,7 +77,7 @@ class Softmax(_AlongAxis):
     ) -> Any:
         return self._call("forward", (x,), axis, where, scale, out)
 
-    @served_method
+    @cached_method
     def backward(
         self,
         x: Any,
@@ -93,7 +92,7 @@ class Softmax(_AlongAxis):
         """The gradient by x."""
         return self._call("backward", (x, dy), axis, where, scale, out)
 
-    @served_method
+    @cached_method
     def backward_from_output(
         self,
         y: Any,
@@ -112,7 +111,7 @@ class Softmax(_AlongAxis):
 class LogSumExp(_AlongAxis):
     """ln Σ exp(scale·x), over an axis, a tuple of axes, or None for all. It is -inf if empty."""
 
-    @served_call
+    @cached_call
     def __call__(
         self,
         x: Any,
@@ -154,7 +153,7 @@ class LogSumExp(_AlongAxis):
         return _logsumexp_backward(x, dy, axes, where, scale, out)
 
 
-@served
+@cached_function
 def _logsumexp_backward(x: Any, dy: Any, axis: Axes, where: Any, scale: float, out: Any) -> Any:
     """For a `dy` that has kept its axes."""
     return _LOGSUMEXP._call("backward", (x, dy), axis, where, scale, out)

@@ -113,7 +113,7 @@ def test_a_subclass_is_kept():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_pytorchs_threads_are_borrowed_but_not_after_fork():
-    assert threads.host()
+    assert threads.omp_parallel()
     script = """
 import os, torch, nonlin as nl
 torch.set_num_threads(2), nl.set_num_threads(2)

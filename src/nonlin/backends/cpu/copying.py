@@ -37,7 +37,7 @@ def plan_through_copies(
         ]
         return [*inputs, *outputs], plan_rows(size, row_axes, inputs, outputs)
 
-    def run(host: int, *operands: Any) -> None:
+    def run(omp_parallel: int, *operands: Any) -> None:
         count = len(arguments)
         whole: list[Any] = [
             x and np.broadcast_to(array, shape)
@@ -54,7 +54,7 @@ def plan_through_copies(
             for copy, part in zip(copies[:count], parts, strict=False):
                 if part is not None:
                     copy[...] = part
-            inner(host, *copies)
+            inner(omp_parallel, *copies)
             for copy, part in zip(copies[count:], parts[count:], strict=True):
                 part[...] = copy
 

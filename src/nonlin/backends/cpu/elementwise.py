@@ -46,7 +46,7 @@ def plan_elementwise(
     results: Sequence[Layout],
     index_strides: Sequence[int] | None = None,
 ) -> Callable[..., None]:
-    """Gives `run(host, *arguments, *results)`; with `index_strides`, then the origin and the seed.
+    """Gives `run(omp_parallel, *arguments, *results)`, then any origin and seed.
 
     An argument without a layout is a float. A result smaller than `shape` is summed to.
     """
@@ -104,16 +104,16 @@ def _summing(
     run = plan(max_tasks=tasks, offsets=offsets, task_steps=task_steps).run
     add_lines = _plan_line_sum(Layout.packed((tasks, line), _FLOAT64)) if tasks > 1 else None
 
-    def run_and_add(host: int, *operands: Any) -> None:
+    def run_and_add(omp_parallel: int, *operands: Any) -> None:
         targets, totals = list(operands), np.zeros(tasks * line)
         for position in sums:
             targets[position] = totals
-        run(host, *targets)
+        run(omp_parallel, *targets)
         if add_lines:
             parts, totals = totals, np.zeros(line)
-            add_lines(host, parts, totals)
+            add_lines(omp_parallel, parts, totals)
         for position, start, rounding in roundings:
-            rounding(host, totals[start:], operands[position])
+            rounding(omp_parallel, totals[start:], operands[position])
 
     return run_and_add
 

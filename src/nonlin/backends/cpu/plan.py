@@ -52,7 +52,7 @@ def kernel_for(schedule: Callable[..., Tile], program: Program, *options: Hashab
 
 @dataclass(frozen=True)
 class Plan:
-    """`run(host, *operands)` runs it. `host` is 0, or a `GOMP_parallel` to borrow threads from."""
+    """`run(omp_parallel, *operands)` runs it, on our own threads if `omp_parallel` is 0."""
 
     words: bytes
     run: Callable[..., None]

@@ -41,7 +41,7 @@ def plan_rows(
     *,
     general: bool = False,
 ) -> Callable[..., None]:
-    """Gives `run(host, *arguments, *results)`. A result for each row has length 1 on `row_axes`.
+    """Gives `run(omp_parallel, *arguments, *results)`. A per-row result has length 1 there.
 
     `general` compiles no kernel for one length.
     """
@@ -97,7 +97,7 @@ def plan_sequences(
     arguments: Sequence[Layout | None],
     results: Sequence[Layout],
 ) -> Callable[..., None]:
-    """Gives `run(host, *arguments, *results, offsets, count)`, for offsets known to be valid."""
+    """Gives `run(omp_parallel, *arguments, *results, offsets, count)`, for valid offsets."""
     layouts = [*arguments, *results]
     depth, *rest = _axes(shape, layouts)
     next_segment, still = (*[0] * len(layouts), 8), (0,) * (len(layouts) + 1)
@@ -119,8 +119,8 @@ def plan_sequences(
             outside, tile = [segments, Axis(1, still)], (together, 1)
         return Plan.of(kernel, [*outside, Axis(1, depth.strides)], tile, weight=mean_length)
 
-    def run(host: int, *operands: Any) -> None:
-        plan_for(operands[-1]).run(host, *operands[:-1])
+    def run(omp_parallel: int, *operands: Any) -> None:
+        plan_for(operands[-1]).run(omp_parallel, *operands[:-1])
 
     return run
 

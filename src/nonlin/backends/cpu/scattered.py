@@ -69,7 +69,7 @@ def plan_scattered(
     arguments: Sequence[Layout | None],
     results: Sequence[Layout],
 ) -> Callable[..., None]:
-    """Gives `run(host, *arguments, *results, ids, count)`, for ids known to be in range."""
+    """Gives `run(omp_parallel, *arguments, *results, ids, count)`, for ids known to be in range."""
     length, columns = (*shape, 1)[:2]
     band = min(1 << max(columns - 1, 0).bit_length(), host_isa().lanes(width))
     padded, dtype = columns + -columns % band, np.dtype(f"f{width // 8}")
@@ -115,7 +115,7 @@ def plan_scattered(
             tables += made
         return stages, plan_lines(passes[-1].over_lines, tables, results)
 
-    def run(host: int, *operands: Any) -> None:
+    def run(omp_parallel: int, *operands: Any) -> None:
         if not length * columns:
             return
         *given, ids, count = operands
@@ -125,10 +125,10 @@ def plan_scattered(
             states = [new() for new, _ in stage.states]
             for state, (_, identity) in zip(states, stage.states, strict=True):
                 state.fill(identity)
-            stage.reduce(host, *inputs, *tables, *states, ids)
+            stage.reduce(omp_parallel, *inputs, *tables, *states, ids)
             made = [new() for new in stage.tables]
-            stage.finish(host, *states, *tables, *made)
+            stage.finish(omp_parallel, *states, *tables, *made)
             tables += made
-        last.run(host, *inputs, *tables, *given[len(inputs) :], ids)
+        last.run(omp_parallel, *inputs, *tables, *given[len(inputs) :], ids)
 
     return run

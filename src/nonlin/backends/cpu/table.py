@@ -16,7 +16,7 @@ _DENSE = (1, 0, 1)
 
 
 def plan_lookup(codes: Layout, result: Layout) -> Callable[..., None]:
-    """Gives `run(host, codes, table, result)`."""
+    """Gives `run(omp_parallel, codes, table, result)`."""
     shape = codes.shape
     strides = [codes.broadcast(shape), (0,) * len(shape), result.broadcast(shape)]
     loops = merged(axes_of(shape, strides), leader=2)

@@ -16,9 +16,9 @@ from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
 from nonlin.interop.torch.host import through_numpy
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.routines import new_seed as new_seed
-from nonlin.interop.torch.routines import routine as routine
+from nonlin.interop.torch.routines import repeat_of as repeat_of
 from nonlin.interop.torch.standard import Torch
-from nonlin.interop.torch.threads import host
+from nonlin.interop.torch.threads import omp_parallel
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
@@ -31,7 +31,7 @@ def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) ->
     if isinstance(operation, Summarise):
         if cuda := cuda_kernels(arguments):
             return cuda(operation, arguments, ())
-        return operation.on_host([library.to_host(arguments[0])], host=host())
+        return operation.on_host([library.to_host(arguments[0])], omp_parallel=omp_parallel())
     return _into(operation, arguments, outs) if outs else run(operation, arguments)
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch._C import _current_graph_task_id, _functorch, is_grad_enabled
 from torch.autograd import Function, forward_ad
 
+from nonlin.engine.call_cache import CachedOperation
 from nonlin.engine.elementwise import Elementwise
 from nonlin.engine.rows import Segmented
-from nonlin.engine.shortcuts import ServedOperation
 from nonlin.interop import row_rules
 from nonlin.interop.torch import batching, rules
 from nonlin.interop.torch.devices import compute, has_plain_seed
@@ -85,7 +85,7 @@ def _run_again(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
     return _served(operation)(*arguments)  # type: ignore[no-any-return]
 
 
-_served = lru_cache(maxsize=256)(ServedOperation)
+_served = lru_cache(maxsize=256)(CachedOperation)
 
 
 class _Recorded(Function):

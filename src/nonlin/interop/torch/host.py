@@ -15,13 +15,13 @@ from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.cpu.runtime.loader import accept_tensors, memory_limit
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import BFLOAT16_BITS
+from nonlin.engine.cached_call import is_bare
 from nonlin.engine.elementwise import Elementwise
 from nonlin.engine.operation import remember
-from nonlin.engine.routine import is_bare
 from nonlin.engine.rows import AlongAxes
 from nonlin.interop.library import numpy_dtype
 from nonlin.interop.torch import private
-from nonlin.interop.torch.threads import host
+from nonlin.interop.torch.threads import omp_parallel
 
 # The bytes from which malloc gives fresh pages: in training, which frees many results at once, and
 # in inference, where it hands back the block that was just freed and is still in the cache.
@@ -35,7 +35,7 @@ class Launch(NamedTuple):
 
     def __call__(self, arguments: Sequence[Any], *extra: int) -> list[Tensor]:
         results = [new() for new in self.allocators]
-        self.run(host(), *arguments, *results, *extra)
+        self.run(omp_parallel(), *arguments, *results, *extra)
         return results
 
 
@@ -79,7 +79,7 @@ def through_numpy(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] 
         )
     views = {id(x): view(x) for x in (*arguments, *outs) if isinstance(x, Tensor)}
     operands, targets = ([views.get(id(x), x) for x in xs] for xs in (arguments, outs))
-    results = operation.on_host(operands, targets, host())
+    results = operation.on_host(operands, targets, omp_parallel())
     given = {i: out for i, out in enumerate(outs) if out is not None}
     torch.autograd.graph.increment_version(given.values())
     return [given[i] if i in given else _result(np.asarray(y)) for i, y in enumerate(results)]

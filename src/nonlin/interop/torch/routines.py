@@ -14,17 +14,17 @@ from torch import Tensor, is_grad_enabled
 from torch.nn import Parameter
 
 from nonlin.backends.cpu.runtime.loader import PROBES
-from nonlin.engine.routine import Made, Routine, kept_apart, launching
+from nonlin.engine.cached_call import CachedCall, Made, kept_apart, launching
 from nonlin.interop.torch import private
 from nonlin.interop.torch.autograd import is_ordinary, is_row_backward, needs_grad, record
 from nonlin.interop.torch.host import launch_for, layout_of
 from nonlin.interop.torch.plain import are_plain
-from nonlin.interop.torch.threads import host, is_forked
+from nonlin.interop.torch.threads import is_forked, omp_parallel
 
 
-def routine(
+def repeat_of(
     operation: Any, arguments: Sequence[Any], outs: Sequence[Any], distinct: Sequence[Tensor]
-) -> Routine | None:
+) -> CachedCall | None:
     """For a call that has just succeeded.
 
     Dynamo's guard compares types, dtypes, shapes, strides, `requires_grad` and dispatch keys. Those
@@ -41,7 +41,7 @@ def routine(
         if outs or is_row_backward(operation) or getattr(operation, "random", None):
             return None
         known = launch_for(operation, arguments, training=True)
-        return Routine(record, [operation, known, *arguments], None, guards)
+        return CachedCall(record, [operation, known, *arguments], None, guards)
     found = launch_for(operation, arguments, training=private.in_backward_pass())
     if not found or not _lie_as_planned(outs, found.layouts):
         return None
@@ -51,7 +51,7 @@ def routine(
     guards += kept_apart(distinct, [layout_of("x", x) for x in distinct], outs)
     written = [1 + len(arguments) + i for i, out in enumerate(outs) if out is not None]
     run = partial(_overwrite, found.run, written) if written else found.run
-    return launching(run, host(), arguments, results, operation, guards)._replace(
+    return launching(run, omp_parallel(), arguments, results, operation, guards)._replace(
         new_seed=host_seed
     )
 

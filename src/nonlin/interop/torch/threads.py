@@ -7,13 +7,13 @@ from pathlib import Path
 
 import torch
 
-from nonlin.backends.cpu.runtime.loader import accept_host
+from nonlin.backends.cpu.runtime.loader import accept_openmp
 
 _FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/self/stat
 _STATUS = Path("/proc/self/stat")
 
 
-def host() -> int:
+def omp_parallel() -> int:
     """The address of `GOMP_parallel`, or 0 for our own pool."""
     address, forked = _openmp()
     return 0 if forked and torch.get_num_threads() > 1 else address
@@ -34,7 +34,7 @@ def _openmp() -> tuple[int, bool]:
         ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value or 0
         for name in ("GOMP_parallel", "omp_get_thread_num")
     )
-    accept_host(number)
+    accept_openmp(number)
     return parallel, bool(flags & _FORKED_WITHOUT_EXEC)
 
 

@@ -37,7 +37,7 @@ class Clash(IntEnum):
 
 
 def write_launch(module: Module, execute: Function, locator: int) -> None:
-    """launch(plan, host, *operands). An operand is an array, a tensor, a float or a word."""
+    """launch(plan, omp_parallel, *operands). Each is an array, a tensor, a float or a word."""
     f, args, count, _ = entry(module, "launch")
     plan = contents(args[0])
     words = blank_words(plan)

@@ -83,7 +83,7 @@ def accept_tensors(locator: int) -> None:
     _locator[0] = locator
 
 
-def accept_host(thread_number: int) -> None:
+def accept_openmp(thread_number: int) -> None:
     """Call this with the host's `omp_get_thread_num`, before a plan borrows its threads."""
     _pool[Pool.HOST_NUMBER] = thread_number
 

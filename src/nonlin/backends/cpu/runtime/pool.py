@@ -49,9 +49,9 @@ class Pool(IntEnum):
 
 
 class PoolWriter:
-    """Writes `execute(plan, words, columns, host)`, which is called with the GIL held.
+    """Writes `execute(plan, words, columns, omp_parallel)`, which is called with the GIL held.
 
-    `host` is null, or a `GOMP_parallel` whose threads stand in for ours.
+    `omp_parallel` is null, or a `GOMP_parallel` whose threads stand in for ours.
     """
 
     def __init__(self, module: Module, isa: Isa, state: int) -> None:
@@ -124,19 +124,19 @@ class PoolWriter:
 
     def _write_pass(self) -> Function:
         f = self._module.function("one_pass", "void", "i64", "ptr", "i64", "i64")
-        plan, words, columns, host = f.arguments
+        plan, words, columns, omp_parallel = f.arguments
         job = f.allocate("i64", Job.SIZE)
         job[Job.PLAN], job[Job.WORDS], job[Job.COLUMNS] = plan, words.address(), columns
         brief = columns * plan[PlanField.PICOSECONDS] < 2 * _WORK_PER_THREAD << 10
-        brief &= host.equals(0) | (columns <= _HOST_GRAIN)
+        brief &= omp_parallel.equals(0) | (columns <= _HOST_GRAIN)
         with f.when(brief & plan[PlanField.LINEAR].differs(0)):
             job[Job.STREAMING] = 0
             with default_float_state(f, self._isa):
                 run_columns(job, 0, columns)
             f.leave()
         work, interpreter = size_up(job), f.variable(0)
-        job[Job.THREADS] = threads = self._threads_for(job, work, host)
-        taken, own_pool = self._at(f, Pool.TAKEN), (threads > 1) & host.equals(0)
+        job[Job.THREADS] = threads = self._threads_for(job, work, omp_parallel)
+        taken, own_pool = self._at(f, Pool.TAKEN), (threads > 1) & omp_parallel.equals(0)
         pays = f.variable(threads > 1)
         with f.when(own_pool):
             pays.value = self._add_recent(work) >= _WORK_TO_SHARE
@@ -145,10 +145,10 @@ class PoolWriter:
             taken[0] = 1
         with f.when(work >= LONG_JOB):
             interpreter.value = f.call("i64", symbol("PyEval_SaveThread"))
-        with f.when(shared & host.equals(0)):
+        with f.when(shared & omp_parallel.equals(0)):
             self._share(job, work)
-        with f.when(shared & host.differs(0)):
-            self._borrow(job, work, host)
+        with f.when(shared & omp_parallel.differs(0)):
+            self._borrow(job, work, omp_parallel)
         with f.when(shared ^ 1), default_float_state(f, self._isa):
             f.call("void", self._run_tasks, job, 0, job[Job.TASKS])
         with f.when(interpreter.value.differs(0)):
@@ -159,11 +159,11 @@ class PoolWriter:
             self._at(f, Pool.LAST_JOB_END)[0] = _now(f)
         return f
 
-    def _threads_for(self, job: Value, work: Value, host: Value) -> Value:
+    def _threads_for(self, job: Value, work: Value, omp_parallel: Value) -> Value:
         f = job.function
         as_the_host = (job[Job.ELEMENTS] + (_HOST_GRAIN - 1)) // _HOST_GRAIN
         borrowed = f.larger(work // _WORK_PER_HOST_THREAD, as_the_host)
-        wanted = f.select(host.equals(0), work // _WORK_PER_THREAD, borrowed)
+        wanted = f.select(omp_parallel.equals(0), work // _WORK_PER_THREAD, borrowed)
         return f.smaller(f.smaller(self._at(f, Pool.THREADS)[0], job[Job.TASKS]), wanted)
 
     def _add_recent(self, work: Value) -> Value:
@@ -175,10 +175,10 @@ class PoolWriter:
         recent[0] = f.smaller(pending, 2 * _WORK_TO_SHARE)
         return pending
 
-    def _borrow(self, job: Value, work: Value, host: Value) -> None:
+    def _borrow(self, job: Value, work: Value, omp_parallel: Value) -> None:
         f = job.function
         self._seats.deal(job, work, f.constant(0), f.constant(0))
-        f.call("void", host, f.reference(self._guest), job, 0, 0)  # 0: the team as it is
+        f.call("void", omp_parallel, f.reference(self._guest), job, 0, 0)  # 0: the team as it is
         self._wait(job)  # a worker of ours that was still awake may have joined in
 
     def _share(self, job: Value, work: Value) -> None:

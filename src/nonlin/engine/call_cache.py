@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, update_wrapper, wraps
+from types import MethodType
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from nonlin.backends.cpu.elementwise import plan_flat
 from nonlin.backends.cpu.plan import Plan
 from nonlin.backends.cpu.runtime.loader import PROBES, runtime
-from nonlin.backends.cpu.served import Served
+from nonlin.backends.cpu.served import Served, ServedMethod
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import element_of
-from nonlin.engine.dispatch import adapter_for
+from nonlin.engine.cached_call import CachedCall, distinct_arrays, record_of
+from nonlin.engine.dispatch import adapter_for, compilable, is_compiling
 from nonlin.engine.elementwise import Elementwise
 from nonlin.engine.launching import ProgramOperation
 from nonlin.engine.operation import as_outs, remember
-from nonlin.engine.records import distinct_arrays, record_of
-from nonlin.engine.routine import Routine
 
 _MAX_RECORDS = 16  # for one key: tensors of one size share it
 
@@ -33,7 +34,7 @@ class Call(NamedTuple):
     repeatable: bool = True  # no check read an array, and each array is one that the caller gave
 
 
-class Shortcut(Served):
+class CallCache(Served):
     """A function that serves calls natively, once it has seen their like.
 
     One plan serves contiguous NumPy inputs of any shape, at the default parameters. A record serves
@@ -88,7 +89,7 @@ class Shortcut(Served):
                 self._serve()
 
 
-class ServedOperation(Shortcut):
+class CachedOperation(CallCache):
     """Gives `operation(*arguments)`."""
 
     def __init__(self, operation: ProgramOperation) -> None:
@@ -115,11 +116,92 @@ def _is_flat(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
     )
 
 
-def _routine(call: Call, arrays: Sequence[Any]) -> Routine | None:
+def _routine(call: Call, arrays: Sequence[Any]) -> CachedCall | None:
     operands = [float(x) if type(x) is int else x for x in call.arguments]
     outs, given = as_outs(call.out), set(map(id, arrays))
     if {id(x) for x in (*operands, *outs) if x is not None and type(x) is not float} != given:
         return None  # the call made an array of its own, or read a value from one, such as an axis
     if adapter := adapter_for(arrays):
-        return cast(Routine | None, adapter.routine(call.operation, operands, outs, arrays))
-    return call.operation.routine(operands, outs, arrays)
+        return cast(CachedCall | None, adapter.repeat_of(call.operation, operands, outs, arrays))
+    return call.operation.repeat_of(operands, outs, arrays)
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Function(CallCache):
+    __qualname__: str
+
+    def __init__(self, prepare: Callable[..., Any]) -> None:
+        super().__init__()
+
+        @wraps(prepare)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return self.make(prepare(*args, **kwargs), args, kwargs)
+
+        self._function = compilable(function)
+        update_wrapper(self, prepare)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<function {self.__qualname__}>"
+
+
+class _Method(ServedMethod):
+    def __init__(self, prepare: Callable[..., Any]) -> None:
+        super().__init__(f"_{prepare.__name__}")
+
+        @wraps(prepare)
+        def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+            shortcut = getattr(owner, self._attribute)
+            result = shortcut.make(prepare(owner, *args, **kwargs), args, kwargs)
+            if shortcut.has_learnt:
+                self._serve()
+            return result
+
+        self._function = compilable(method)
+        update_wrapper(self, prepare)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, owner: object, _: type | None = None) -> Callable[..., Any]:
+        if owner is None:
+            return self._function
+        return partial(self._function, owner) if is_compiling() else MethodType(self, owner)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._home = owner, name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """cloudpickle takes a bound method apart, and pickles its function."""
+        return getattr, self._home
+
+
+def cached_function(prepare: F) -> F:
+    """For a function that gives a `Call`."""
+    return cast(F, _Function(prepare))
+
+
+def cached_method(prepare: F) -> F:
+    """For a method that gives a `Call`. Its owner has a `CallCache` of the same name, after `_`."""
+    return cast(F, _Method(prepare))
+
+
+def cached_call(prepare: F) -> F:
+    """For the `__call__` of a `CallCache`, which gives a `Call`."""
+
+    @wraps(prepare)
+    def call(self: CallCache, /, *args: Any, **kwargs: Any) -> Any:
+        made = prepare(self, *args, **kwargs)
+        if type(self).__call__ is not entry and type(made) is Call:  # a subclass has its own
+            made = made._replace(repeatable=False)
+        return self.make(made, args, kwargs)
+
+    entry = compilable(call)
+    return cast(F, entry)
