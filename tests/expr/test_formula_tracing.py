@@ -76,7 +76,7 @@ REFUSED = {
     "a reduction": (lambda x: x - np.mean(x), "mean"),
     "a ufunc's method": (lambda x: np.add.reduce(x), "add"),
     "a ufunc's keyword": (lambda x: np.exp(x, dtype=float), "exp"),
-    "an array's method": (lambda x: x.clip(0, 1), "clip"),
+    "an array's method": (lambda x: x.cumsum(), "cumsum"),
     "an array's attribute": (lambda x: x * x.shape[0], "shape"),
     "indexing": (lambda x: x[0], "index|subscript"),
     "remainder": (lambda x: x % 2, "%"),

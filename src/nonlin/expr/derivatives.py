@@ -103,6 +103,7 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Operand]] = {
     "abs": lambda y, x: where(x == 0, 0, where(x < 0, -1, 1)),
     "floor": lambda y, x: 0,
     "stop_gradient": lambda y, x: 0,
+    "squeeze": lambda y, x: 1,
     "saturate": lambda y, x: 1,
     "sqrt": lambda y, x: 0.5 / y,
     "exp": lambda y, x: y,

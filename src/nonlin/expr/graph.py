@@ -20,6 +20,9 @@ Operand: TypeAlias = "Expr | float"
 # NumPy's and SciPy's functions by name. `tracing` fills it.
 NUMPY_CALLS: dict[str, Callable[..., Operand]] = {}
 
+# The methods and properties of arrays by name, each as a function of the array. `tracing` fills it.
+ATTRIBUTES: dict[str, Callable[..., Any]] = {}
+
 # Called before a new node is made, so that a trace which has grown too large can stop.
 BEFORE_NEW_NODE: ContextVar[Callable[[], None] | None] = ContextVar("before_new_node", default=None)
 
@@ -106,9 +109,13 @@ class Expr:
     __mod__ = __rmod__ = _refusal("%", "x - m * np.floor(x / m)")
     __floordiv__ = __rfloordiv__ = _refusal("//", "np.floor(x / m)")
     __round__ = __int__ = _refusal("round() or int()", "np.floor")
-    __getitem__ = __len__ = __iter__ = __matmul__ = _refusal(
-        "indexing, len(), a loop or @ on an input", "what happens to one element"
+    __len__ = __iter__ = __matmul__ = _refusal(
+        "len(), a loop or @ on an input", "what happens to one element"
     )
+
+    def __getitem__(self, key: object) -> Expr:
+        result: Expr = ATTRIBUTES["__getitem__"](self)(key)
+        return result
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise FormulaError("a formula cannot put its arguments in an array: use them directly")
@@ -116,7 +123,7 @@ class Expr:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Expr:
         if method != "__call__" or kwargs:
             raise FormulaError(f"a formula can only call {ufunc.__name__} with plain arguments")
-        return _numpy_call(ufunc.__name__, *args)
+        return _numpy_call(ufunc.__name__, *(x if isinstance(x, Expr) else lift(x) for x in args))
 
     def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Expr:
         return _numpy_call(function.__name__, *args, **kwargs)
@@ -124,6 +131,8 @@ class Expr:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
+            if name in ATTRIBUTES:
+                return ATTRIBUTES[name](self)
             raise _NoSuchMethodError(
                 f"a formula cannot use .{name} on its arguments: it describes one element, "
                 "with NumPy's functions, such as np.clip(x, 0, 1)"
@@ -187,7 +196,6 @@ def _numpy_call(name: str, *args: Any, **kwargs: Any) -> Expr:
             f"a formula cannot call {name}: write it with arithmetic, other activations and "
             + ", ".join(sorted(NUMPY_CALLS))
         )
-    args = tuple(x if x is None or isinstance(x, Expr) else lift(x) for x in args)
     try:
         result = NUMPY_CALLS[name](*args, **kwargs)
     except FormulaError:

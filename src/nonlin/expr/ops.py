@@ -66,6 +66,11 @@ def row_sum(x: Operand) -> Expr:
     return combine("row_sum", x)
 
 
+def squeeze(r: Expr) -> Expr:
+    """Marks `r`, a value for each row, as one whose array has lost the row's axis."""
+    return node("squeeze", r)
+
+
 def keep_nan(value: Expr, sources: Sequence[Expr]) -> Expr:
     """`value`, or NaN where any of `sources` is."""
     return node("keep_nan", value, *sources)

@@ -47,7 +47,7 @@ def contract(roots: Sequence[Expr]) -> list[Expr]:
 def _expand(expr: Expr, *args: Expr) -> Expr:
     if expr.op == "call":
         return fold([expr.attr.expand(args)], _expand)[0]
-    if expr.op == "stop_gradient":
+    if expr.op in ("stop_gradient", "squeeze"):
         return args[0]
     if expr.op == "keep_nan":
         value, *sources = args

@@ -6,9 +6,10 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from nonlin.expr import ops
-from nonlin.expr.graph import NUMPY_CALLS, Expr, Operand, combine, lift
+from nonlin.expr import axes, ops
+from nonlin.expr.graph import ATTRIBUTES, NUMPY_CALLS, Expr, Operand, combine, lift
 
 
 def _extremum(pick: Callable[[Expr, Expr], Expr], x: Expr, bound: Expr) -> Expr:
@@ -29,6 +30,7 @@ def clip(
     min: Operand | None = None,
     max: Operand | None = None,
 ) -> Expr:
+    a = lift(a)
     for pick, bound in ((maximum, a_min), (maximum, min), (minimum, a_max), (minimum, max)):
         if bound is not None:
             a = pick(a, lift(bound))
@@ -65,7 +67,7 @@ NUMPY_CALLS.update(
     logical_and=lambda a, b: _truth(a) & _truth(b),
     logical_or=lambda a, b: _truth(a) | _truth(b),
     logical_not=lambda x: ~_truth(x),
-    where=ops.where,
+    where=lambda c, a, b: ops.where(c if isinstance(c, Expr) else lift(c), a, b),
     isnan=ops.isnan,
     maximum=maximum,
     minimum=minimum,
@@ -80,4 +82,44 @@ NUMPY_CALLS.update(
     log10=lambda x: combine("log", x) * (1 / math.log(10)),
     zeros_like=lambda _: 0,
     ones_like=lambda _: 1,
+)
+
+
+def _reduction(name: str, reduction: Callable[[Expr], Expr]) -> Callable[..., Expr]:
+    def call(a: Operand, axis: object = None, *, keepdims: bool = False) -> Expr:
+        return axes.reduce(name, reduction, a, axis, keepdims)
+
+    return call
+
+
+def _spread(name: str, finish: Callable[[Expr], Expr]) -> Callable[..., Expr]:
+    def call(a: Operand, axis: object = None, *, ddof: Operand = 0, keepdims: bool = False) -> Expr:
+        return axes.reduce(name, lambda x: finish(axes.variance(x, ddof)), a, axis, keepdims)
+
+    return call
+
+
+NUMPY_CALLS.update(
+    sum=_reduction("sum", ops.row_sum),
+    mean=_reduction("mean", axes.mean),
+    max=_reduction("max", axes.largest),
+    amax=_reduction("amax", axes.largest),
+    min=_reduction("min", axes.smallest),
+    amin=_reduction("amin", axes.smallest),
+    var=_spread("var", operator.pos),
+    std=_spread("std", ops.sqrt),
+    expand_dims=axes.expand_dims,
+    squeeze=axes.squeeze,
+)
+
+
+def _method(function: Callable[..., Any]) -> Callable[[Expr], Callable[..., Any]]:
+    return lambda x: partial(function, x)
+
+
+_METHODS = "sum mean max min var std squeeze clip"
+
+ATTRIBUTES.update({name: _method(NUMPY_CALLS[name]) for name in _METHODS.split()})
+ATTRIBUTES.update(
+    shape=axes.Shape, unsqueeze=_method(axes.expand_dims), __getitem__=_method(axes.index)
 )
