@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow bench
+.PHONY: demo test test-slow docs bench
 
 demo: .venv-demo/installed-demo
 	.venv-demo/bin/python examples/demo.py
@@ -15,6 +15,9 @@ test: .venv/installed-test
 
 test-slow: .venv/installed-test
 	$(BIN)/pytest -m slow
+
+docs: .venv/installed-test
+	$(BIN)/mkdocs build
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks
