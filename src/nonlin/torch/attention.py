@@ -22,7 +22,7 @@ def is_attention(kind: type) -> bool:
 
 
 class OurDropout(TorchFunctionMode):
-    """While this is active, two of PyTorch's functions drop with our kernel."""
+    """While this mode is active, `F.dropout` and attention use our dropout kernel."""
 
     def __torch_function__(
         self,
@@ -50,7 +50,10 @@ def _attention(
     scale: float | None = None,
     **others: Any,
 ) -> Any:
-    """With dropout, PyTorch too forms all the weights. We leave it the 16-bit ones, to widen."""
+    """Form all the attention weights, as PyTorch does when there is dropout.
+
+    16-bit inputs are left to PyTorch, which widens them first.
+    """
     narrow = query.element_size() < 4 or torch.is_autocast_enabled("cpu")
     unusual = any(others.values()) or (is_causal and attn_mask is not None)
     if not dropout_p or narrow or unusual or not suits_us(query):

@@ -1,9 +1,10 @@
-"""The modules of PyTorch and Transformers that we can stand in for, as one table."""
+"""The table of PyTorch's and Transformers' modules that `accelerate` has a kernel for."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -11,32 +12,74 @@ from torch import Tensor, nn
 
 from nonlin.functions.authoring import activation
 from nonlin.functions.registry import get
+from nonlin.interop.torch.autograd import is_transformed
+from nonlin.interop.torch.plain import are_plain
 
-# A function and its parameters, or None where the module, as it is set, means something else.
+# A function and its parameters, or None where the module means something else on this input.
 Meaning = tuple[Any, dict[str, Any]] | None
 
 # Below so many elements, PyTorch's single operator beats our call through Python.
 _CHEAP, _COSTLY, _SLOW = 2**19, 2**18, 2**15
 
 
+# What PyTorch's module keeps for backward, which a model therefore may not change in place.
+Kept = Literal["input", "output", "neither"]
+
+
 class Known(NamedTuple):
     name: str
     from_size: int
     meaning: Callable[[Any, Tensor], Meaning]  # read at each call, so a change of setting counts
+    keeps: Callable[[Any], Kept] = lambda _: "input"
+    elementwise: bool = True
+    takes: Callable[[Any], bool] = lambda _: True  # whether a module's settings have a kernel
+
+    def run(self, module: Any, x: Tensor, function: Any, parameters: dict[str, Any]) -> Any:
+        """Run our kernel, keeping no tensor that PyTorch's module would leave free to change.
+
+        The result is None where only PyTorch's own operator can do that without a copy.
+        """
+        inplace = vars(module).get("inplace")
+        if x.requires_grad and torch.is_grad_enabled() and (kept := self.keeps(module)) != "input":
+            if kept == "neither":
+                return function(x.clone(), **parameters)
+            if inplace or is_transformed() or not are_plain([x]):
+                return None
+            return _KeepingOutput.apply(x, function, parameters)
+        return function(x, out=x if inplace else None, **parameters)
 
 
-def _same(name: str, from_size: int, **attributes: str) -> Known:
-    """`attributes` maps our parameters to the module's. Defaults have a faster kernel."""
+class _KeepingOutput(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, function: Any, parameters: dict[str, Any]) -> Tensor:
+        y = function(x, **parameters)
+        ctx.save_for_backward(y)
+        ctx.backward_from_output = partial(function.backward_from_output, **parameters)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.backward_from_output(*ctx.saved_tensors, dy), None, None
+
+
+def _same(name: str, from_size: int, keeps: Kept = "input", **attributes: str) -> Known:
+    """Describe a module that is one built-in. `attributes` maps our parameters to the module's.
+
+    A value that equals the default is left out, because the defaults have a faster kernel.
+    """
     function = get(name)
     defaults = function.defaults
 
     def meaning(module: Any, _: Tensor) -> Meaning:
         values = {ours: getattr(module, theirs) for ours, theirs in attributes.items()}
-        if any(value is None for value in values.values()):  # a softmax that guesses its axis
-            return None
         return function, {ours: value for ours, value in values.items() if value != defaults[ours]}
 
-    return Known(function.name, from_size, meaning)
+    def takes(module: Any) -> bool:
+        """A softmax without a `dim` guesses one from the input's shape."""
+        return all(getattr(module, name) is not None for name in attributes.values())
+
+    elementwise = "axis" not in attributes
+    return Known(function.name, from_size, meaning, lambda _: keeps, elementwise, takes)
 
 
 def _gelu(module: nn.GELU, _: Tensor) -> Meaning:
@@ -44,9 +87,9 @@ def _gelu(module: nn.GELU, _: Tensor) -> Meaning:
     return (get(name), {}) if name else None
 
 
-def _softplus(module: nn.Softplus, x: Tensor) -> Meaning:
-    """PyTorch's turns straight at its threshold, which from 20 on is a matter of rounding."""
-    return _SOFTPLUS.meaning(module, x) if module.threshold >= 20 and module.beta else None
+def _is_smooth(module: nn.Softplus) -> bool:
+    """PyTorch's softplus is x above its threshold. From 20 on, that only changes the rounding."""
+    return bool(module.threshold >= 20 and module.beta)
 
 
 def _prelu(module: nn.PReLU, x: Tensor) -> Meaning:
@@ -56,8 +99,13 @@ def _prelu(module: nn.PReLU, x: Tensor) -> Meaning:
     return get("leaky_relu"), {"negative_slope": slope.reshape(-1, *[1] * (x.ndim - 2))}
 
 
-def _clipped_gelu(module: Any, _: Tensor) -> Meaning:
-    return (get("hf:gelu_10"), {}) if (module.min, module.max) == (-10, 10) else None
+def _kept_by_gelu(module: Any) -> Kept:
+    """The other choice is a chain of operators, which keeps only values in between."""
+    return "input" if module.act is nn.functional.gelu else "neither"
+
+
+def _clips_at_ten(module: Any) -> bool:
+    return bool((module.min, module.max) == (-10, 10))
 
 
 @activation
@@ -77,7 +125,6 @@ def _transformers_xielu(module: Any, x: Tensor) -> Meaning:
     }
 
 
-_SOFTPLUS = _same("softplus", _SLOW, beta="beta")
 _BOUNDS = {"min_val": "min_val", "max_val": "max_val"}
 
 _PYTORCH = {
@@ -91,35 +138,35 @@ _PYTORCH = {
     nn.Hardtanh: _same("hardtanh", _CHEAP, **_BOUNDS),
     nn.LeakyReLU: _same("leaky_relu", _CHEAP, negative_slope="negative_slope"),
     nn.LogSigmoid: _same("log_sigmoid", _SLOW),
-    nn.LogSoftmax: _same("log_softmax", _CHEAP, axis="dim"),
+    nn.LogSoftmax: _same("log_softmax", _CHEAP, "output", axis="dim"),
     nn.Mish: _same("mish", _SLOW // 4),
     nn.PReLU: Known("leaky_relu", _CHEAP, _prelu),
-    nn.ReLU: _same("relu", _CHEAP),
+    nn.ReLU: _same("relu", _CHEAP, "output"),
     nn.ReLU6: _same("hardtanh", _CHEAP, **_BOUNDS),
     nn.SELU: _same("selu", _SLOW),
     nn.SiLU: _same("silu", _COSTLY),
-    nn.Sigmoid: _same("sigmoid", _COSTLY),
-    nn.Softmax: _same("softmax", _CHEAP, axis="dim"),
-    nn.Softplus: Known("softplus", _SLOW, _softplus),
+    nn.Sigmoid: _same("sigmoid", _COSTLY, "output"),
+    nn.Softmax: _same("softmax", _CHEAP, "output", axis="dim"),
+    nn.Softplus: _same("softplus", _SLOW, beta="beta")._replace(takes=_is_smooth),
     nn.Softshrink: _same("softshrink", _CHEAP, lambd="lambd"),
     nn.Softsign: _same("softsign", _COSTLY),
-    nn.Tanh: _same("tanh", _SLOW // 2),
-    nn.Tanhshrink: _same("tanhshrink", _SLOW),
+    nn.Tanh: _same("tanh", _SLOW // 2, "output"),
+    nn.Tanhshrink: _same("tanhshrink", _SLOW, "neither"),
     nn.Threshold: _same("threshold", _CHEAP, threshold="threshold", value="value"),
 }
 
-# By name, so that Transformers is never imported. Most are chains of several operators.
+# These go by name, so that Transformers is never imported. Most are chains of several operators.
 _TRANSFORMERS = {
     "AccurateGELUActivation": _same("gelu_tanh", 0),
-    "ClippedGELUActivation": Known("gelu_10", 0, _clipped_gelu),
+    "ClippedGELUActivation": _same("hf:gelu_10", 0)._replace(takes=_clips_at_ten),
     "FastGELUActivation": _same("gelu_tanh", 0),
-    "GELUActivation": _same("gelu", _COSTLY),
+    "GELUActivation": _same("gelu", _COSTLY)._replace(keeps=_kept_by_gelu),
     "GELUTanh": _same("gelu_tanh", _SLOW),
-    "LaplaceActivation": _same("hf:laplace", 0),
+    "LaplaceActivation": _same("hf:laplace", 0, "neither"),
     "MishActivation": _same("mish", _SLOW // 4),
     "NewGELUActivation": _same("gelu_tanh", 0),
     "QuickGELUActivation": _same("quick_gelu", _SLOW),
-    "ReLUSquaredActivation": _same("squared_relu", _COSTLY),
+    "ReLUSquaredActivation": _same("squared_relu", _COSTLY, "neither"),
     "SiLUActivation": _same("silu", _COSTLY),
     "SqrtSoftplusActivation": _same("hf:sqrtsoftplus", _SLOW),
     "XIELUActivation": Known("xielu", 0, _transformers_xielu),
@@ -127,7 +174,7 @@ _TRANSFORMERS = {
 
 
 def known(kind: type) -> Known | None:
-    """Only for the class itself: a subclass may mean anything."""
+    """Return the entry for exactly this class. A subclass has none, as it may mean anything."""
     if kind.__module__ == "transformers.activations":
         return _TRANSFORMERS.get(kind.__name__)
     return _PYTORCH.get(kind)

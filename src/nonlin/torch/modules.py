@@ -1,4 +1,4 @@
-"""Any nonlin function as a module, with parameters to learn; and dropout."""
+"""Modules: any nonlin function with parameters to learn, and a dropout that stores no mask."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.compiler import is_exporting
 
 from nonlin.functions import registry
 from nonlin.functions.dropout import dropout
@@ -16,8 +17,9 @@ class Activation(nn.Module):
     """An activation, or the name of one, with fixed `parameters` and `learnable` ones.
 
     `learnable` maps names to first values, or lists names that start at their defaults. A value
-    broadcasts against the input, unless there is a `channel_axis`: its last axis then runs along
-    that one. A vector of coefficients has those along its first axis.
+    broadcasts against the input. With a `channel_axis`, the value's last axis runs along that axis
+    of the input instead. A vector of coefficients has the coefficients along its first axis.
+    Every parameter is an attribute of the module, and setting one takes effect.
 
         Activation(snake, learnable={"alpha": torch.ones(64)}, channel_axis=1)
     """
@@ -44,6 +46,53 @@ class Activation(nn.Module):
             self.register_buffer(name, value)
         defaults = self.function.defaults if first or buffers else {}
         self._is_vector = {name: _is_vector(defaults[name]) for name in (*first, *buffers)}
+        given = buffers | (dict(learnable) if isinstance(learnable, Mapping) else {})
+        self._first = {x: _values(given.get(x, defaults[x]), defaults[x]) for x in self._is_vector}
+
+    def reset_parameters(self) -> None:
+        """Give each tensor its first value again, as a model made on the meta device needs."""
+        with torch.no_grad():
+            for name, values in self._first.items():
+                x = getattr(self, name)
+                first = torch.tensor(values, dtype=x.dtype, device=x.device)
+                if self._is_vector[name] and first.ndim < x.ndim:
+                    first = first.reshape(-1, *[1] * (x.ndim - 1))
+                x.copy_(_placed_like(x, first.expand(x.shape)))
+
+    def __getattr__(self, name: str) -> Any:
+        return self.function.defaults[name] if self._is_fixed(name) else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not self._is_fixed(name):
+            super().__setattr__(name, value)
+        elif not isinstance(value, Tensor):
+            self.function = self.function.with_defaults(**{name: value})
+        else:
+            self.function.with_defaults(**{name: value})  # checks the length and the values
+            default, learns = self.function.defaults[name], isinstance(value, nn.Parameter)
+            self._is_vector = {**self._is_vector, name: _is_vector(default)}
+            self._first = {**self._first, name: _values(value, default)}
+            (self.register_parameter if learns else self.register_buffer)(name, value)
+
+    def _is_fixed(self, name: str) -> bool:
+        """Return whether `name` is a parameter of the function that no tensor here stands for."""
+        state = vars(self)
+        if "_first" not in state or name in state or name in state["_is_vector"]:
+            return False
+        return name in state["function"].defaults
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_first" not in state:  # release 0.1 did not store the first values
+            self._first = {name: getattr(self, name).tolist() for name in self._is_vector}
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        """Release 0.1 stored a single learnable number with no dimension, and it now has one."""
+        for name in self._is_vector:
+            stored = state.get(prefix + name)
+            if isinstance(stored, Tensor) and not stored.ndim and getattr(self, name).shape == (1,):
+                state[prefix + name] = stored.reshape(1)
+        super()._load_from_state_dict(state, prefix, *args)
 
     def forward(self, x: Tensor, *more: Any) -> Any:
         if isinstance(x, fx.Proxy):
@@ -53,6 +102,8 @@ class Activation(nn.Module):
 
     def _placed(self, name: str, x: Tensor) -> Any:
         value, vector, axis = getattr(self, name), self._is_vector[name], self.channel_axis
+        if value.shape == (1,) and not vector:
+            return value if x.ndim else value[0]
         if axis is not None and value.ndim > vector:
             if not -x.ndim <= axis < x.ndim or value.shape[-1] not in (1, x.shape[axis]):
                 raise ValueError(
@@ -70,27 +121,32 @@ class Activation(nn.Module):
 
 
 class Dropout(nn.Dropout):
-    """`nn.Dropout` that stores no mask: backward draws it again. Follows `torch.manual_seed`."""
+    """An `nn.Dropout` whose backward pass draws the mask again. It follows `torch.manual_seed`."""
 
     def forward(self, input: Tensor) -> Any:
         if isinstance(input, fx.Proxy):
             return _as_leaf(self, input)
-        if not self.training or self.p == 0:
-            return input
-        if torch.compiler.is_exporting() or torch.jit.is_tracing() or not suits_us(input):
-            return super().forward(input)
-        return dropout(input, self.p, out=input if self.inplace else None)
+        return drop(input, self.p, self.training, self.inplace)
+
+
+def drop(x: Any, p: float, training: bool, inplace: bool) -> Any:
+    """Do what `F.dropout` does, with our kernel if it can take `x`."""
+    if not training and type(x) is Tensor:
+        return x
+    if training and p and suits_us(x) and not (is_exporting() or torch.jit.is_tracing()):
+        return dropout(x, p, out=x if inplace else None)
+    return nn.functional.dropout(x, p, training, inplace)
 
 
 def _as_leaf(module: nn.Module, x: Any, *more: Any) -> Any:
-    """torch.fx then calls the module whole, as it does PyTorch's own, and freezes no mode."""
+    """Record one call of the whole module, so that torch.fx does not freeze its training mode."""
     if not (path := x.tracer.path_of_module(module)):
         raise TypeError(f"to trace {type(module).__name__} alone, put it in an nn.Sequential")
     return x.tracer.create_proxy("call_module", path, (x, *more), {})
 
 
 def suits_us(x: Any) -> bool:
-    """Whether our kernels can stand in for one of PyTorch's on `x`."""
+    """Return whether our CPU kernels can take the place of PyTorch's on `x`."""
     plain = type(x) is Tensor or type(x) is nn.Parameter
     dense = plain and x.is_cpu and x.layout is torch.strided and not x.is_nested
     return dense and x.dtype in (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -115,6 +171,27 @@ def _first_values(function: Any, learnable: Any) -> dict[str, Tensor]:
         choices = ", ".join(known) or "none"
         raise TypeError(f"{function.name} cannot learn {unknown[0]!r}; it can learn {choices}")
     given = learnable if isinstance(learnable, Mapping) else known
-    values = {name: torch.as_tensor(given[name]).detach().clone() for name in names}
-    default = torch.get_default_dtype()
-    return {name: x if x.is_floating_point() else x.to(default) for name, x in values.items()}
+    return {name: _first_value(given[name]) for name in names}
+
+
+def _first_value(given: Any) -> Tensor:
+    """A number gets one dimension, as in `nn.PReLU`, because FSDP cannot shard a 0-d tensor."""
+    x = given.detach().clone() if isinstance(given, Tensor) else torch.tensor(given)
+    x = x if x.ndim or isinstance(given, Tensor) else x.reshape(1)
+    return x if x.is_floating_point() else x.to(torch.get_default_dtype())
+
+
+def _values(x: Any, default: Any) -> Any:
+    """Return a first value as Python numbers. A meta tensor has none, so the default serves."""
+    if isinstance(x, Tensor) and x.is_meta:
+        return default
+    return x.tolist() if hasattr(x, "tolist") else x
+
+
+def _placed_like(x: Tensor, whole: Tensor) -> Tensor:
+    """Shard `whole` as `x` is sharded, if `x` is a DTensor."""
+    if not hasattr(x, "device_mesh"):
+        return whole
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(whole.contiguous(), x.device_mesh, x.placements, src_data_rank=None)

@@ -101,6 +101,17 @@ def in_backward_pass() -> bool:
     return bool(_graph_task() >= 0)
 
 
+# Modules
+
+_has_global_hooks = _find("torch.nn.modules.module:_has_any_global_hook", lambda: True)
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def has_hooks(*modules: torch.nn.Module) -> bool:
+    """Return whether a hook may be watching any of the modules."""
+    return _has_global_hooks() or any(vars(m).get(name, True) for m in modules for name in _HOOKS)
+
+
 # The native call cache. Without all of these, calls on tensors go through Python.
 
 _forward_ad = vars(torch.autograd.forward_ad)
