@@ -19,6 +19,7 @@ from nonlin.expr.passes import REDUCTIONS
 from nonlin.expr.program import Program, RandomWords, argument_name
 from nonlin.expr.walk import ordered
 from nonlin.formulas.rows import MASK
+from nonlin.interop.differentiable import for_autograd
 from nonlin.interop.library import Library
 from nonlin.interop.primitives import INDEX, SEED, in_primitives
 from nonlin.interop.reductions import reducer
@@ -117,7 +118,7 @@ def evaluate(library: Library, operation: Any, arguments: Sequence[Any]) -> list
 
 @lru_cache(maxsize=256)
 def _roots(program: Program, width: int, special: frozenset[str]) -> list[Expr]:
-    return in_primitives(program, width, special)
+    return (for_autograd if "detach" in special else in_primitives)(program, width, special)
 
 
 def _run(roots: Sequence[Expr], compute: Callable[..., Any], known: dict[Expr, Any]) -> list[Any]:

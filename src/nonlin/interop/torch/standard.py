@@ -28,6 +28,8 @@ class Torch(Library):
         devices = [x.device for x in values if isinstance(x, Tensor)]
         device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
         super().__init__(array_api_compat.torch, device)
+        if torch.is_grad_enabled() or torch.compiler.is_exporting() or torch.jit.is_tracing():
+            self.special = {**self.special, "detach": torch.detach}  # PyTorch may differentiate
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, Tensor)
