@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from nonlin.expr.graph import Expr, node
+from nonlin.pickling import Recipe, recipe
 
 T = TypeVar("T")
 
@@ -15,7 +16,7 @@ def ordered(
     known: Container[Expr] = (),
     needs: Callable[[Expr], Sequence[Expr]] = attrgetter("args"),
 ) -> list[Expr]:
-    """Every node under `roots`, what it needs first, stopping short of those in `known`."""
+    """List the nodes under `roots`, each after its arguments. Nodes in `known` end the walk."""
     done: dict[Expr, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -39,18 +40,20 @@ def fold(
 
 
 def rebuilt(expr: Expr, *args: Expr) -> Expr:
-    """The same operation on other arguments."""
+    """Apply the operation of `expr` to other arguments."""
     return node(expr.op, *args, type=expr.type, attr=expr.attr)
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """Replace the given nodes of `root`, all at once."""
     return fold([root], rebuilt, replacements)[0]
 
 
-def _flattened(root: Expr) -> tuple[Any, ...]:
-    """Steps that make the graph again through `node`, so that equal nodes stay one object."""
+def _flattened(root: Expr) -> Recipe:
+    """List the steps that make the graph again through `node`, so equal nodes stay one object."""
     places = {expr: i for i, expr in enumerate(ordered([root]))}
-    return _replayed, ([(x.op, x.type, x.attr, [places[arg] for arg in x.args]) for x in places],)
+    steps = [(x.op, x.type, x.attr, [places[arg] for arg in x.args]) for x in places]
+    return recipe("expression", steps)
 
 
 def _replayed(steps: Iterable[tuple[Any, ...]]) -> Expr:
