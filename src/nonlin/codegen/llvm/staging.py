@@ -183,10 +183,10 @@ class CrossedTile(_Staged):
             own = down.shifted(self.function.smaller(column + k, self.columns - 1) * line.stride)
             own.prefetch(_BYTES_AHEAD // line.access.element.size)
             loaded.append(own.load_raw(0, mask))
-        return _transposed(vectors, loaded)
+        return transposed(vectors, loaded)
 
 
-def _transposed(vectors: Vectors, square: list[Value]) -> list[Value]:
+def transposed(vectors: Vectors, square: list[Value]) -> list[Value]:
     """Each round zips the first half's vectors with the second's, which rotates the index bits."""
     lanes, half = vectors.lanes, vectors.lanes // 2
     zips = [[first + i // 2 + i % 2 * lanes for i in range(lanes)] for first in (0, half)]

@@ -1,0 +1,194 @@
+"""A compiled trace: decides how a call's rows are cut and shared, and launches the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nonlin.backends.cache import LaunchCache
+from nonlin.backends.cpu.plan import Plan
+from nonlin.backends.cpu.runtime.abi import MAX_OPERANDS
+from nonlin.backends.cpu.runtime.loader import get_num_threads
+from nonlin.backends.layout import Axis
+from nonlin.netkernel import updates
+from nonlin.netkernel.driver import MAX_ITEMS, Call, Job, Signal, driver
+from nonlin.netkernel.schedule import StepList, lay_out
+from nonlin.netkernel.steps import Panel
+from nonlin.netkernel.trace import Trace
+
+_INSTRUCTIONS_PER_NANOSECOND = 7
+_NANOSECONDS_PER_THREAD = 2_000  # of one batch; less work does not pay for the threads' meeting
+_PANELS_PER_CHUNK = 4  # at least, where totals must be added up; then they cost little beside it
+_MAX_TOTALS = 32 * 2**20  # bytes, for all chunks together
+_PAGE = 4096  # the hardware prefetches within one, so threads do not share any
+
+
+class _Schedule(NamedTuple):
+    panel: Panel
+    steps: StepList
+    updates: StepList
+    panel_bytes: int
+
+
+class _Workspace(NamedTuple):
+    """The memory of one call at a time, and the launch that uses it."""
+
+    launch: Callable[..., None]
+    job: int
+    signals: Any
+    shared: bool  # between threads
+    spare: tuple[Any, ...]
+    memory: tuple[Any, ...]
+
+
+class Kernel:
+    """Runs a trace on any number of rows. Any number of threads may call it at once."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._slots = count(trace.operands)
+        self._operations, self._row_slots = trace.live_operations(self._slots)
+        self._spare_slots = [[next(self._slots) for _ in range(3)] for _ in trace.row_updates]
+        self._operands = next(self._slots)
+        self._inline = Call.SIZE + self._operands <= MAX_OPERANDS
+        instructions = sum(operation.instructions for operation in self._operations)
+        self.nanoseconds = instructions / trace.panel.lanes / _INSTRUCTIONS_PER_NANOSECOND
+        """About how long one row takes on one thread."""
+        self._few_rows = trace.panel.rows // 8 if trace.suits_single_rows else 0
+        self._idle: LaunchCache[list[_Workspace]] = LaunchCache(4)
+
+    def __call__(
+        self,
+        rows: int,
+        *operands: Any,
+        omp_parallel: int = 0,
+        seed: int = 0,
+        order: Any = None,
+        batch_size: int = 0,
+    ) -> int | None:
+        """Run on `rows` rows. Returns None, or the number of the batch whose check failed.
+
+        `operands` are arrays or tensors in the order in which the trace declared them. They are
+        not checked: each must be contiguous, and have the declared shape and dtype. With no rows,
+        nothing is written. `order` is an int64 array of the rows of the inputs to take. Updates
+        run after every `batch_size` rows, or by default after all of them.
+        """
+        if not rows:
+            return None
+        batch = min(batch_size or rows, rows)
+        key = (batch, rows > batch, get_num_threads())
+        idle = self._idle.get(key)
+        if idle is None:
+            idle = self._idle.put(key, [])
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = self._workspace(*key)
+        launch, job, signals, shared, spare, _ = workspace
+        order = 0 if order is None else order
+        if self._inline:
+            launch(omp_parallel, 0, job, rows, seed, order, 0, *operands, *spare)
+        else:
+            table = np.array([_address(x) for x in (*operands, *spare)], np.uint64)
+            launch(omp_parallel, 0, job, rows, seed, order, table)
+        stop = signals[0]
+        if shared or stop:
+            signals.obj.fill(0)
+        idle.append(workspace)
+        return stop - 1 if stop else None
+
+    @cached_property
+    def _in_panels(self) -> _Schedule:
+        return self._schedule(self._trace.panel)
+
+    @cached_property
+    def _row_by_row(self) -> _Schedule:
+        return self._schedule(self._trace.panel._replace(single=True))
+
+    def _schedule(self, panel: Panel) -> _Schedule:
+        trace, (offsets, size) = self._trace, lay_out(panel, self._operations)
+        steps = [step for each in self._operations for step in each.plan(panel, *each.arguments)]
+        endings = [updates.update_all(panel, total, update) for total, update in trace.updates]
+        for i, (uses, update) in enumerate(trace.row_updates):
+            given = [(ids, slot) for (ids, _), slot in zip(uses, self._row_slots[i], strict=True)]
+            endings.append(updates.update_rows(panel, i, given, self._spare_slots[i], update))
+        return _Schedule(panel, StepList(panel, steps, offsets), StepList(panel, endings, {}), size)
+
+    def _workspace(self, batch: int, repeats: bool, threads: int) -> _Workspace:
+        schedule = self._row_by_row if batch <= self._few_rows else self._in_panels
+        panel, work = schedule.panel, self.nanoseconds * batch
+        chunk_bytes = _whole_pages(self._trace.total_size * panel.size)
+        chunks = self._chunks(-(-batch // panel.rows), chunk_bytes)
+        threads = max(min(threads, chunks, int(work / _NANOSECONDS_PER_THREAD)), 1)
+        panels = self._panels_per_block(schedule)
+        scratch_bytes = _whole_pages(panels * schedule.panel_bytes)
+        scratch, totals = _aligned(threads * scratch_bytes), _aligned(chunks * chunk_bytes)
+        signals = _aligned(8 * (Signal.SIZE if threads > 1 else 1)).view(np.int64)
+        fields = {
+            Job.STEPS: schedule.steps.address,
+            Job.UPDATES: schedule.updates.address,
+            Job.THREADS: threads,
+            Job.BATCH_ROWS: batch,
+            Job.BLOCK_ROWS: panels * panel.rows,
+            Job.PANEL_ROWS: panel.rows,
+            Job.PANEL_BYTES: schedule.panel_bytes,
+            Job.CHUNKS: chunks if threads > 1 or chunk_bytes else 1,
+            Job.CHUNK_BYTES: chunk_bytes,
+            Job.TOTALS: _address(totals),
+            Job.SCRATCH: _address(scratch),
+            Job.SCRATCH_BYTES: scratch_bytes,
+            Job.SIGNALS: _address(signals),
+        }
+        job = np.array([fields[Job(i)] for i in range(Job.SIZE)], np.uint64)
+        launch = self._launch(threads, max(work, 1e6) if repeats else work)
+        memory = (job, scratch, totals)
+        return _Workspace(
+            launch, _address(job), signals.data, threads > 1, self._spare(batch), memory
+        )
+
+    def _chunks(self, panels: int, chunk_bytes: int) -> int:
+        """A power of two, which the usual numbers of threads divide."""
+        most = min(panels, MAX_ITEMS)
+        if chunk_bytes:
+            affordable = _MAX_TOTALS // chunk_bytes
+            most = min(most, max(min(panels // _PANELS_PER_CHUNK, affordable, 16), 2))
+        return 1 << (most.bit_length() - 1)
+
+    def _panels_per_block(self, schedule: _Schedule) -> int:
+        return 1
+
+    def _launch(self, threads: int, nanoseconds: float) -> Callable[..., None]:
+        """Each thread is one task of the pool, and finds its number in the call's first word."""
+        still = (0,) * (Call.SIZE + self._operands * self._inline)
+        axes = [Axis(threads, (1, *still[1:])), Axis(1, still)]
+        weight = int(1000 * nanoseconds / threads) + 1
+        code: Any = driver(self._trace.panel.isa)
+        return Plan.of(code, axes, (1, 1), weight=weight, linear=threads == 1).run
+
+    def _spare(self, batch: int) -> tuple[Any, ...]:
+        """The operands that `update_rows` needs beyond the caller's, in the order of slots."""
+        floats = partial(np.zeros, dtype=self._trace.dtype)
+        tables = self._trace.row_updates
+        spare = [floats((batch, x.columns)) for uses, _ in tables for _, x in uses]
+        for uses, update in tables:
+            (rows, columns), most = update.written[0].shape, batch * len(uses)
+            spare += [np.zeros(rows, np.int64), np.zeros(most, np.int64), floats((most, columns))]
+        return tuple(spare)
+
+
+def _whole_pages(size: int) -> int:
+    return size + -size % _PAGE
+
+
+def _aligned(size: int) -> Any:
+    block = np.zeros(size + _PAGE, np.uint8)
+    start = -_address(block) % _PAGE
+    return block[start : start + size]
+
+
+def _address(array: Any) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr())

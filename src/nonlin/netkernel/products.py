@@ -1,0 +1,178 @@
+"""The steps that multiply by a weight, and that sum a weight's or a bias's gradient over rows.
+
+Every product keeps a tile of its result in registers. For each term of the sums, it loads a few
+vectors of one operand and broadcasts a few numbers of the other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from nonlin.codegen.llvm.builder import Value, Variable
+from nonlin.codegen.llvm.vectors import add
+from nonlin.expr import ops
+from nonlin.expr.graph import node
+from nonlin.netkernel.operands import Rows, Shared, Total
+from nonlin.netkernel.steps import VECTORS, Block, Panel, Step, StepWriter, compiled, tiles
+
+_LEAVES = [ops.input(name) for name in ("a", "b", "sum")]
+_FMA = node("fma", *_LEAVES)
+
+Tile = list[list[Variable]]
+
+
+def multiply(panel: Panel, x: Rows, weight: Shared, out: Rows) -> Iterator[Step]:
+    """out = x @ weight"""
+    depth, columns = weight.shape
+    if panel.single:
+        for start, size, count in tiles(columns, panel.registers // 2 * panel.lanes):
+            code = compiled(_write_row_product, panel, *_in_vectors(panel, size))
+            offset, pitch = start * panel.size, columns * panel.size
+            yield Step(code, [x, out[:, start:], weight.slot, offset, pitch, depth, size, count])
+        return
+    pitch = (depth if weight.transposed else columns) * panel.size
+    for start, size, count in tiles(columns, _tile_numbers(panel)):
+        code = compiled(_write_product, panel, size, weight.transposed)
+        offset = start * (pitch if weight.transposed else panel.size)
+        yield Step(code, [x, out[:, start:], weight.slot, offset, pitch, depth, count])
+
+
+def sum_products(panel: Panel, x: Rows, turned: Rows, total: Total) -> Iterator[Step]:
+    """total += x.T @ y, where `turned` is what `transfers.turn` made of y."""
+    columns = total.shape[1]
+    for start, size, across in tiles(columns, VECTORS * panel.lanes):
+        for top, height, down in tiles(x.columns, _tile_numbers(panel)):
+            code = compiled(_write_outer_product, panel, height, *_in_vectors(panel, size))
+            part = Total(total.offset + top * columns + start, (height, size))
+            words = (x[:, top:], turned[:, start:], part, columns * panel.size, size, down, across)
+            yield Step(code, words)
+
+
+def sum_rows(panel: Panel, x: Rows, total: Total) -> Iterator[Step]:
+    """total += the sum of the rows of x"""
+    for start, size, count in tiles(x.columns, panel.lanes):
+        part = Total(total.offset + start, (size,))
+        yield Step(compiled(_write_sum, panel, size), [x[:, start:], part, count])
+
+
+def _tile_numbers(panel: Panel) -> int:
+    """How many numbers a tile broadcasts for each term. Each meets two vectors."""
+    return 8 if panel.registers == 32 else 6
+
+
+def _in_vectors(panel: Panel, columns: int) -> tuple[int, bool]:
+    """The vectors that cover some columns, and whether the last one needs a mask."""
+    return -(-columns // panel.lanes), columns % panel.lanes > 0
+
+
+def _masks(step: StepWriter, columns: Value, vectors: int, masked: bool) -> list[Value | None]:
+    last = step.first(columns - (vectors - 1) * step.panel.lanes) if masked else None
+    return [*[None] * (vectors - 1), last]
+
+
+def _empty_tile(step: StepWriter, numbers: int, vectors: int) -> Tile:
+    return [[step.function.variable(step.zero) for _ in range(vectors)] for _ in range(numbers)]
+
+
+def _add_term(
+    step: StepWriter, tile: Tile, numbers: Sequence[Value], vectors: Sequence[Value]
+) -> None:
+    """Add the outer product of the numbers at some addresses and some vectors."""
+    for sums, place in zip(tile, numbers, strict=True):
+        number = step.broadcast(place)
+        for total, vector in zip(sums, vectors, strict=True):
+            scope = dict(zip(_LEAVES, (number, vector, total.value), strict=True))
+            step.vectors.compute([_FMA], [scope])
+            total.value = scope[_FMA]
+
+
+def _write_product(step: StepWriter, columns: int, transposed: bool) -> None:
+    f, size = step.function, step.panel.size
+    x, out, slot, offset, pitch, depth, count = step.take(7)
+    weight = step.operand(slot) + offset
+    down, across = (f.constant(size), pitch) if transposed else (pitch, f.constant(size))
+    with step.panels() as (start, _, _), f.loop(0, count * columns, columns) as column:
+        tile, strip = _empty_tile(step, columns, VECTORS), weight + column * across
+        with f.loop(0, depth) as k:
+            rows = [step.load(step.in_panel(start + x, k, v)) for v in range(VECTORS)]
+            _add_term(step, tile, [strip + k * down + across * j for j in range(columns)], rows)
+        corner = step.in_panel(start + out, column)
+        for j, sums in enumerate(tile):
+            for v, total in enumerate(sums):
+                step.store(step.in_panel(corner, j, v), total.value)
+
+
+def _write_row_product(step: StepWriter, vectors: int, masked: bool) -> None:
+    f, size, vector = step.function, step.panel.size, step.panel.vector_bytes
+    x, out, slot, offset, pitch, depth, columns, count = step.take(8)
+    weight, masks = step.operand(slot) + offset, _masks(step, columns, vectors, masked)
+    with step.panels() as (start, _, _), f.loop(0, count * columns, columns) as column:
+        tile, strip = _empty_tile(step, 1, vectors), weight + column * size
+        with f.loop(0, depth) as k:
+            row = [step.load(strip + k * pitch + v * vector, m) for v, m in enumerate(masks)]
+            _add_term(step, tile, [start + x + k * size], row)
+        for v, (total, mask) in enumerate(zip(tile[0], masks, strict=True)):
+            step.store(start + out + column * size + v * vector, total.value, mask)
+
+
+def _write_outer_product(step: StepWriter, height: int, vectors: int, masked: bool) -> None:
+    f, panel = step.function, step.panel
+    x, turned, offset, first, pitch, columns, down, across = step.take(8)
+    total, fresh = _total(step, offset, first)
+    masks = _masks(step, columns, vectors, masked)
+    with f.loop(0, down * height, height) as top, f.loop(0, across * columns, columns) as left:
+        tile = _empty_tile(step, height, vectors)
+        with step.panels() as (start, _, rows), f.loop(0, rows) as row:
+            a = step.in_panel(start + x, top) + row * panel.size
+            b = step.in_panel(start + turned, left) + row * panel.vector_bytes
+            loaded = [step.load(step.in_panel(b, v * panel.lanes)) for v in range(vectors)]
+            _add_term(step, tile, [step.in_panel(a, i) for i in range(height)], loaded)
+        corner = total + top * pitch + left * panel.size
+        terms = [
+            (corner + pitch * i + v * panel.vector_bytes, sums[v].value, masks[v])
+            for i, sums in enumerate(tile)
+            for v in range(vectors)
+        ]
+        _accumulate(step, fresh, terms)
+
+
+def _write_sum(step: StepWriter, columns: int) -> None:
+    f, vectors, lanes = step.function, step.vectors, step.panel.lanes
+    x, offset, first, count = step.take(4)
+    total, fresh = _total(step, offset, first)
+    with f.loop(0, count * columns, columns) as left:
+        (sums,) = _empty_tile(step, 1, columns)
+        with step.panels() as (start, _, rows):
+            corner = step.in_panel(start + x, left)
+            for v in range(VECTORS):
+                present = step.first(rows - v * lanes)
+                for j, each in enumerate(sums):
+                    more = add(each.value, step.load(step.in_panel(corner, j, v)))
+                    each.value = f.select(present, more, each.value)
+        # Each round halves the vectors, by adding neighbouring lanes of two of them.
+        parts = [each.value for each in sums] + [step.zero] * (lanes - columns)
+        while len(parts) > 1:
+            parts = [
+                add(*(vectors.shuffle(a, b, range(odd, 2 * lanes, 2)) for odd in (0, 1)))
+                for a, b in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        mask = vectors.first(columns) if columns < lanes else None
+        _accumulate(step, fresh, [(total + left * step.panel.size, parts[0], mask)])
+
+
+def _total(step: StepWriter, offset: Value, first: Value) -> tuple[Value, Value]:
+    """A total's address, and whether it holds nothing yet."""
+    fresh = (step.block[Block.FRESH] & first).differs(0)
+    return step.block[Block.TOTALS].pointer() + offset, fresh
+
+
+def _accumulate(
+    step: StepWriter, fresh: Value, terms: Sequence[tuple[Value, Value, Value | None]]
+) -> None:
+    """Add each vector to its place, under its mask. Loads come first, since masks may overlap."""
+    values = [step.function.variable(value) for _, value, _ in terms]
+    with step.function.when(fresh ^ 1):
+        for each, (place, value, mask) in zip(values, terms, strict=True):
+            each.value = add(step.load(place, mask), value)
+    for each, (place, _, mask) in zip(values, terms, strict=True):
+        step.store(place, each.value, mask)
