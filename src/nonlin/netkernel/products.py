@@ -37,22 +37,28 @@ def multiply(panel: Panel, x: Rows, weight: Shared, out: Rows) -> Iterator[Step]
         yield Step(code, [x, out[:, start:], weight.slot, offset, pitch, depth, count])
 
 
-def sum_products(panel: Panel, x: Rows, turned: Rows, total: Total) -> Iterator[Step]:
-    """total += x.T @ y, where `turned` is what `transfers.turn` made of y."""
+def sum_products(panel: Panel, x: Rows, turned: Rows, total: Total, first: bool) -> Iterator[Step]:
+    """total += x.T @ y, where `turned` is what `transfers.turn` made of y.
+
+    `first` says that no earlier step writes to the total, so that it needs no clearing.
+    """
     columns = total.shape[1]
     for start, size, across in tiles(columns, VECTORS * panel.lanes):
         for top, height, down in tiles(x.columns, _tile_numbers(panel)):
             code = compiled(_write_outer_product, panel, height, *_in_vectors(panel, size))
-            part = Total(total.offset + top * columns + start, (height, size))
-            words = (x[:, top:], turned[:, start:], part, columns * panel.size, size, down, across)
-            yield Step(code, words)
+            offset, pitch = (
+                (total.offset + top * columns + start) * panel.size,
+                columns * panel.size,
+            )
+            operands = (x[:, top:], turned[:, start:])
+            yield Step(code, (*operands, offset, first, pitch, size, down, across))
 
 
-def sum_rows(panel: Panel, x: Rows, total: Total) -> Iterator[Step]:
+def sum_rows(panel: Panel, x: Rows, total: Total, first: bool) -> Iterator[Step]:
     """total += the sum of the rows of x"""
     for start, size, count in tiles(x.columns, panel.lanes):
-        part = Total(total.offset + start, (size,))
-        yield Step(compiled(_write_sum, panel, size), [x[:, start:], part, count])
+        offset = (total.offset + start) * panel.size
+        yield Step(compiled(_write_sum, panel, size), [x[:, start:], offset, first, count])
 
 
 def _tile_numbers(panel: Panel) -> int:

@@ -61,7 +61,7 @@ def _word(argument: Argument) -> int | Rows:
         return argument
     if isinstance(argument, Shared):
         return argument.slot
-    return int(struct.unpack("q", struct.pack("d", argument))[0])
+    return int(struct.unpack("Q", struct.pack("d", argument))[0])
 
 
 class _ProgramWriter(StepWriter):

@@ -1,4 +1,4 @@
-"""Lays out a trace's matrices in a panel, and lists its steps as the words that the driver reads."""
+"""Lays out a trace's matrices in a panel, and lists its steps as words for the driver."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from nonlin.netkernel import programs
-from nonlin.netkernel.operands import Buffer, Rows, Total
+from nonlin.netkernel.operands import Buffer, Rows
 from nonlin.netkernel.steps import Panel, Step
 from nonlin.netkernel.trace import Operation
 
@@ -27,7 +27,9 @@ def lay_out(panel: Panel, operations: Sequence[Operation]) -> tuple[dict[Buffer,
     for i, operation in enumerate(operations):
         # A program reads each column before it writes that column, so it can work in place.
         views = operation.reads if operation.plan is programs.run else ()
-        whole = [x.buffer for x in views if all(_is_whole(y) for y in views if y.buffer is x.buffer)]
+        whole = [
+            x.buffer for x in views if all(_is_whole(y) for y in views if y.buffer is x.buffer)
+        ]
         ending = [buffer for buffer in whole if last_use[buffer] == i]
         for x in (*operation.reads, *operation.writes):
             if x.buffer in offsets:
@@ -63,16 +65,12 @@ class StepList:
 
     def __init__(self, panel: Panel, steps: Iterable[Step], offsets: Mapping[Buffer, int]) -> None:
         self._steps = list(steps)
-        written: set[int] = set()  # the offsets at which a step writes to a total
         words: list[int] = []
         for code, given in self._steps:
             own = []
             for word in given:
                 if isinstance(word, Rows):
                     own.append(offsets[word.buffer] + word.start * panel.column_bytes)
-                elif isinstance(word, Total):
-                    own += [word.offset * panel.size, word.offset not in written]
-                    written.add(word.offset)
                 else:
                     own.append(word)
             words += [code.address, 2 + len(own), *own]

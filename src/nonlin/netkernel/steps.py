@@ -23,7 +23,7 @@ from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line
 from nonlin.codegen.llvm.tile import ENTRY
 from nonlin.codegen.llvm.vectors import Vectors
-from nonlin.netkernel.operands import Rows, Total
+from nonlin.netkernel.operands import Rows
 
 VECTORS = 2  # of rows in a panel
 
@@ -88,14 +88,10 @@ class Code:
 
 
 class Step(NamedTuple):
-    """A compiled function, and its words.
-
-    `Rows` stands for its offset in a panel. `Total` stands for two words: its offset, and 1 if no
-    earlier step writes to it.
-    """
+    """A compiled function and its words, among which `Rows` stands for its offset in a panel."""
 
     code: Code
-    words: Sequence[int | Rows | Total]
+    words: Sequence[int | Rows]
 
 
 class StepWriter:

@@ -56,6 +56,7 @@ class Trace:
         self.suits_single_rows = True
         self.operands = 0
         self._words: dict[tuple[int, int], Rows] = {}
+        self._written: set[Total] = set()
 
     def rows(self, columns: int) -> Rows:
         """Make a scratch matrix."""
@@ -112,7 +113,8 @@ class Trace:
         elif fits and kinds == [(Rows, True), (Rows, False), (Total, False)]:
             turned = self._padded(b.columns)
             self._add(transfers.turn, (b, turned), [b], [turned], _MOVE * b.columns)
-            self._add(products.sum_products, (a.T, turned, out), [a.T, turned], [], out.size)
+            given = (a.T, turned, out, self._is_first_write(out))
+            self._add(products.sum_products, given, [a.T, turned], [], out.size)
         else:
             raise UntraceableError(f"the network kernel has no product {a} @ {b} = {out}")
 
@@ -169,7 +171,8 @@ class Trace:
             given = (program, arguments, wanted, columns)
             self._add(programs.run, given, reads, [result for *_, result in wanted], work)
         for x, total in sums:
-            self._add(products.sum_rows, (x, total), [x], [], _MOVE * x.columns)
+            first = self._is_first_write(total)
+            self._add(products.sum_rows, (x, total, first), [x], [], _MOVE * x.columns)
 
     def check(self, x: Rows) -> None:
         """Stop before a batch's updates, if `x` has an element that is NaN or infinite."""
@@ -218,6 +221,11 @@ class Trace:
 
     def _add(self, *fields: Any) -> None:
         self.operations.append(Operation(*fields))
+
+    def _is_first_write(self, total: Total) -> bool:
+        first = total not in self._written
+        self._written.add(total)
+        return first
 
     def _padded(self, columns: int) -> Rows:
         return Rows.new(columns + -columns % self.panel.lanes)[:, :columns]
