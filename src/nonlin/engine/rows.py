@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nonlin.backends.cpu.rows import plan_rows, plan_sequences
+from nonlin.backends.cpu.rows import plan_rows
 from nonlin.backends.cpu.scattered import plan_scattered
+from nonlin.backends.cpu.sequences import plan_sequences
 from nonlin.backends.layout import Layout
 from nonlin.engine import arrays
 from nonlin.engine.arrays import Array

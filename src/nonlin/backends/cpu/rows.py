@@ -1,34 +1,35 @@
-"""Plans a row program: picks the schedule that suits the rows' length and direction."""
+"""Plans a row program along axes, with the schedule that suits the rows' length and direction."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
-from nonlin.backends.cpu.copying import plan_through_copies
+from nonlin.backends.cpu.copying import Run, Temporary, plan_through_copies, with_temporaries
 from nonlin.backends.cpu.folded import folds, plan_folded
 from nonlin.backends.cpu.jit import host_isa
-from nonlin.backends.cpu.plan import Kernel, Plan, access_of, kernel_for
-from nonlin.backends.layout import Axis, Layout, Shape, axes_of, item_sizes, merged
-from nonlin.codegen.llvm.memory import Access
-from nonlin.codegen.llvm.rows.contiguous import AlongTile, length_class
-from nonlin.codegen.llvm.rows.serial import LoneTile, RaggedTile, ragged_copies
-from nonlin.codegen.llvm.rows.short import MAX_SHORT, ShortTile, groups_for
-from nonlin.codegen.llvm.rows.strided import (
-    MAX_BAND,
-    MAX_CACHED,
-    MIN_BAND,
-    AcrossTile,
-    RaggedAcrossTile,
-)
+from nonlin.backends.cpu.plan import Kernel, Plan, kernel_for
+from nonlin.backends.cpu.row_loops import Loops, loops_for, with_all_axes, working_dtype
+from nonlin.backends.cpu.row_programs import Study, summed_along_rows
+from nonlin.backends.layout import Axis, Layout, Shape, item_sizes
+from nonlin.codegen.llvm.rows.contiguous import ContiguousTile, length_class
+from nonlin.codegen.llvm.rows.serial import LoneTile
+from nonlin.codegen.llvm.rows.short import ShortTile, groups_for, is_short
+from nonlin.codegen.llvm.rows.strided import MAX_BAND, MAX_CACHED, MIN_BAND, StridedTile
 from nonlin.codegen.llvm.rows.window import Arrangement
+from nonlin.expr import ops
 from nonlin.expr.program import Program
 
-_TILE = 16384  # elements, or more in a large array
+TILE = 16384  # elements, or more in a large array
 _TASKS = 4  # at least, where the shape allows
 _NARROW_UP_TO = 2**20  # elements
+_BATCHES = 128  # rows: a multiple of every batch of the short schedule
+_MAX_FUSED_SUMS = 4  # column results, whose totals must fit on a thread's stack
+_PLAIN_ADDITIONS = 128  # the most terms that are added to a column's total without compensation
+
+_TERM = ops.input("term")
+_SUM = Program("sum", (_TERM,), (ops.row_sum(_TERM),))
 
 
 def plan_rows(
@@ -40,141 +41,194 @@ def plan_rows(
     results: Sequence[Layout],
     *,
     general: bool = False,
-) -> Callable[..., None]:
-    """Gives `run(omp_parallel, *arguments, *results)`. A per-row result has length 1 there.
+) -> Run:
+    """Return `run(omp_parallel, *arguments, *results)`.
 
-    `general` compiles no kernel for one length.
+    An argument without a layout is a float. A per-row result has length 1 on `row_axes`. A result
+    in `program.gradient_of` is summed to its layout's shape. With `general`, the kernel suits a
+    wide range of shapes instead of this one.
     """
-    layouts = [*arguments, *results]
-    axes = _axes(shape, layouts)
-    inside = merged((axes[i] for i in row_axes), 0)
-    if len(inside) > 1 and all(axis.extent for axis in inside):
-        return plan_through_copies(
-            partial(plan_rows, program, width), shape, row_axes, arguments, results
-        )
-    length = math.prod(axis.extent for axis in inside)
-    depth = inside[0].strides if inside else (*item_sizes(layouts), 0)
-    outside = merged((axis for i, axis in enumerate(axes) if i not in row_axes), 0)
-    outside += [Axis(1, (0,) * len(depth))] * (2 - len(outside))
-    if outside[0].extent * outside[1].extent * length < 256:
-        outside[1:] = sorted(outside[1:], key=lambda axis: -axis.extent)
-    across, rows = outside[0].strides, outside[0].extent
-    per_row = [
-        x is not None and i >= len(arguments) and x.shape != shape for i, x in enumerate(layouts)
-    ]
+    count = len(arguments)
+    layouts = [x and with_all_axes(x, shape) for x in (*arguments, *results)]
+    per_row = tuple(1 if axis in row_axes else n for axis, n in enumerate(shape))
+    targets = {count + i: with_all_axes(results[i], shape) for i in program.gradient_of}
+    targets = {i: x for i, x in targets.items() if x.shape != shape}
+    along = [i for i, x in targets.items() if all(x.shape[axis] == 1 for axis in row_axes)]
+    if along and per_row != shape:
+        program = Study.of(program).derived(summed_along_rows, tuple(i - count for i in along))
+    temporaries = {}
 
-    lanes = host_isa().lanes(width)
-    if not general and folds(layouts, per_row, outside, Axis(length, depth), lanes):
-        return plan_folded(program, width, layouts, outside, Axis(length, depth))
-    lengthwise = rows == 1 or 0 < abs(depth[0]) < (abs(across[0]) or math.inf)
-    tile = max(_TILE, 32 * math.isqrt(math.prod(shape)))
-    band = max(tile // max(length, 1), 1)
-    if not general and 0 < length <= MAX_SHORT:
-        kernel = _short_kernel(program, width, layouts, outside, Axis(length, depth))
-        band &= -128  # whole batches
-    elif lengthwise:
-        steps = [a if row else d for a, d, row in zip(across, depth, per_row, strict=False)]
-        band = max(band, math.isqrt(rows) // 2)  # its passes overlap only within a tile
-        kernel = _along_kernel(program, width, _accesses(layouts, steps), length, min(band, rows))
+    def sum_afterwards(operand: int, own: Shape) -> None:
+        if (target := targets.pop(operand)).shape != own:
+            temporaries[operand] = plan_sum(width, own, target)
+            layouts[operand] = temporaries[operand].layout
+
+    for operand in along:
+        sum_afterwards(operand, per_row)
+    in_c_order = Study.of(program).uses_position
+    loops = loops_for(shape, row_axes, layouts, in_c_order)
+    if targets and not (loops and _sums_columns(loops, [*targets], width)):
+        for operand in [*targets]:
+            sum_afterwards(operand, shape)
+        loops = loops_for(shape, row_axes, layouts, in_c_order)
+    if loops is None:
+        plan = partial(_plan_copy, program, width)
+        stored = [x for x in layouts[count:] if x]
+        run = plan_through_copies(plan, shape, row_axes, layouts[:count], stored)
+    elif targets:
+        run = _plan_column_sums(program, width, loops, [*targets])
     else:
-        band = _band(rows, math.prod(axis.extent for axis in outside[1:]), length, depth[0])
-        options = (_accesses(layouts, across), min(band, rows) * length <= MAX_CACHED)
-        kernel = kernel_for(AcrossTile, program, width, *options)
-    lines = max(tile // max(min(band, rows) * length, 1), 1)
+        run = _plan(program, width, loops, general)
+    return with_temporaries(run, temporaries)
+
+
+def plan_sum(width: int, shape: Shape, target: Layout, pitch: int = 0) -> Temporary:
+    """Return a temporary for terms of `shape`, which are then summed to the shape of `target`.
+
+    The sum is a row program of its own, so its order does not depend on the thread count. `pitch`
+    pads the temporary's last axis to so many elements.
+    """
+    padded = Layout.packed((*shape[:-1], pitch) if pitch else shape, working_dtype(width))
+    axes = [axis for axis, n in enumerate(target.shape) if n != shape[axis]]
+    terms = padded._replace(shape=shape)
+    return Temporary(padded, plan_rows(_SUM, width, shape, axes, [terms], [target], general=True))
+
+
+def _plan_copy(
+    program: Program,
+    width: int,
+    shape: Shape,
+    row_axes: Sequence[int],
+    arguments: Sequence[Layout | None],
+    results: Sequence[Layout],
+) -> Run:
+    loops = loops_for(shape, row_axes, [*arguments, *results], True)
+    assert loops is not None
+    return _plan(program, width, loops, False)
+
+
+def _plan(program: Program, width: int, loops: Loops, general: bool) -> Run:
+    length, rows, lanes = loops.length, loops.inner.extent, host_isa().lanes(width)
+    if not general and folds(program, loops, lanes):
+        return plan_folded(program, width, loops)
+    band = max(_tile(loops) // max(length, 1), 1)
+    if not general and is_short(length, lanes):
+        return _launch(_short_kernel(program, width, loops), loops, band & -_BATCHES)
+    if loops.contiguous:
+        band = max(band, math.isqrt(rows) // 2)  # the passes overlap only within a tile
+        return _launch(_contiguous_kernel(program, width, loops, min(band, rows)), loops, band)
+    band, operands = _strided_band(loops), loops.operands(loops.inner.strides)
+    cached = min(band, rows) * length <= MAX_CACHED
+    return _launch(kernel_for(StridedTile, program, width, operands, cached), loops, band)
+
+
+def _tile(loops: Loops) -> int:
+    size = loops.length * math.prod(axis.extent for axis in loops.outside)
+    return max(TILE, 32 * math.isqrt(size))
+
+
+def _launch(kernel: Kernel, loops: Loops, band: int) -> Run:
+    """Plan tiles that are `band` rows wide, and have enough lines to be worth a call."""
+    length, outside = loops.length, loops.outside
+    lines = max(_tile(loops) // max(min(band, loops.inner.extent) * length, 1), 1)
     return Plan.of(
         kernel,
-        [*outside[:2], Axis(1, depth), *outside[2:]],
+        [*outside[:2], Axis(1, loops.along.strides), *outside[2:]],
         (band, lines),
-        offsets=[*[0] * len(layouts), length],
+        offsets=[*[0] * len(loops.layouts), length],
         weight=max(length, 1),
     ).run
 
 
-def plan_sequences(
-    program: Program,
-    width: int,
-    shape: Shape,
-    arguments: Sequence[Layout | None],
-    results: Sequence[Layout],
-) -> Callable[..., None]:
-    """Gives `run(omp_parallel, *arguments, *results, offsets, count)`, for valid offsets."""
-    layouts = [*arguments, *results]
-    depth, *rest = _axes(shape, layouts)
-    next_segment, still = (*[0] * len(layouts), 8), (0,) * (len(layouts) + 1)
-    columns = rest[0] if rest and rest[0].extent != 1 else None
-
-    @lru_cache(maxsize=4)
-    def plan_for(count: int) -> Plan:
-        segments = Axis(count, next_segment)
-        mean_length = shape[0] // max(count, 1) + 16  # a segment's overhead counts too
-        together = max(_TILE // (mean_length * (columns.extent or 1 if columns else 1)), 1)
-        if columns:
-            accesses = _accesses(layouts, columns.strides)
-            kernel = kernel_for(RaggedAcrossTile, program, width, accesses, True)
-            outside, tile = [columns, segments], (MAX_BAND, together)
-        else:
-            accesses = _accesses(layouts, depth.strides)
-            copies = ragged_copies(host_isa(), width, shape[0] / max(count, 1))
-            kernel = kernel_for(RaggedTile, program, width, accesses, copies)
-            outside, tile = [segments, Axis(1, still)], (together, 1)
-        return Plan.of(kernel, [*outside, Axis(1, depth.strides)], tile, weight=mean_length)
-
-    def run(omp_parallel: int, *operands: Any) -> None:
-        plan_for(operands[-1]).run(omp_parallel, *operands[:-1])
-
-    return run
+def _sums_columns(loops: Loops, summed: Sequence[int], width: int) -> bool:
+    """Whether the row kernel itself can sum these results over the rows of a tile."""
+    if len(summed) > _MAX_FUSED_SUMS or not all(axis.extent for axis in loops.outside):
+        return False
+    fits = loops.contiguous or is_short(loops.length, host_isa().lanes(width))
+    return fits and all(loops.roles[i] == "column" and loops.along.strides[i] for i in summed)
 
 
-def _axes(shape: Shape, layouts: Sequence[Layout | None]) -> list[Axis]:
-    """The last operand, the length, does not move."""
-    still = (0,) * len(shape)
-    return axes_of(shape, [*(x.broadcast(shape) if x else still for x in layouts), still])
+def _plan_column_sums(program: Program, width: int, loops: Loops, summed: Sequence[int]) -> Run:
+    """Plan a kernel in which each tile sums its rows into a line of its own, then add the lines."""
+    length, rows, size = loops.length, loops.inner.extent, width // 8
+    short = is_short(length, host_isa().lanes(width))
+    band = _tile(loops) // length
+    if short:
+        band = min(band & -_BATCHES, _PLAIN_ADDITIONS * host_isa().lanes(width))
+    else:
+        band = min(max(band, -(-rows // (2 * _TASKS)), 4), _PLAIN_ADDITIONS)
+    tiles, outer = -(-rows // band), loops.outside[:0:-1]
+    temporaries = {}
+    if tiles > 1 or loops.outside[1].extent > 1 or not length_class(length):
+        # The runtime moves an operand by `band` times its stride from one tile to the next.
+        pitch = length * size + -length * size % math.lcm(band, 64)
+        shape = (*(axis.extent for axis in outer), tiles, length)
+        for i in summed:
+            strides = (*(axis.strides[i] for axis in outer), 0, loops.along.strides[i])
+            own = tuple(n if stride else 1 for n, stride in zip(shape, strides, strict=True))
+            layout = loops.layouts[i]
+            assert layout is not None
+            temporaries[i] = plan_sum(
+                width, shape, Layout(own, strides, layout.dtype), pitch // size
+            )
+            loops = _redirected(loops, i, temporaries[i].layout, pitch // band)
+    if short:
+        kernel = _short_kernel(program, width, loops)
+    else:
+        kernel = _contiguous_kernel(program, width, loops, min(band, rows))
+    return with_temporaries(_launch(kernel, loops, band), temporaries)
 
 
-def _accesses(layouts: Sequence[Layout | None], steps: Sequence[int]) -> tuple[Access, ...]:
-    return tuple(map(access_of, layouts, steps))
+def _redirected(loops: Loops, operand: int, lines: Layout, inner_stride: int) -> Loops:
+    """Return the loops with an operand replaced by `lines`, whose axes are the same loops."""
+
+    def moved(axis: Axis, stride: int) -> Axis:
+        return Axis(axis.extent, (*axis.strides[:operand], stride, *axis.strides[operand + 1 :]))
+
+    return loops._replace(
+        layouts=[lines if i == operand else x for i, x in enumerate(loops.layouts)],
+        along=moved(loops.along, lines.strides[-1]),
+        outside=list(map(moved, loops.outside, (inner_stride, *lines.strides[-3::-1]))),
+    )
 
 
-def _band(rows: int, lines: int, length: int, stride: int) -> int:
-    """As wide as can be, while leaving work for several threads."""
+def _strided_band(loops: Loops) -> int:
+    """Return as wide a band as still leaves work for several threads."""
+    rows, lines = loops.inner.extent, math.prod(axis.extent for axis in loops.outside[1:])
     # Lines whose stride is a large power of two crowd a few of the cache's sets.
-    cached = max(rows, math.gcd(stride, 4096)) * length <= _NARROW_UP_TO
+    crowding = math.gcd(loops.along.strides[loops.leader], 4096)
+    cached = max(rows, crowding) * loops.length <= _NARROW_UP_TO
     if cached and lines < _TASKS and rows < 2 * MAX_BAND:
         return MIN_BAND  # on a wider band, a thread's prefetcher would take its neighbour's lines
     bands = max(-(-rows // MAX_BAND), -(-_TASKS // max(lines, 1)))
     return max(-(-rows // (bands * MIN_BAND)), 1) * MIN_BAND
 
 
-def _along_kernel(
-    program: Program, width: int, accesses: tuple[Access, ...], length: int, rows: int
-) -> Kernel:
-    longest = length_class(length)
+def _contiguous_kernel(program: Program, width: int, loops: Loops, rows: int) -> Kernel:
+    longest, operands = length_class(loops.length), loops.operands(loops.along.strides)
     if longest is None and rows == 1:
-        return kernel_for(LoneTile, program, width, accesses)
-    return kernel_for(AlongTile, program, width, accesses, longest)
+        return kernel_for(LoneTile, program, width, operands)
+    return kernel_for(ContiguousTile, program, width, operands, longest)
 
 
-def _short_kernel(
-    program: Program,
-    width: int,
-    layouts: Sequence[Layout | None],
-    outside: Sequence[Axis],
-    inside: Axis,
-) -> Kernel:
-    (rows, across), (length, depth) = outside[0], inside
-    groups = groups_for(program, host_isa(), width, length, rows if outside[1].extent > 1 else None)
-    operands = list(zip(item_sizes(layouts), across, depth, strict=False))
-    kinds = tuple(_arrangement(*operand, length) for operand in operands)
-    steps = [
-        d if kind in ("packed", "apart") else a
-        for kind, (_, a, d) in zip(kinds, operands, strict=True)
+def _short_kernel(program: Program, width: int, loops: Loops) -> Kernel:
+    length, passes = loops.length, len(Study.of(program).reducing)
+    rows = loops.inner.extent if loops.outside[1].extent > 1 else None
+    groups = groups_for(passes, host_isa(), width, length, rows)
+    strides = [
+        *zip(item_sizes(loops.layouts), loops.inner.strides, loops.along.strides, strict=False)
     ]
-    return kernel_for(ShortTile, program, width, _accesses(layouts, steps), length, kinds, groups)
+    kinds = tuple(_arrangement(*own, length) for own in strides)
+    steps = [
+        along if kind in ("packed", "apart") or role == "column" else across
+        for kind, role, (_, across, along) in zip(kinds, loops.roles, strides, strict=True)
+    ]
+    return kernel_for(ShortTile, program, width, loops.operands(steps), length, kinds, groups)
 
 
-def _arrangement(size: int, across: int, depth: int, length: int) -> Arrangement:
-    if length == 1 or depth == 0:
+def _arrangement(size: int, across: int, along: int, length: int) -> Arrangement:
+    if length == 1 or along == 0:
         return "single"
-    if across == length * depth:
+    if across == length * along:
         return "packed"
-    return "apart" if abs(depth) == size and abs(across) not in (0, size) else "across"
+    return "apart" if abs(along) == size and abs(across) not in (0, size) else "across"

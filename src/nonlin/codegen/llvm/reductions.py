@@ -1,40 +1,57 @@
-"""Vector forms of `row_max` and `row_sum`."""
+"""Vector code for the reductions in `expr.reductions`."""
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from nonlin.codegen.llvm.builder import Value
-from nonlin.codegen.llvm.vectors import Vectors, add
+from nonlin.codegen.llvm.vectors import Vectors
+from nonlin.expr import ops
+from nonlin.expr.graph import Expr
+from nonlin.expr.reductions import Reduction
 
-BLOCK = 8  # plain additions in a row: each can cost one of the 16 ULP that softmax may be off
+# How many plain additions may follow each other before a compensated one. Each can cost one of the
+# 16 ULP by which softmax may be off.
+BLOCK = 8
+
+_OPERANDS = [ops.input(f"(operand {i})") for i in range(3)]
 
 
 @dataclass(frozen=True)
 class Reducer:
-    """A long reduction is a running state, which takes in one short block's result at a time.
+    """Writes one kind of reduction for vectors.
 
-    A sum's state carries its rounding error (Kahan's method), so it is good at any length.
+    A short block of terms is combined plainly. A long reduction keeps a running state that absorbs
+    one block at a time, and a sum's state carries its rounding error, so it is good at any length.
     """
 
     vectors: Vectors
-    op: str
+    reduction: Reduction
 
     @property
     def identity(self) -> Value:
-        return self.vectors.constant(0 if self.op == "row_sum" else -math.inf, self.vectors.float)
+        return self.empty_state[0]
 
     @property
     def empty_state(self) -> list[Value]:
-        return [self.identity] * (2 if self.op == "row_sum" else 1)
+        return [self.vectors.constant(x, self.vectors.float) for x in self.reduction.empty_state]
 
     def combine(self, a: Value, b: Value) -> Value:
-        if self.op == "row_sum":
-            return add(a, b)
-        return self.vectors.function.select(b.binary("fcmp ogt", a), b, a)
+        return self._written(lambda x: [self.reduction.combine(*x)], [a, b])[0]
+
+    def absorb(self, state: Sequence[Value], block: Value) -> list[Value]:
+        """Return the state after one more block. Its first part is the result so far."""
+        return self._written(lambda x: self.reduction.absorb(x[:-1], x[-1]), [*state, block])
+
+    def _written(
+        self, formula: Callable[[list[Expr]], list[Expr]], values: Sequence[Value]
+    ) -> list[Value]:
+        leaves = _OPERANDS[: len(values)]
+        roots, scope = formula(leaves), dict(zip(leaves, values, strict=True))
+        self.vectors.compute(roots, [scope])
+        return [scope[root] for root in roots]
 
     def masked(self, x: Value, mask: Value | None) -> Value:
         return self.vectors.function.select(mask, x, self.identity) if mask else x
@@ -45,20 +62,8 @@ class Reducer:
         half = len(values) // 2
         return self.combine(self.pairwise(values[:half]), self.pairwise(values[half:]))
 
-    def absorb(self, state: Sequence[Value], block: Value) -> list[Value]:
-        """The state after one more block. Its first part is the result so far."""
-        if self.op != "row_sum":
-            return [self.combine(state[0], block)]
-        total, surplus = state
-        corrected = block.binary("fsub", surplus)
-        new_total = add(total, corrected)
-        surplus = new_total.binary("fsub", total).binary("fsub", corrected)
-        # An infinite total must stay infinite, not turn NaN by way of its error.
-        finite = surplus.binary("fsub", surplus).binary("fcmp ord", surplus)
-        return [new_total, self.vectors.function.select(finite, surplus, self.identity)]
-
     def each(self, values: Sequence[Value], length: int) -> list[Value]:
-        """Reduce each run of `length` lanes, in vectors laid end to end, to one lane."""
+        """Reduce each run of `length` lanes to one lane, taking the vectors as laid end to end."""
         lanes = self.vectors.lanes
         cells = len(values) * lanes
         while length > 1:
@@ -80,7 +85,7 @@ class Reducer:
 
 
 def picked(vectors: Vectors, values: Sequence[Value], cells: Sequence[int]) -> Value:
-    """Some of the lanes of vectors laid end to end."""
+    """Return a vector of the lanes numbered `cells`, taking `values` as laid end to end."""
     lanes = vectors.lanes
     first, *others = sorted({cell // lanes for cell in cells})
     result, picks = values[first], [cell % lanes for cell in cells]
@@ -96,7 +101,7 @@ def picked(vectors: Vectors, values: Sequence[Value], cells: Sequence[int]) -> V
 
 
 class Running:
-    """A reducer's state, in registers."""
+    """A reducer's running state, held in registers."""
 
     def __init__(self, reducer: Reducer) -> None:
         self._reducer = reducer

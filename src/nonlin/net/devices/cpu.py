@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonlin.backends.cpu.elementwise import plan_elementwise
-from nonlin.backends.cpu.rows import plan_rows, plan_sequences
+from nonlin.backends.cpu.rows import plan_rows
+from nonlin.backends.cpu.sequences import plan_sequences
 from nonlin.backends.layout import Layout, Shape, packed_strides
 from nonlin.expr.program import Program
 from nonlin.net.devices import blas

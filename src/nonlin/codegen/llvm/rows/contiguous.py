@@ -1,8 +1,8 @@
-"""The schedule for long rows that lie along memory.
+"""The schedule for long rows whose elements are contiguous in memory.
 
-Rows go through each pass in batches, whose horizontal reductions, logarithms and divisions are done
-as one vector. The passes share one loop, each a batch behind the one before, so that loads and
-stores hide behind arithmetic.
+Rows go through each pass in batches, so that a batch's horizontal reductions, logarithms and
+divisions are done as one vector. All the passes share one loop, each working a batch behind the one
+before it. That hides the first pass's loads and the last one's stores behind arithmetic.
 """
 
 from __future__ import annotations
@@ -13,65 +13,65 @@ from dataclasses import replace
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access, Line
+from nonlin.codegen.llvm.memory import Line
 from nonlin.codegen.llvm.reductions import BLOCK
 from nonlin.codegen.llvm.rows.kept import costly, kept_in_result
-from nonlin.codegen.llvm.rows.passes import Pass, Reducing, Row, Writing
-from nonlin.codegen.llvm.rows.tile import Batch, Carried, RowTile
-from nonlin.expr.passes import Stage
+from nonlin.codegen.llvm.rows.passes import ReducingPass, Row, RowPass, WritingPass
+from nonlin.codegen.llvm.rows.tile import Batch, Carried, Operands, RowTile
+from nonlin.codegen.llvm.vectors import Scope
+from nonlin.expr.passes import Pass
 from nonlin.expr.program import Program
 
-_STREAMED_UP_TO = 12  # operations; with narrow vectors, streaming slows a longer program
-_BATCH = 2048  # elements, which stay in the first cache between passes
+_STREAMED_UP_TO = 12  # operations: with narrow vectors, non-temporal stores slow a longer program
+_BATCH = 2048  # elements, which stay in the L1 cache between passes
 _ROWS_IN_A_BATCH = {128: 16, 256: 16, 4096: 4, None: 1}  # at most, by a kernel's longest row
-_AHEAD = 2048  # bytes
+_AHEAD = 2048  # bytes to prefetch ahead
 
 
 def length_class(length: int) -> int | None:
-    """The `longest` of the kernel that serves rows of this length."""
+    """Return the `longest` of the kernel that serves rows of this length."""
     return next(limit for limit in _ROWS_IN_A_BATCH if limit is None or length <= limit)
 
 
-class AlongTile(RowTile):
-    """Costly values wait on the stack for the last pass, or with no `longest` in the result."""
+class ContiguousTile(RowTile):
+    """Serves rows of up to `longest` elements, or of any length if that is None.
+
+    With a `longest`, costly values and the totals of column results live on the stack. Without, the
+    costly values wait in a result, and a column result must be a line of working floats.
+    """
 
     prefetches = True
 
     def __init__(
-        self,
-        program: Program,
-        isa: Isa,
-        width: int,
-        accesses: Sequence[Access],
-        longest: int | None,
+        self, program: Program, isa: Isa, width: int, operands: Operands, longest: int | None
     ) -> None:
-        super().__init__(program, isa, width, accesses)
+        super().__init__(program, isa, width, operands)
         function, lanes = self.function, self.vectors.lanes
-        self._padded = (self.words[-1] + (lanes - 1)) & -lanes
+        self._padded = (self.length + (lanes - 1)) & -lanes
         self._longest, self._block = longest, BLOCK * lanes * self.copies
         self._in_blocks = longest is None or longest > self._block
-        self._in_result = [] if longest else kept_in_result(self)
+        self._in_result = {} if longest else kept_in_result(self)
         waits_on_memory = isa.name == "avx512" or self.operations <= _STREAMED_UP_TO
         self.may_stream = waits_on_memory and not self._in_result  # those lines are cached already
         room = max(longest or 0, _BATCH)
         self._stacked = {expr: self.buffer(room) for expr in costly(self) if longest}
-        self._passes = len(self.stages) + (not self.reduces)
+        self._passes = max(len(self.reducing) + bool(self.written), 1)
         self._slots = 1 << (self._passes - 1).bit_length()
         self._carried = Carried(self, lanes * self._slots)
         self._most = lanes if self.ragged else min(_ROWS_IN_A_BATCH[longest], lanes)
         self._partials = {
-            e: self.buffer(lanes * self._most) for s in self.stages for e in s.reductions
+            e: self.buffer(lanes * self._most) for each in self.reducing for e in each.reductions
         }
         with function.loop(0, lanes * self._most, lanes) as index:
             for expr, line in self._partials.items():
                 line.store(index, self.reducer(expr).identity)
-        with function.loop(0, self.rows) as self._line:
+        with function.loop(0, self.outer) as self._line, self._summing_columns():
             self._write_line(self.batch_size())
 
     @property
     def copies(self) -> int:
-        """How many vectors a step takes: as many as fit the registers."""
-        if len(self.stages[0].reductions) > 2:
+        """How many vectors one step takes: as many as fit in the registers."""
+        if self.reducing and len(self.reducing[0].reductions) > 2:
             return 1
         return 4 if "avx512f" in self.vectors.isa.features else 2
 
@@ -80,7 +80,7 @@ class AlongTile(RowTile):
         fitting = function.constant(_BATCH) // function.larger(self._padded, 1)
         return function.smaller(function.larger(fitting, 1), self._most)
 
-    def run(self, passes: Sequence[Pass]) -> None:
+    def run(self, passes: Sequence[RowPass]) -> None:
         """Take each pass over its row."""
 
         def step(indices: list[Value], mask: Value | None) -> None:
@@ -88,11 +88,11 @@ class AlongTile(RowTile):
                 with self.function.when(each.row.present):
                     each.sweep_step(indices, mask)
 
-        with self.blocks(passes, self.words[-1]) as (start, stop):
+        with self.blocks(passes, self.length) as (start, stop):
             self.sweep(start, stop, self.copies, step)
 
     @contextmanager
-    def blocks(self, passes: Sequence[Pass], length: Value) -> Iterator[tuple[Word, Value]]:
+    def blocks(self, passes: Sequence[RowPass], length: Value) -> Iterator[tuple[Word, Value]]:
         if not self._in_blocks:
             yield 0, length
             return
@@ -101,71 +101,101 @@ class AlongTile(RowTile):
             for each in passes:
                 each.end_block()
 
+    @contextmanager
+    def _summing_columns(self) -> Iterator[None]:
+        """Start a line's column results from zero, and store them when the line is done."""
+        targets = {i: self.along(i, self._line, 0) for i in self.column_results}
+        self._sums = {i: self.buffer(self._longest) for i in targets} if self._longest else targets
+        zeros = self.vectors.constant(0, self.vectors.float)
+
+        def clear(indices: list[Value], mask: Value | None) -> None:
+            for line in self._sums.values():
+                line.store(indices[0], zeros, None if self._longest else mask)
+
+        def store(indices: list[Value], mask: Value | None) -> None:
+            for i, line in targets.items():
+                line.store(indices[0], self._sums[i].load(indices[0]), mask)
+
+        if targets:
+            self.sweep(0, self.length, 1, clear)
+        yield
+        if targets and self._longest:
+            self.sweep(0, self.length, 1, store)
+
     def _write_line(self, size: Word) -> None:
         function, turn = self.function, self.function.variable(0)
-        with function.loop(0, self.columns + size * (self._passes - 1), size) as newest:
+        with function.loop(0, self.inner + size * (self._passes - 1), size) as newest:
             batches, slots = [], []
             for lag in range(self._passes):
                 first = newest - size * lag
-                count = function.select(first < 0, 0, function.smaller(size, self.columns - first))
+                count = function.select(first < 0, 0, function.smaller(size, self.inner - first))
                 batches.append(Batch(first, count))
                 slots.append(((turn.value - lag) & (self._slots - 1)) * self.vectors.lanes)
-            with function.loop(0, function.smaller(size, self.columns)) as row:
+            with function.when(batches[0].rows > 0):
+                given = self.load_row_arguments(self._line, newest, self._mask(batches[0]))
+                self._finish(self.opening, given, batches[0], slots[0])
+            with function.loop(0, function.smaller(size, self.inner)) as row:
                 self._write_rows(batches, slots, row)
-            for stage, batch, slot in zip(self.stages, batches, slots, strict=False):
+            for each, batch, slot in zip(self.reducing, batches, slots, strict=False):
                 with function.when(batch.rows > 0):
-                    self._finish(stage, batch, slot)
+                    self._finish(each, self._totals(each), batch, slot)
             turn.value += 1
 
     def _write_rows(self, batches: Sequence[Batch], slots: Sequence[Value], row: Value) -> None:
-        """Each pass takes the same `row` of its own batch."""
+        """Take each pass over the same `row` of its own batch."""
         reducing = [
-            Reducing(self, self._row(stage, batch, slot, row), stage, self._in_blocks)
-            for stage, batch, slot in zip(self.stages, batches, slots, strict=False)
+            ReducingPass(self, self._row(each, batch, slot, row), each, self._in_blocks)
+            for each, batch, slot in zip(self.reducing, batches, slots, strict=False)
         ]
-        # The results go first: they read what is kept before the next batch overwrites it.
-        writing = (
-            [] if self.reduces else [Writing(self, self._row(None, batches[-1], slots[-1], row))]
-        )
-        self.run([*writing, *reducing])
+        passes: list[RowPass] = [*reducing]
+        if self.written:  # it goes first, to read what is kept before the next batch overwrites it
+            passes.insert(0, WritingPass(self, self._row(None, batches[-1], slots[-1], row)))
+        self.run(passes)
         for each in reducing:
             for expr, value in each.partials.items():
                 self._partials[expr].store(row * self.vectors.lanes, value)
 
-    def _row(self, stage: Stage | None, batch: Batch, slot: Value, row: Value) -> Row:
-        present, column = row < batch.rows, batch.first + row
-        start, length = self.extent(self._line, self.function.select(present, column, 0))
-        scope = self.constants | self._carried.load(stage, slot + row, splat=True)
-        inputs = {e: self.along(i, self._line, column, start) for e, i in self.arrays.items()}
-        outputs = {e: self.along(i, self._line, column, start) for i, e in self.results.items()}
-        kept = {
-            e: line.shifted(line.stride * self._padded * row) for e, line in self._stacked.items()
-        }
-        kept |= zip(self._in_result, outputs.values(), strict=False)
-        upcoming = self._first_touched(stage, [*inputs.values()], [*outputs.values()])
+    def _row(self, reducing: Pass | None, batch: Batch, slot: Value, row: Value) -> Row:
+        present, index = row < batch.rows, batch.first + row
+        start, length = self.extent(self._line, self.function.select(present, index, 0))
+        scope = self.constants | self._carried.load(reducing, slot + row, splat=True)
+        operands = (*self.element_arguments.values(), *self.element_results)
+        lines = {i: self.along(i, self._line, index, start) for i in operands}
+        inputs = {x: lines[i] for x, i in self.element_arguments.items()}
+        outputs = {i: lines[i] for i in self.element_results}
+        kept = {e: x.shifted(x.stride * self._padded * row) for e, x in self._stacked.items()}
+        kept |= {e: lines[i] for e, i in self._in_result.items()}
+        streams = [lines[i] for i in self.element_arguments.values() if self.roles[i] == "element"]
+        upcoming = self._first_touched(reducing, streams, [*outputs.values()])
         ahead = [line.shifted(_AHEAD) for line in upcoming if self.prefetches]
-        return Row(present, length, scope, inputs, outputs, kept, bool(self._longest), ahead)
+        padded = bool(self._longest)
+        return Row(present, length, scope, inputs, outputs, self._sums, kept, padded, ahead)
 
     def _first_touched(
-        self, stage: Stage | None, inputs: list[Line], outputs: list[Line]
+        self, reducing: Pass | None, inputs: list[Line], outputs: list[Line]
     ) -> list[Line]:
-        """The lines that a pass gains by prefetching."""
-        lines = inputs if stage is self.stages[0] else []
-        if self._longest or stage is not (self.stages[-1] if self._in_result else None):
+        """Return the lines that a pass gains by prefetching."""
+        lines = inputs if reducing is next(iter(self.reducing), None) else []
+        if self._longest or reducing is not (self.reducing[-1] if self._in_result else None):
             return lines
         if not self.may_stream:
             return lines + outputs
-        # A streamed line must stay out of the cache, so an input takes its place.
-        select, spare = self.function.select, inputs[0].start
+        # A line for non-temporal stores must stay out of the cache, so another takes its place.
+        select, spare = self.function.select, inputs[0].start if inputs else self.words[0].pointer()
         return lines + [replace(x, start=select(self.streams(x), spare, x.start)) for x in outputs]
 
-    def _finish(self, stage: Stage, batch: Batch, slot: Value) -> None:
+    def _totals(self, ended: Pass) -> Scope:
+        """Combine the lanes of each row's partial results, which leaves a row in each lane."""
         lanes, found = self.vectors.lanes, {}
-        for expr in stage.reductions:
+        for expr in ended.reductions:
             rows = [self._partials[expr].load(row * lanes) for row in range(self._most)]
             (found[expr],) = self.reducer(expr).each(rows, lanes)
-        scope = self._carried.finish(stage, found, slot)
-        if self.reduces and stage is self.stages[-1]:
-            mask = self.vectors.first(batch.rows)
-            for operand, root in self.results.items():
-                self.across(operand, self._line, batch.first).store(0, scope[root], mask)
+        return found
+
+    def _finish(self, ended: Pass, found: Scope, batch: Batch, slot: Value) -> None:
+        scope = self._carried.finish(ended, found, slot)
+        if ended is (self.opening, *self.reducing)[-1]:
+            self.store_row_results(self._line, batch.first, scope, self._mask(batch))
+
+    def _mask(self, batch: Batch) -> Value:
+        return self.vectors.first(batch.rows)

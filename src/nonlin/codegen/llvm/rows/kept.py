@@ -1,4 +1,4 @@
-"""Which values wait in memory for the pass that writes the results, and are not made again."""
+"""Chooses the values that wait in memory for the writing pass, instead of being computed again."""
 
 from __future__ import annotations
 
@@ -6,37 +6,41 @@ from collections.abc import Collection
 
 from nonlin.codegen.llvm.rows.tile import RowTile
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import Stage
+from nonlin.expr.passes import Pass
 from nonlin.expr.walk import ordered
 
 _COSTLY = 8  # instructions
 
 
-def reads(tile: RowTile, stage: Stage | None, at_hand: Collection[Expr]) -> list[Expr]:
-    """Which of the values `at_hand` a pass needs. The pass with no stage writes the results."""
-    work = [expr.args[0] for expr in stage.reductions] if stage else tile.roots
+def reads(tile: RowTile, reducing: Pass | None, at_hand: Collection[Expr]) -> list[Expr]:
+    """Return which of the values `at_hand` a pass needs. None stands for the writing pass."""
+    work = reducing.terms if reducing else tile.written
     made = ordered(work, {*at_hand, *_known(tile)})
     needed = {*work, *(arg for expr in made for arg in expr.args)}
     return [expr for expr in at_hand if expr in needed]
 
 
 def costly(tile: RowTile) -> list[Expr]:
-    """The values of the last stage that the results read, and that are slow to make again."""
+    """Return the slow values of the last reducing pass that the writing pass needs too."""
+    if not tile.reducing:
+        return []
     known = _known(tile)
-    shared = reads(tile, None, ordered([e.args[0] for e in tile.stages[-1].reductions], known))
+    shared = reads(tile, None, ordered(tile.reducing[-1].terms, known))
     return [e for e in shared if e.type == "float" and len(ordered([e], known)) > _COSTLY]
 
 
-def kept_in_result(tile: RowTile) -> list[Expr]:
-    """The costly value, if the result's own memory can hold it.
+def kept_in_result(tile: RowTile) -> dict[Expr, int]:
+    """Map the one costly value to the result whose memory can hold it, if there is such a pair.
 
-    The result may be an input too, so the last pass must need nothing else of its type.
+    A result may overwrite an argument, so the writing pass must read no argument that it could be.
     """
-    kept = costly(tile)
-    inputs = [tile.arrays[e] for e in reads(tile, None, [*kept, *tile.arrays]) if e in tile.arrays]
-    clashes = any(tile.accesses[operand].element.is_float for operand in inputs)
-    return kept if len(kept) == 1 and tile.accesses[-1] == tile.working and not clashes else []
+    kept, arguments = costly(tile), tile.element_arguments
+    read = [arguments[e] for e in reads(tile, None, [*kept, *arguments]) if e in arguments]
+    if len(kept) != 1 or any(tile.accesses[i].element.is_float for i in read):
+        return {}
+    fitting = [i for i in tile.element_results if tile.accesses[i] == tile.working]
+    return dict(zip(kept, fitting, strict=False))
 
 
 def _known(tile: RowTile) -> set[Expr]:
-    return {*tile.constants, *(expr for stage in tile.stages for expr in stage.carried)}
+    return {*tile.constants, *(x for each in (tile.opening, *tile.reducing) for x in each.carried)}

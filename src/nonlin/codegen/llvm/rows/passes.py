@@ -1,82 +1,106 @@
-"""One pass over one row that lies along memory, a step at a time. The schedule owns the loop."""
+"""One pass over one contiguous row, written a step at a time. The schedule owns the loop."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from nonlin.codegen.llvm.builder import Value
+from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.memory import Line
 from nonlin.codegen.llvm.reductions import Running
 from nonlin.codegen.llvm.rows.tile import Masks, RowTile, loaded, prefetch
-from nonlin.codegen.llvm.vectors import Scope
+from nonlin.codegen.llvm.vectors import Scope, add
+from nonlin.expr import ops
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import Stage
+from nonlin.expr.passes import Pass
+
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
 class Row:
-    """Where a row lies, and a `scope` of what is known. Past the tile it is not `present`."""
+    """Where one row lies, and a `scope` of what is known about it.
+
+    A row past the end of the tile is not `present`. `outputs` holds the element results by operand,
+    and `sums` the running totals of the column results. Lines on the stack are `padded` to whole
+    vectors, so they need no masks.
+    """
 
     present: Value
     length: Value
     scope: Scope
     inputs: Mapping[Expr, Line]
-    outputs: Mapping[Expr, Line]
+    outputs: Mapping[int, Line]
+    sums: Mapping[int, Line]
     kept: Mapping[Expr, Line]
-    kept_is_padded: bool  # to whole vectors
-    upcoming: Sequence[Line]  # to prefetch
+    padded: bool
+    prefetched: Sequence[Line]
+    skipped: Word = 0
 
     def after(self, count: Value) -> Row:
-        """The row without its first elements."""
-        inputs, outputs, kept = (
-            {expr: line.shifted(count * line.stride) for expr, line in lines.items()}
-            for lines in (self.inputs, self.outputs, self.kept)
-        )
-        return replace(self, length=self.length - count, inputs=inputs, outputs=outputs, kept=kept)
+        """Return the row without its first `count` elements."""
 
-    def load(self, indices: Sequence[Value], masks: Masks) -> list[Scope]:
-        for line in self.upcoming:
-            prefetch(line, indices)
-        return [
-            self.scope | loaded(self.inputs, index, mask)
-            for index, mask in zip(indices, masks, strict=True)
-        ]
+        def moved(lines: Mapping[Key, Line]) -> dict[Key, Line]:
+            return {key: line.shifted(count * line.stride) for key, line in lines.items()}
+
+        return replace(
+            self,
+            length=self.length - count,
+            inputs=moved(self.inputs),
+            outputs=moved(self.outputs),
+            sums=moved(self.sums),
+            kept=moved(self.kept),
+            skipped=count,
+        )
 
     def kept_places(
         self, indices: Sequence[Value], masks: Masks, scopes: Sequence[Scope]
     ) -> Iterator[tuple[Scope, Expr, Line, Value, Value | None]]:
         for expr, line in self.kept.items():
             for index, mask, scope in zip(indices, masks, scopes, strict=True):
-                yield scope, expr, line, index, None if self.kept_is_padded else mask
+                yield scope, expr, line, index, None if self.padded else mask
 
 
-class Pass(ABC):
+class RowPass(ABC):
     def __init__(self, tile: RowTile, row: Row) -> None:
         self._tile, self.row = tile, row
 
     @abstractmethod
     def step(self, indices: Sequence[Value], masks: Masks) -> None:
-        """Take in the vectors that start at `indices`."""
+        """Process the consecutive vectors that start at `indices`."""
 
     def sweep_step(self, indices: Sequence[Value], mask: Value | None) -> None:
         self.step(indices, [mask] * len(indices))
 
     def end_block(self) -> None:  # noqa: B027
-        """A long row is swept a block at a time, so that its sums stay accurate."""
+        """Mark the end of a block. A long row is swept in blocks, to keep its sums accurate."""
+
+    def _load(self, indices: Sequence[Value], masks: Masks) -> list[Scope]:
+        tile, row, vectors = self._tile, self.row, self._tile.vectors
+        for line in row.prefetched:
+            prefetch(line, indices)
+        places = zip(indices, masks, strict=True)
+        scopes = [row.scope | loaded(row.inputs, index, mask) for index, mask in places]
+        if tile.uses_position:
+            first = tile.as_floats(indices[0] + row.skipped)
+            for i, scope in enumerate(scopes):
+                lanes = range(i * vectors.lanes, (i + 1) * vectors.lanes)
+                scope[ops.POSITION] = add(first, vectors.listed(lanes, vectors.float))
+        return scopes
 
 
-class Reducing(Pass):
-    def __init__(self, tile: RowTile, row: Row, stage: Stage, in_blocks: bool) -> None:
+class ReducingPass(RowPass):
+    def __init__(self, tile: RowTile, row: Row, reducing: Pass, in_blocks: bool) -> None:
         super().__init__(tile, row)
-        self._keeps = stage is tile.stages[-1]
-        self._reducers = {expr: tile.reducer(expr) for expr in stage.reductions}
+        self._keeps = reducing is tile.reducing[-1]
+        self._reducers = {expr: tile.reducer(expr) for expr in reducing.reductions}
         self._totals = {e: tile.function.variable(r.identity) for e, r in self._reducers.items()}
         self._states = {e: Running(r) for e, r in self._reducers.items() if in_blocks}
 
     def step(self, indices: Sequence[Value], masks: Masks) -> None:
-        scopes = self.row.load(indices, masks)
+        scopes = self._load(indices, masks)
         self._tile.vectors.compute([expr.args[0] for expr in self._reducers], scopes)
         for expr, reducer in self._reducers.items():
             terms = list(map(reducer.masked, (scope[expr.args[0]] for scope in scopes), masks))
@@ -99,11 +123,17 @@ class Reducing(Pass):
         return {expr: total.value for expr, total in self._totals.items()}
 
 
-class Writing(Pass):
+class WritingPass(RowPass):
     def step(self, indices: Sequence[Value], masks: Masks) -> None:
-        tile, scopes = self._tile, self.row.load(indices, masks)
-        for scope, expr, line, index, mask in self.row.kept_places(indices, masks, scopes):
+        tile, row, scopes = self._tile, self.row, self._load(indices, masks)
+        for scope, expr, line, index, mask in row.kept_places(indices, masks, scopes):
             scope[expr] = line.load(index, mask)
-        tile.vectors.compute(tile.roots, scopes)
-        for root, line in self.row.outputs.items():
+        tile.vectors.compute(tile.written, scopes)
+        for operand, line in row.sums.items():
+            for index, mask, scope in zip(indices, masks, scopes, strict=True):
+                own = None if row.padded else mask
+                term = scope[tile.column_results[operand]]
+                line.store(index, add(line.load(index, own), term), own)
+        for operand, line in row.outputs.items():
+            root = tile.element_results[operand]
             tile.store_each(line, indices, [scope[root] for scope in scopes], masks)

@@ -1,8 +1,8 @@
 """The schedule for rows whose elements lie anywhere: each line of the tile names its row by an id.
 
-One kernel is one pass, an elementwise program. It reads what earlier passes found from tables with
-a line for each id, and either reduces into such tables or writes the results. A vector holds
-several lines side by side, each `band` lanes wide.
+Each pass is a kernel of its own, and an elementwise program. It reads what earlier passes found
+from tables that have a line for each id, and either reduces into such tables or writes the results.
+A vector holds several lines side by side, each `band` lanes wide.
 """
 
 from __future__ import annotations
@@ -16,15 +16,16 @@ from nonlin.codegen.llvm.memory import Access, Line
 from nonlin.codegen.llvm.reductions import Reducer
 from nonlin.codegen.llvm.tile import Tile
 from nonlin.codegen.llvm.vectors import length
-from nonlin.expr.passes import REDUCTIONS
 from nonlin.expr.program import Program
+from nonlin.expr.reductions import REDUCTIONS
 
 
 class ScatteredTile(Tile):
-    """Operands: arguments, of which those from `first_table` on are tables; results; the int64 ids.
+    """The operands are the arguments, the results, and then the int64 ids.
 
-    A third set of strides leads from id to id. Tables are padded to whole bands. A sum's table has
-    its error terms beside it, in the second half of each line. `full` says that no band is short.
+    The arguments from `first_table` on are tables, whose lines are padded to whole bands. A third
+    set of strides leads from id to id. A sum keeps its rounding errors in the second half of each
+    line. `full` says that the columns are a whole number of bands.
     """
 
     def __init__(
@@ -67,7 +68,7 @@ class ScatteredTile(Tile):
             for i, (root, value) in enumerate(zip(self.roots, values, strict=True), len(arguments)):
                 part = self._part(scope[value], position)
                 if root.op in REDUCTIONS:
-                    self._absorb(Reducer(self._band, root.op), i, id, column, part)
+                    self._absorb(Reducer(self._band, REDUCTIONS[root.op]), i, id, column, part)
                 else:
                     self._line(i, line).store(column, part, mask)
 

@@ -1,70 +1,79 @@
-"""The schedules for rows along memory whose passes cannot share a loop."""
+"""The schedules for contiguous rows whose passes cannot share a loop, and so run in turn."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access, Line
-from nonlin.codegen.llvm.rows.contiguous import AlongTile
-from nonlin.codegen.llvm.rows.passes import Pass, Writing
-from nonlin.expr.graph import Expr
+from nonlin.codegen.llvm.memory import Line
+from nonlin.codegen.llvm.rows.contiguous import ContiguousTile
+from nonlin.codegen.llvm.rows.passes import RowPass, WritingPass
+from nonlin.codegen.llvm.rows.tile import Operands
 from nonlin.expr.program import Program
 
 
-class LoneTile(AlongTile):
-    """For tiles of one long row, which has no neighbour to overlap with."""
+class LoneTile(ContiguousTile):
+    """Serves tiles of one long row, which has no neighbour to overlap its passes with."""
 
     prefetches = False
 
-    def __init__(self, program: Program, isa: Isa, width: int, accesses: Sequence[Access]) -> None:
-        super().__init__(program, isa, width, accesses, None)
+    def __init__(self, program: Program, isa: Isa, width: int, operands: Operands) -> None:
+        super().__init__(program, isa, width, operands, None)
 
-    def run(self, passes: Sequence[Pass]) -> None:
+    def run(self, passes: Sequence[RowPass]) -> None:
         for each in passes:
             length = self.function.select(each.row.present, each.row.length, 0)
-            if isinstance(each, Writing):
+            if isinstance(each, WritingPass):
                 self.write_row(each, length)
             else:
                 with self.blocks([each], length) as (start, stop):
                     self.sweep_alone(each, start, stop)
 
-    def sweep_alone(self, each: Pass, start: Word, stop: Value) -> None:
+    def sweep_alone(self, each: RowPass, start: Word, stop: Value) -> None:
         self.sweep(start, stop, self.copies, each.sweep_step)
 
-    def write_row(self, each: Writing, length: Value) -> None:
-        """No sum depends on where its vectors start, so it aligns the loads, or streamed stores."""
+    def write_row(self, each: WritingPass, length: Value) -> None:
+        """Write the results, with the loads aligned, or the stores if they are non-temporal.
+
+        Only this pass may do so, because no sum depends on where its vectors start.
+        """
         function, row = self.function, each.row
-        stores, loads = _to_boundary(row.outputs), _to_boundary(row.kept or row.inputs)
+        stores = self._to_boundary(row.outputs.values())
+        loads = self._to_boundary((row.kept or row.inputs).values())
         head = function.smaller(function.select(self._streaming.differs(0), stores, loads), length)
         self.sweep(0, head, 0, each.sweep_step)
-        self.sweep_alone(Writing(self, row.after(head)), 0, length - head)
+        self.sweep_alone(WritingPass(self, row.after(head)), 0, length - head)
 
-
-def _to_boundary(lines: Mapping[Expr, Line]) -> Value:
-    """How many elements of the first line come before an aligned vector."""
-    line = next(iter(lines.values()))
-    return ((line.start.address() * -1) & (line.vector_bytes - 1)) // line.access.element.size
+    def _to_boundary(self, lines: Iterable[Line]) -> Word:
+        """Return how many elements of the first line come before an aligned vector."""
+        for line in lines:
+            gap = (line.start.address() * -1) & (line.vector_bytes - 1)
+            return gap // line.access.element.size
+        return 0
 
 
 def ragged_copies(isa: Isa, width: int, mean_length: float) -> int:
-    """How many masked vectors cover most rows. 0 where masks are too slow for that."""
+    """Return how many masked vectors cover most rows, or 0 where masks are too slow for that."""
     if "avx512f" not in isa.features:
         return 0
     return next((n for n in (1, 2) if 2 * mean_length <= n * isa.lanes(width)), 4)
 
 
 class RaggedTile(LoneTile):
-    """A ragged row's end is a mispredicted branch, so most get one step of `masked` vectors."""
+    """Serves rows of different lengths.
+
+    The end of each loop is then a mispredicted branch, so a step takes `masked` vectors, which
+    covers most rows at once.
+    """
 
     ragged = prefetches = True
 
     def __init__(
-        self, program: Program, isa: Isa, width: int, accesses: Sequence[Access], masked: int
+        self, program: Program, isa: Isa, width: int, operands: Operands, masked: int
     ) -> None:
         self._masked = masked
-        super().__init__(program, isa, width, accesses)
+        super().__init__(program, isa, width, operands)
 
     @property
     def copies(self) -> int:
@@ -73,10 +82,10 @@ class RaggedTile(LoneTile):
     def batch_size(self) -> Word:
         return self.vectors.lanes
 
-    def write_row(self, each: Writing, length: Value) -> None:
+    def write_row(self, each: WritingPass, length: Value) -> None:
         self.sweep_alone(each, 0, length)
 
-    def sweep_alone(self, each: Pass, start: Word, stop: Value) -> None:
+    def sweep_alone(self, each: RowPass, start: Word, stop: Value) -> None:
         if not self._masked:
             super().sweep_alone(each, start, stop)
             return

@@ -1,37 +1,43 @@
 """The schedule for short rows, which is compiled for one length and holds whole rows in registers.
 
-It works with a row to each lane, or with the rows end to end if they come so and that takes fewer
-shuffles than transposing them.
+It works with a row in each lane. If the rows are contiguous and transposing them would take more
+shuffles, it leaves them end to end instead. Either way it adds a row's terms in the same order as
+the contiguous schedule does, so the two give the same bits.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
-from nonlin.codegen.llvm.builder import Value
+from nonlin.codegen.llvm.builder import Value, Variable
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Access
-from nonlin.codegen.llvm.reductions import picked
-from nonlin.codegen.llvm.rows.tile import Batch, RowTile, stages_of
+from nonlin.codegen.llvm.reductions import Reducer, picked
+from nonlin.codegen.llvm.rows.tile import Batch, Operands, RowTile
 from nonlin.codegen.llvm.rows.window import Arrangement, Order, Window
-from nonlin.codegen.llvm.vectors import Scope
+from nonlin.codegen.llvm.vectors import Scope, add
+from nonlin.expr import ops
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import Stage
+from nonlin.expr.passes import Pass
 from nonlin.expr.program import Program
 
-MAX_SHORT = 16
+_MAX_SHORT = 16
 _MAX_TRANSPOSED = 3
-_VECTORS_PER_STAGE = 10
+_VECTORS_PER_PASS = 10
 
 
-def groups_for(program: Program, isa: Isa, width: int, length: int, rows: int | None) -> int:
-    """How many vectors of rows to interleave, on lines of so many `rows`, or on a single line.
+def is_short(length: int, lanes: int) -> bool:
+    """Whether this schedule takes such rows. From four vectors on, it would add in a new order."""
+    return 0 < length <= _MAX_SHORT and length < 4 * lanes
 
-    Each stage adds to a long chain, and several vectors hide its latency. But a batch that is not
-    full is slow. 0 stands for one masked vector.
+
+def groups_for(passes: int, isa: Isa, width: int, length: int, rows: int | None) -> int:
+    """Return how many vectors of rows to interleave, or 0 for one masked vector.
+
+    A line has so many `rows`, or with None there is just one line. Each pass lengthens a chain of
+    dependent instructions, and several vectors hide its latency. But a partial batch is slow.
     """
-    lanes, stages = isa.lanes(width), len(stages_of(program))
-    room = max(_VECTORS_PER_STAGE * min(stages, 2), length)
+    lanes, room = isa.lanes(width), max(_VECTORS_PER_PASS * min(passes, 2), length)
     for groups in (n for n in (8, 4, 2, 1) if n * length <= room):
         if rows is None or rows % (groups * lanes) == 0 or rows > 8 * groups * lanes:
             return groups
@@ -39,56 +45,153 @@ def groups_for(program: Program, isa: Isa, width: int, length: int, rows: int | 
 
 
 class ShortTile(RowTile):
-    """`arrangements` says how each operand lies."""
+    """Serves rows of exactly `length` elements. `arrangements` says how each operand lies."""
 
     def __init__(
         self,
         program: Program,
         isa: Isa,
         width: int,
-        accesses: Sequence[Access],
+        operands: Operands,
         length: int,
         arrangements: Sequence[Arrangement],
         groups: int,
     ) -> None:
-        super().__init__(program, isa, width, accesses)
+        super().__init__(program, isa, width, operands)
         function, size = self.function, self.vectors.lanes * max(groups, 1)
         orders = [Order(kind, size, 1 if kind == "single" else length) for kind in arrangements]
-        end_to_end = orders[0].along and length > _MAX_TRANSPOSED
+        whole = (*self.element_arguments.values(), *self.element_results)
+        leader = next((orders[i] for i in whole if self.roles[i] == "element"), orders[0])
+        end_to_end = leader.along and length > _MAX_TRANSPOSED
         self._order = Order("packed" if end_to_end else "across", size, length)
-        self._row_order = Order("single", size, 1)
-        with function.loop(0, self.rows) as line, function.loop(0, self.columns, size) as first:
-            batch = Batch(first, function.smaller(size, self.columns - first))
-            self._step(
-                [Window(self, i, order, line, batch, not groups) for i, order in enumerate(orders)]
-            )
+        self._row_order, self._line_order = Order("single", size, 1), Order("packed", 1, length)
+        zeros = self.vectors.constant(0, self.vectors.float)
+        with function.loop(0, self.outer) as line:
+            shared = self._shared(line)
+            sums = {i: [function.variable(zeros) for _ in shared] for i in self.column_results}
+            with function.loop(0, self.inner, size) as first:
+                batch = Batch(first, function.smaller(size, self.inner - first))
+                windows = [
+                    Window(self, i, x, line, batch, not groups) for i, x in enumerate(orders)
+                ]
+                self._add_to(sums, batch, self._step(windows, [dict(x) for x in shared]))
+            for operand, parts in sums.items():
+                self._store_sum(operand, line, [part.value for part in parts])
 
-    def _step(self, windows: Sequence[Window]) -> None:
-        rows, elements = self._scopes(self._row_order), self._scopes(self._order)
-        for leaf, operand in self.arrays.items():
-            window = windows[operand]
-            _assign(elements, leaf, self._moved(window.load(), window.order, self._order))
-        for stage in self.stages:
-            self._reduce(stage, elements, rows)
-        scopes, order = (rows, self._row_order) if self.reduces else (elements, self._order)
-        self.vectors.compute(self.roots, scopes)
-        for operand, root in self.results.items():
-            window = windows[operand]
-            window.store(self._moved([scope[root] for scope in scopes], order, window.order))
+    def _shared(self, line: Value) -> list[Scope]:
+        """Return what every batch of a line knows of its elements: weights and positions."""
+        vectors, elements = self.vectors, self._scopes(self._order)
+        for leaf, operand in self.element_arguments.items():
+            if self.roles[operand] == "column":
+                source = self.along(operand, line, 0)
+                values = [source.load(start, mask) for start, mask in self._vectors_of_a_row()]
+                _assign(elements, leaf, self._moved(values, self._line_order, self._order))
+        if self.uses_position:
+            _assign(elements, ops.POSITION, self._cell_numbers(1, vectors.float))
+        return elements
 
-    def _reduce(self, stage: Stage, elements: Sequence[Scope], rows: Sequence[Scope]) -> None:
-        self.vectors.compute([expr.args[0] for expr in stage.reductions], elements)
-        for expr in stage.reductions:
-            reducer, values = self.reducer(expr), [scope[expr.args[0]] for scope in elements]
-            if self._order.along:
-                totals = reducer.each(values, self._order.length)
-            else:
-                totals = [reducer.pairwise(values[i :: len(rows)]) for i in range(len(rows))]
-            _assign(rows, expr, totals)
-        self.vectors.compute(stage.carried, rows)
-        for expr in stage.carried:
+    def _step(self, windows: Sequence[Window], elements: list[Scope]) -> list[Scope]:
+        rows = self._scopes(self._row_order)
+        for leaf, operand in self.row_arguments.items():
+            _assign(rows, leaf, windows[operand].load())
+        for leaf, operand in self.element_arguments.items():
+            if self.roles[operand] == "element":
+                window = windows[operand]
+                _assign(elements, leaf, self._moved(window.load(), window.order, self._order))
+        for each in (self.opening, *self.reducing):
+            self._reduce(each, elements, rows)
+        self.vectors.compute([*self.row_results.values()], rows)
+        self.vectors.compute(self.written, elements)
+        for operand, root in self.row_results.items():
+            windows[operand].store([scope[root] for scope in rows])
+        for operand, root in self.element_results.items():
+            window = windows[operand]
+            window.store(self._moved([x[root] for x in elements], self._order, window.order))
+        return elements
+
+    def _reduce(self, reducing: Pass, elements: Sequence[Scope], rows: Sequence[Scope]) -> None:
+        self.vectors.compute(reducing.terms, elements)
+        for expr in reducing.reductions:
+            terms = [scope[expr.args[0]] for scope in elements]
+            _assign(rows, expr, self._totals(self.reducer(expr), terms))
+        self.vectors.compute(reducing.carried, rows)
+        for expr in reducing.carried:
             values = [scope[expr] for scope in rows]
             _assign(elements, expr, self._moved(values, self._row_order, self._order))
+
+    def _totals(self, reducer: Reducer, terms: list[Value]) -> list[Value]:
+        """Reduce each row: first terms that lie whole vectors apart, and then neighbours."""
+        lanes, length = self.vectors.lanes, self._order.length
+        if self._order.along:
+            totals = reducer.each(self._stacked(reducer, terms), min(length, lanes))
+        else:
+            groups, totals = self._order.rows // lanes, []
+            for own in (terms[i::groups] for i in range(groups)):
+                own = [reduce(reducer.combine, own[i::lanes]) for i in range(min(length, lanes))]
+                while len(own) > 1:
+                    own = [reduce(reducer.combine, own[i : i + 2]) for i in range(0, len(own), 2)]
+                totals += own
+        if reducer.reduction.compensated:  # a sum that starts from 0 never ends at -0
+            return [reducer.combine(reducer.identity, total) for total in totals]
+        return totals
+
+    def _stacked(self, reducer: Reducer, terms: list[Value]) -> list[Value]:
+        """Where rows that lie end to end are longer than a vector, reduce each to one vector."""
+        vectors, lanes, length = self.vectors, self.vectors.lanes, self._order.length
+        if length <= lanes:
+            return terms
+
+        def piece(row: int, start: int, mask: Value | None) -> Value:
+            cells = [row * length + min(start + lane, length - 1) for lane in range(lanes)]
+            return reducer.masked(picked(vectors, terms, cells), mask)
+
+        return [
+            reduce(reducer.combine, [piece(row, *place) for place in self._vectors_of_a_row()])
+            for row in range(self._order.rows)
+        ]
+
+    def _add_to(self, sums: dict[int, list[Variable]], batch: Batch, elements: list[Scope]) -> None:
+        """Add the batch's terms to running totals, which have a lane for each of its cells."""
+        vectors = self.vectors
+        count, zeros = (
+            vectors.splat(batch.rows.cast("trunc", "i32")),
+            vectors.constant(0, vectors.float),
+        )
+        for operand, parts in sums.items():
+            for part, scope, rows in zip(
+                parts, elements, self._cell_numbers(0, "i32"), strict=True
+            ):
+                term = self.function.select(
+                    rows < count, scope[self.column_results[operand]], zeros
+                )
+                part.value = add(part.value, term)
+
+    def _store_sum(self, operand: int, line: Value, parts: Sequence[Value]) -> None:
+        """Add up the rows of the running totals, and store the one row that remains."""
+        function, vectors, order = self.function, self.vectors, self._order
+        packed = Order("packed", order.rows, order.length)
+        stack = self.buffer(order.rows * order.length + vectors.lanes)
+        for i, value in enumerate(self._moved(parts, order, packed)):
+            stack.store(i * vectors.lanes, value)
+        for start, mask in self._vectors_of_a_row():
+            total = function.variable(vectors.constant(0, vectors.float))
+            with function.loop(start, order.rows * order.length, order.length) as cell:
+                total.value = add(total.value, stack.load(cell, mask))
+            self.along(operand, line, 0).store(start, total.value, mask)
+
+    def _vectors_of_a_row(self) -> list[tuple[int, Value | None]]:
+        """Return where each vector of a row starts, and a mask if it is not full."""
+        vectors, length = self.vectors, self._order.length
+        return [
+            (start, vectors.first(length - start) if length - start < vectors.lanes else None)
+            for start in range(0, length, vectors.lanes)
+        ]
+
+    def _cell_numbers(self, axis: int, element: str) -> list[Value]:
+        """Return constant vectors of each cell's row (axis 0) or position (axis 1)."""
+        numbers, lanes = [cell[axis] for cell in self._order.cells], self.vectors.lanes
+        starts = range(0, len(numbers), lanes)
+        return [self.vectors.listed(numbers[i : i + lanes], element) for i in starts]
 
     def _scopes(self, order: Order) -> list[Scope]:
         return [dict(self.constants) for _ in order.cells[:: self.vectors.lanes]]

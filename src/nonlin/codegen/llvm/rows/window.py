@@ -1,7 +1,7 @@
 """Moves a batch of short rows between an operand's memory and vectors, in the operand's own order.
 
-Unrolled code sees only whole, dense vectors. A batch that is not full, or an operand that is not
-dense, goes through the stack by way of a small loop.
+The unrolled code handles only whole, dense vectors. A batch that is not full, or an operand that is
+not dense, is copied through the stack by a small loop.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.memory import Access, Line, decode, raw_type
 from nonlin.codegen.llvm.rows.tile import Batch, RowTile
 
-# The rows lie across memory; or along it, end to end or apart; or each has a single value.
+# Rows stride across memory, or are contiguous and packed end to end, or are contiguous with gaps
+# between them, or have a single value each.
 Arrangement = Literal["across", "packed", "apart", "single"]
 
 
@@ -34,21 +35,21 @@ class Order:
 
     @property
     def cells(self) -> list[tuple[int, int]]:
-        """The row, and the position in it, that each lane holds."""
+        """The row and the position in it that each lane holds."""
         rows, positions = range(self.rows), range(self.length)
         if self.along:
             return [(row, position) for row in rows for position in positions]
         return [(row, position) for position in positions for row in rows]
 
     def lanes_for(self, other: Order) -> list[int]:
-        """Where the cells of another order are in this one."""
+        """Return the lanes of this order that hold the cells of another."""
         lanes = {cell: lane for lane, cell in enumerate(self.cells)}
-        return [lanes[row, position % self.length] for row, position in other.cells]
+        return [lanes[row % self.rows, position % self.length] for row, position in other.cells]
 
 
 @dataclass(frozen=True)
 class Window:
-    """Where few batches are full, `masked` vectors take the place of the stack."""
+    """One operand's part of a batch. If few batches are full, `masked` vectors replace the copy."""
 
     tile: RowTile
     operand: int
@@ -74,7 +75,7 @@ class Window:
             self._copy(lambda own, stacked, i, mask: own.store_raw(i, stacked.load_raw(i), mask))
 
     def _gathered(self, cell: int) -> Value:
-        """A vector of rows that lie apart. Past the batch's end, its last row repeats."""
+        """Load a vector of rows that lie apart. Past the batch's end, its last row repeats."""
         tile, (first, rows), length = self.tile, self.batch, self.order.length
         vectors, function = tile.vectors, tile.function
         owners = [(cell + lane) // length for lane in range(vectors.lanes)]
@@ -86,7 +87,7 @@ class Window:
         return decode(vectors, raw, self._stack.access.element)
 
     def _runs(self) -> list[Line]:
-        """The batch as runs of whole vectors: one, or one for each position in the row."""
+        """Return the batch as runs of whole vectors: one in all, or one for each position."""
         tile, select = self.tile, self.tile.function.select
         start, step = self._stack.start, self._stack.stride * self.order.rows
         if self._is_dense:
@@ -98,7 +99,7 @@ class Window:
 
     @property
     def _cells_per_row(self) -> int:
-        """In one run."""
+        """How many cells each row has in one run."""
         return self.order.length if self.order.along else 1
 
     @property
