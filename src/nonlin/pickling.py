@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 ENTRY_POINTS = {
+    "accelerated": "nonlin.torch.accelerated:blank",
     "activation": "nonlin.functions.authoring:from_formula",
     "built-in": "nonlin.functions.registry:get",
     "expression": "nonlin.expr.walk:_replayed",
@@ -38,6 +39,7 @@ MOVED = {
     "nonlin.net.diagnosis": "nonlin.net.inspect.diagnosis",
     "nonlin.net.training": "nonlin.net.train.loop",
     "nonlin.net.watching": "nonlin.net.inspect.watching",
+    "nonlin.torch.accelerated:_blank": "nonlin.torch.accelerated:blank",
 }
 """Where each "module" or "module:name" of an unversioned pickle is now.
 

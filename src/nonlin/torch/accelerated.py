@@ -18,6 +18,7 @@ from torch.compiler import is_compiling
 
 from nonlin.functions.fused import fused
 from nonlin.interop.torch.private import has_hooks
+from nonlin.pickling import forwarding, recipe
 from nonlin.torch.attention import OurDropout, is_attention
 from nonlin.torch.known import Known, Meaning, known
 from nonlin.torch.modules import Dropout, drop, suits_us
@@ -55,7 +56,7 @@ def blank(kind: type[nn.Module]) -> nn.Module:
 
 
 def _reduce(module: nn.Module, _: int) -> tuple[Any, ...]:
-    return blank, (type(module),), _strip(dict(module.__getstate__()))
+    return *recipe("accelerated", type(module)), _strip(dict(module.__getstate__()))
 
 
 def _replicate(module: nn.Module) -> nn.Module:
@@ -188,4 +189,4 @@ def fusable(module: Any, dropout: Any) -> Known | None:
     return entry if suits and not vars(module).get("inplace") else None
 
 
-_blank = blank  # the name that release 0.1 wrote into pickles
+__getattr__ = forwarding(__name__)

@@ -1,19 +1,36 @@
-"""Puts a public call into Dynamo's graph as one node.
+"""Puts a call of a public function into Dynamo's graph as one node.
 
-The next stage of the compiler runs that node on fake tensors, so it meets our autograd rules and
-our operator, and none of the Python on the way.
+Dynamo cannot trace nonlin's caches. A later stage of the compiler runs the node on fake tensors,
+and records only the autograd rules and the operator that the call reaches.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_map_only
 
-_CALLS: list[Callable[..., Any]] = []
+
+class PublicCall(NamedTuple):
+    """What a node calls. The node's first argument is this call's place in `_CALLS`."""
+
+    function: Callable[..., Any]
+    owner: tuple[Any, ...]  # the object, if the function is a method
+
+    @property
+    def name(self) -> str:
+        names = [*(getattr(x, "name", "fused") for x in self.owner), self.function.__name__]
+        return ".".join(names).removesuffix(".__call__")
+
+
+_CALLS: list[PublicCall] = []
+
+
+def public_call(node: Any) -> PublicCall | None:
+    """Return the nonlin function that a node of Dynamo's graph calls, if it calls one."""
+    return _CALLS[node.args[0]] if node.target is _call else None
 
 
 def call_in_graph(
@@ -35,7 +52,7 @@ def _exists(owner: object, attributes: int) -> bool:
 
 @torch.compiler.assume_constant_result
 def _handle(function: Callable[..., Any], *owner: object) -> int:
-    _CALLS.append(partial(function, *owner))
+    _CALLS.append(PublicCall(function, owner))
     return len(_CALLS) - 1
 
 
@@ -50,4 +67,5 @@ def _call_outside(
 def _call(handle: int, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = tree_map_only(torch.SymFloat, float, (args, kwargs))
     args, kwargs = tree_map_only(torch.SymInt, int, (args, kwargs))
-    return _CALLS[handle](*args, **kwargs)
+    function, owner = _CALLS[handle]
+    return function(*owner, *args, **kwargs)
