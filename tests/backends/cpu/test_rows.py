@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import nonlin as nl
 from nonlin.backends.cpu import folded, plan, rows, scattered, sequences
 from nonlin.backends.layout import Layout
 from nonlin.expr import ops
@@ -201,6 +202,81 @@ def test_weight_gradients_are_accurate_and_the_same_on_any_threads(shape):
     np.testing.assert_allclose(first, expected, 1e-6)
     for other in others:
         assert_same_bits(other, first)
+
+
+def softmax_and_total():
+    weight = ops.exp(X * GAIN - ops.row_max(X * GAIN))
+    return Program("softmax", (X, GAIN), (weight / ops.row_sum(weight), ops.row_sum(X)))
+
+
+def run_packed(run, x):
+    run(0, x, 0.5, y := np.empty_like(x), total := np.empty_like(x[:, :1]))
+    return y, total
+
+
+def plan_for(program, x, **options):
+    results = layouts([x, np.empty_like(x[:, :1])])
+    return rows.plan_rows(
+        program, 8 * x.itemsize, x.shape, (1,), layouts([x, 0.5]), results, **options
+    )
+
+
+def check_same_bits_on_short_rows(dtype, lengths):
+    general = softmax_and_total()
+    for length in lengths:
+        x = normal((70, length), dtype)
+        x[0] = -0.0
+        expected = run_packed(plan_for(general, x, general=True), x)
+        for own in (x, np.asfortranarray(x)):
+            with schedules_used() as used:
+                found = run_packed(plan_for(softmax_and_total(), own), own)
+            for got, truth in zip(found, expected, strict=True):
+                if used == ["ShortTile"]:
+                    assert_same_bits(got, truth, length)
+
+
+@pytest.mark.parametrize(
+    ("isa", "dtype", "lengths"),
+    [
+        ("avx512", "f8", [3, 11]),
+        ("avx2", "f4", [13]),
+        *(
+            pytest.param(i, t, range(1, 17), marks=pytest.mark.slow)
+            for i in ISAS
+            for t in ("f4", "f8")
+        ),
+    ],
+)
+def test_a_kernel_for_one_length_gives_the_bits_of_the_general_one(isa, dtype, lengths):
+    worker(isa)(check_same_bits_on_short_rows, dtype, lengths)
+
+
+def test_a_growing_row_compiles_few_kernels_until_a_length_has_earned_its_own():
+    program = softmax_and_total()
+    with mock.patch.object(plan, "Kernel", wraps=plan.Kernel) as compiled:
+        for length in range(1, 301):
+            x = normal((32, length))
+            run_packed(plan_for(program, x), x)
+        assert compiled.call_count <= 4
+    x = normal((10_000, 5))
+    with schedules_used() as used:
+        run = plan_for(program, x)
+        first, *later = (run_packed(run, x) for _ in range(200))
+    assert used == ["ContiguousTile", "ShortTile"]
+    assert_same_bits(later[-1][0], first[0])
+    np.testing.assert_allclose(first[0], nl.softmax(x / 2), 1e-5)
+
+
+def test_the_quick_planner_gives_the_same_bits():
+    program = softmax_and_total()
+    quick = rows.plan_packed_rows(program, np.dtype("f4"), (False, True))
+    for shape in [(3, 7), (1, 1), (0, 9), (9, 0), (5, 128), (5, 257), (1, 4097), (300, 100)]:
+        x = fenced(normal(shape))
+        total = np.empty((shape[0], 1), x.dtype)
+        quick(*shape)(0, x, 0.5, y := np.empty_like(x), total)
+        np.testing.assert_allclose(total, x.sum(1, keepdims=True), 1e-4, 1e-4)
+        if x.size:
+            assert_same_bits(y, run_packed(plan_for(program, x), x)[0])
 
 
 def check_segments(seed, trailing, by_ids):

@@ -25,6 +25,7 @@ class Study:
     def __init__(self, program: Program) -> None:
         self._plain = replace(program, results=tuple(simplify(program.results)))
         self._derived: dict[Hashable, Any] = {}
+        self.time_lost: dict[Hashable, float] = {}  # for want of each kernel that is specialised
         self.reducing = Passes.of(self._plain.results).reducing
         self.uses_position = any(x is ops.POSITION for x in ordered(self._plain.results))
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from nonlin.backends.cpu.copying import Run, Temporary, plan_through_copies, with_temporaries
 from nonlin.backends.cpu.folded import folds, plan_folded
@@ -27,6 +30,10 @@ _NARROW_UP_TO = 2**20  # elements
 _BATCHES = 128  # rows: a multiple of every batch of the short schedule
 _MAX_FUSED_SUMS = 4  # column results, whose totals must fit on a thread's stack
 _PLAIN_ADDITIONS = 128  # the most terms that are added to a column's total without compensation
+
+# Times in nanoseconds. Short rows lose about this much on the contiguous schedule, and a kernel
+# for their own length is compiled once they have lost as long as that takes.
+_LOST_ON_A_ROW, _LOST_ON_A_CALL, COMPILE_TIME = 8, 300, 10_000_000
 
 _TERM = ops.input("term")
 _SUM = Program("sum", (_TERM,), (ops.row_sum(_TERM),))
@@ -82,6 +89,42 @@ def plan_rows(
     return with_temporaries(run, temporaries)
 
 
+def plan_packed_rows(
+    program: Program, dtype: np.dtype[Any], per_row: Sequence[bool]
+) -> Callable[[int, int], Run]:
+    """Return a quick `plan(rows, length)`, which gives the same bits as `plan_rows`.
+
+    The first argument is a packed array of floats whose last axis holds the rows, and the other
+    arguments are numbers. The results are packed too, and `per_row` says which kind each is.
+    """
+    size, numbers = dtype.itemsize, [None] * (len(program.arguments) - 1)
+    width, kernels = Layout((), (), dtype).element.working_width, dict[int, Kernel]()
+
+    def layouts(rows: int, length: int) -> tuple[list[Layout | None], list[Layout]]:
+        whole, each = Layout.packed((rows, length), dtype), Layout.packed((rows, 1), dtype)
+        return [whole, *numbers], [each if own else whole for own in per_row]
+
+    arguments, results = layouts(2, 2)
+    sample = loops_for((2, 2), (1,), [*arguments, *results], False)
+    assert sample is not None
+    along, operands = Axis(1, sample.along.strides), sample.operands(sample.along.strides)
+    line, offsets = Axis(1, sample.outside[1].strides), [0] * len(sample.layouts)
+    steps = [*zip(along.strides, sample.inner.strides, strict=True)]
+
+    def plan(rows: int, length: int) -> Run:
+        kind = -length // 128  # every class of lengths ends at a multiple of this
+        if (kernel := kernels.get(kind)) is None or rows * length > TILE:
+            longest = length_class(length, host_isa())
+            if not longest or rows * length > TILE:
+                return plan_rows(program, width, (rows, length), (1,), *layouts(rows, length))
+            kernel = kernels[kind] = kernel_for(ContiguousTile, program, width, operands, longest)
+        inner = Axis(rows, tuple([size * length if step else own for step, own in steps]))
+        axes = [inner, line, along]
+        return Plan.of(kernel, axes, (TILE, 1), offsets=[*offsets, length], weight=length or 1).run
+
+    return plan
+
+
 def plan_sum(width: int, shape: Shape, target: Layout, pitch: int = 0) -> Temporary:
     """Return a temporary for terms of `shape`, which are then summed to the shape of `target`.
 
@@ -113,13 +156,42 @@ def _plan(program: Program, width: int, loops: Loops, general: bool) -> Run:
         return plan_folded(program, width, loops)
     band = max(_tile(loops) // max(length, 1), 1)
     if not general and is_short(length, lanes):
-        return _launch(_short_kernel(program, width, loops), loops, band & -_BATCHES)
+        return _plan_short(program, width, loops, band & -_BATCHES)
     if loops.contiguous:
         band = max(band, math.isqrt(rows) // 2)  # the passes overlap only within a tile
         return _launch(_contiguous_kernel(program, width, loops, min(band, rows)), loops, band)
     band, operands = _strided_band(loops), loops.operands(loops.inner.strides)
     cached = min(band, rows) * length <= MAX_CACHED
     return _launch(kernel_for(StridedTile, program, width, operands, cached), loops, band)
+
+
+def _plan_short(program: Program, width: int, loops: Loops, band: int) -> Run:
+    """Plan short rows, with a kernel for their length once that is worth compiling.
+
+    Most programs meet just one short length, so the first is compiled at once. A decoder's row
+    passes through them all, and the contiguous schedule serves it with the same bits.
+    """
+    options, lost = _short_options(program, width, loops), Study.of(program).time_lost
+    loss = _LOST_ON_A_CALL + _LOST_ON_A_ROW * math.prod(axis.extent for axis in loops.outside)
+
+    def specialised() -> Run:
+        lost[options] = math.inf
+        return _launch(kernel_for(ShortTile, program, *options), loops, band)
+
+    contiguous = loops.contiguous or loops.length == 1
+    if not (lost and contiguous) or lost.setdefault(options, 0) + loss >= COMPILE_TIME:
+        return specialised()
+    current, waits = _launch(_contiguous_kernel(program, width, loops, band), loops, band), True
+
+    def run(*operands: Any) -> None:
+        nonlocal current, waits
+        if waits:
+            lost[options] += loss
+            if lost[options] >= COMPILE_TIME:
+                current, waits = specialised(), False
+        current(*operands)
+
+    return run
 
 
 def _tile(loops: Loops) -> int:
@@ -159,7 +231,7 @@ def _plan_column_sums(program: Program, width: int, loops: Loops, summed: Sequen
         band = min(max(band, -(-rows // (2 * _TASKS)), 4), _PLAIN_ADDITIONS)
     tiles, outer = -(-rows // band), loops.outside[:0:-1]
     temporaries = {}
-    if tiles > 1 or loops.outside[1].extent > 1 or not length_class(length):
+    if tiles > 1 or loops.outside[1].extent > 1 or not length_class(length, host_isa()):
         # The runtime moves an operand by `band` times its stride from one tile to the next.
         pitch = length * size + -length * size % math.lcm(band, 64)
         shape = (*(axis.extent for axis in outer), tiles, length)
@@ -173,7 +245,7 @@ def _plan_column_sums(program: Program, width: int, loops: Loops, summed: Sequen
             )
             loops = _redirected(loops, i, temporaries[i].layout, pitch // band)
     if short:
-        kernel = _short_kernel(program, width, loops)
+        kernel = kernel_for(ShortTile, program, *_short_options(program, width, loops))
     else:
         kernel = _contiguous_kernel(program, width, loops, min(band, rows))
     return with_temporaries(_launch(kernel, loops, band), temporaries)
@@ -205,13 +277,13 @@ def _strided_band(loops: Loops) -> int:
 
 
 def _contiguous_kernel(program: Program, width: int, loops: Loops, rows: int) -> Kernel:
-    longest, operands = length_class(loops.length), loops.operands(loops.along.strides)
+    longest, operands = length_class(loops.length, host_isa()), loops.operands(loops.along.strides)
     if longest is None and rows == 1:
         return kernel_for(LoneTile, program, width, operands)
     return kernel_for(ContiguousTile, program, width, operands, longest)
 
 
-def _short_kernel(program: Program, width: int, loops: Loops) -> Kernel:
+def _short_options(program: Program, width: int, loops: Loops) -> tuple[Hashable, ...]:
     length, passes = loops.length, len(Study.of(program).reducing)
     rows = loops.inner.extent if loops.outside[1].extent > 1 else None
     groups = groups_for(passes, host_isa(), width, length, rows)
@@ -223,7 +295,7 @@ def _short_kernel(program: Program, width: int, loops: Loops) -> Kernel:
         along if kind in ("packed", "apart") or role == "column" else across
         for kind, role, (_, across, along) in zip(kinds, loops.roles, strides, strict=True)
     ]
-    return kernel_for(ShortTile, program, width, loops.operands(steps), length, kinds, groups)
+    return width, loops.operands(steps), length, kinds, groups
 
 
 def _arrangement(size: int, across: int, along: int, length: int) -> Arrangement:

@@ -28,8 +28,10 @@ _ROWS_IN_A_BATCH = {128: 16, 256: 16, 4096: 4, None: 1}  # at most, by a kernel'
 _AHEAD = 2048  # bytes to prefetch ahead
 
 
-def length_class(length: int) -> int | None:
+def length_class(length: int, isa: Isa) -> int | None:
     """Return the `longest` of the kernel that serves rows of this length."""
+    if isa.name == "avx512":  # one block holds 256 elements, so shorter rows need no other kernel
+        length = max(length, 256)
     return next(limit for limit in _ROWS_IN_A_BATCH if limit is None or length <= limit)
 
 
