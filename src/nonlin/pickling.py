@@ -37,7 +37,7 @@ MOVED = {
     "nonlin.functions.stats": "nonlin.engine.summary",
     "nonlin.net.checking": "nonlin.net.inspect.checking",
     "nonlin.net.diagnosis": "nonlin.net.inspect.diagnosis",
-    "nonlin.net.training": "nonlin.net.train.loop",
+    "nonlin.net.training": "nonlin.net.train.state",
     "nonlin.net.watching": "nonlin.net.inspect.watching",
     "nonlin.torch.accelerated:_blank": "nonlin.torch.accelerated:blank",
 }

@@ -3,6 +3,9 @@ import logging
 import pytest
 from threadpoolctl import threadpool_limits
 
+from nonlin.net.run.tracer import Tracer
+from nonlin.netkernel import UntraceableError
+
 
 @pytest.fixture(autouse=True, scope="module")
 def one_blas_thread():
@@ -15,3 +18,13 @@ def one_blas_thread():
 def only_warnings(caplog):
     """A command that ran earlier in this process leaves the log more talkative."""
     caplog.set_level(logging.WARNING, "nonlin.net")
+
+
+@pytest.fixture
+def layer_by_layer(monkeypatch):
+    """Turns the network kernel off, whose sums have another order and so other last bits."""
+
+    def refuse(*_):
+        raise UntraceableError
+
+    monkeypatch.setattr(Tracer, "__init__", refuse)

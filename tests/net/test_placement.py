@@ -1,4 +1,4 @@
-"""Layers on several CPU devices give the bits that they give on one."""
+"""Layers on several CPU devices give the bits that they give on one, layer by layer."""
 
 import pickle
 from collections import Counter
@@ -19,6 +19,8 @@ from tests.net.placed import (
     everything,
     random_graph,
 )
+
+pytestmark = pytest.mark.usefixtures("layer_by_layer")
 
 CPUS = ["cpu:0", "cpu:1", "cpu:2"]
 

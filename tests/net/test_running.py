@@ -158,15 +158,19 @@ def test_sparse_rows_equal_dense_ones():
         one_layer("addto").forward({"x": sparse.eye(1)})
 
 
-@pytest.mark.parametrize("shapes", [(32, 784, 128), (784, 32, 128), (32, 128, 128), (37, 300, 200)])
+@pytest.mark.parametrize(
+    ("shapes", "pieces", "if_transposed"),
+    [((32, 784, 128), 4, 4), ((784, 32, 128), 4, 1), ((32, 128, 128), 1, 4), ((37, 300, 200), 1, 1)],
+)
 @pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
-def test_a_product_in_pieces(shapes, orders, monkeypatch):
+def test_a_product_in_pieces(shapes, pieces, if_transposed, orders, monkeypatch):
     monkeypatch.setattr(blas, "_small", lambda: blas.Small(10**6, 1200))
     blas._pieces.cache_clear()
     a, b = (np.asarray(normal(*shapes[i : i + 2]), order=orders[i]) for i in (0, 1))
     out = np.zeros(shapes[::2])
-    np.matmul(*blas.in_pieces(a, b, out))
+    np.matmul(*(cut := blas.in_pieces(a, b, out)))
     blas._pieces.cache_clear()
+    assert cut[0].shape[-2] * (if_transposed if orders == "CF" else pieces) == len(a)
     np.testing.assert_allclose(out, a @ b, atol=1e-11)
 
 

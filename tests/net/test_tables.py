@@ -130,12 +130,12 @@ def test_codes_with_underscores_are_sorted_as_text():
     assert learned({"c": ["1_2", "3"]}, "labels") == ["1_2", "3"]
 
 
-@pytest.mark.parametrize("judge", ["square_error", "auc-validation"])
-def test_a_negative_row_weight_is_refused(judge):
+@pytest.mark.parametrize("objective", ["square_error", "auc-validation"])
+def test_a_negative_row_weight_is_refused(objective):
     graph = net.Graph()
-    graph.add(judge, "j", *(graph.data(name, size=1) for name in "xyw"))
+    graph.add(objective, "j", *(graph.data(name, size=1) for name in "xyw"))
     model, feed = net.Network(graph), {"x": [0, 1, 1], "y": [0, 1, 1], "w": [1, 0, 2]}
-    assert model.evaluate(feed) == {"j": judge == "auc-validation"}
+    assert model.evaluate(feed) == {"j": objective == "auc-validation"}
     with pytest.raises(net.DataError, match="row 1: -1 is a weight for 'j', so must be at least 0"):
         model.evaluate({**feed, "w": [1, -1, 2]})
 

@@ -22,7 +22,10 @@ def test_one_seed_gives_one_result():
     assert (trained(1)["hidden.w0"] != trained(2)["hidden.w0"]).all()
 
 
-def test_fit_equals_a_loop_of_ones_own_whatever_changes_between_epochs():
+@pytest.mark.parametrize("fused", [False, True])
+def test_fit_equals_a_loop_of_ones_own_whatever_changes_between_epochs(fused, request):
+    if not fused:
+        request.getfixturevalue("layer_by_layer")
     graph = classifier(drop_rate=0.3, error_clipping_threshold=0.2)
     graph.parameter("probs.bias", static=True)
     fitted, looped, feed = shaken(graph), shaken(graph), classes(50)
@@ -47,7 +50,7 @@ def test_fit_equals_a_loop_of_ones_own_whatever_changes_between_epochs():
             looped.backward()
             looped.step(optimizer)
         assert epoch.train["cost"] == pytest.approx(total / 50, 1e-13)
-    assert_all_close(values(fitted), values(looped), 0)
+    assert_all_close(values(fitted), values(looped), 1e-13 * fused)
 
 
 @pytest.mark.parametrize("monitor", [None, "error"])

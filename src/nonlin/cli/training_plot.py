@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nonlin.cli import figures
 from nonlin.net.inspect.watching import LayerStatistics, Watcher
-from nonlin.net.train.loop import Epoch
+from nonlin.net.train.state import Epoch
 
 _PANELS_IN_A_ROW = 4
 _MOST_LABELS = 15

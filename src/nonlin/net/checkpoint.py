@@ -21,7 +21,7 @@ from nonlin.net.errors import CheckpointError, ConfigError
 from nonlin.net.layers.activations import activation_spec
 from nonlin.net.optimizers import OPTIMIZERS, OptimizerState
 from nonlin.net.placement import Placement
-from nonlin.net.train.loop import Best, Epoch, TrainingState
+from nonlin.net.train.state import Best, Epoch, TrainingState
 
 if TYPE_CHECKING:
     from nonlin.net.network import Network

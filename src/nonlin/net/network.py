@@ -19,15 +19,16 @@ from nonlin.net.errors import ConfigError, DataError, choices
 from nonlin.net.initialization import ParameterStore
 from nonlin.net.inspect.diagnosis import Report, UnitWatcher
 from nonlin.net.layers.node import Node
-from nonlin.net.layers.objective import Judge, Judges
+from nonlin.net.layers.objective import Objective, Objectives
 from nonlin.net.layers.validation import Validation
 from nonlin.net.optimizers import Optimizer
 from nonlin.net.placement import Placement, placed
-from nonlin.net.run.predictor import Tester
-from nonlin.net.run.results import copied_output, joined
+from nonlin.net.run.passes import copied_output, joined
+from nonlin.net.run.predictor import Predictor
 from nonlin.net.signals import Mode
 from nonlin.net.train.fitting import Fitting
-from nonlin.net.train.loop import Epoch, Trainer
+from nonlin.net.train.loop import Trainer
+from nonlin.net.train.state import Epoch
 from nonlin.net.wiring import build_layers, needed_for
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -63,8 +64,9 @@ class Network:
         table = validated(TableOptions, described.table, "[table]")
         self.preparation = Preparation(self.layers.values(), table)
         self.trainer = Trainer(self.layers, list(self.parameters.values()), self.seed)
-        self.judges = Judges({name: j for name, j in self.layers.items() if isinstance(j, Judge)})
-        self._tester = Tester(self.layers.values())
+        self.objectives = Objectives({name: j for name, j in self.layers.items() if isinstance(j, Objective)})
+        self._predictor = Predictor(self.layers.values())
+        self._shortcuts: dict[str | None, Any] = {}
         self._samples = 0
 
     @property
@@ -90,7 +92,7 @@ class Network:
         self._samples = data.samples
         with np.errstate(all="ignore"):
             run.forward(
-                layers, data.whole, mode, self.trainer.next_draw() if mode == "train" else 0
+                layers, data.whole, mode, self.trainer.state.next_draw() if mode == "train" else 0
             )
             return {
                 layer.name: layer.result([layer.tally(run.frames[layer])], data.samples)
@@ -141,43 +143,46 @@ class Network:
 
     def evaluate(self, feed: Any, *layers: str, batch_size: int = TEST_BATCH) -> dict[str, float]:
         """Each cost per sample and each validation layer's figure, or only those of `layers`."""
-        judges = [self.judges.named(name) for name in layers] or list(self.judges.values())
-        needed = needed_for(self.layers, judges)
+        objectives = [self.objectives.named(name) for name in layers] or list(self.objectives.values())
+        needed = needed_for(self.layers, objectives)
         data = self.preparation.dataset(feed, needed)
-        if judges and not data.samples:
+        if objectives and not data.samples:
             raise DataError("the data has no rows")
-        tallies = self._tester.over(
-            needed, data, batch_size, lambda run: [j.tally(run.frames[j]) for j in judges]
-        )
-        by_judge = zip(judges, zip(*tallies, strict=True), strict=True)
-        return {judge.name: judge.result(parts, data.samples) for judge, parts in by_judge}
+        tallies = self._predictor.evaluate(objectives, needed, data, batch_size)
+        by_objective = zip(objectives, zip(*tallies, strict=True), strict=True)
+        return {objective.name: objective.result(parts, data.samples) for objective, parts in by_objective}
 
     def predict(self, feed: Any, layer: str | None = None, batch_size: int = TEST_BATCH) -> Any:
         """The output of `layer`, by default the one that the first cost reads. Thread-safe.
 
         A Dask feed gives a lazy result.
         """
+        if type(feed) is dict and batch_size is TEST_BATCH and layer in self._shortcuts:
+            found = self._shortcuts[layer](feed)
+            if found is not None:
+                return found
         wanted = self.output_layer(layer)
         if is_lazy(feed):
             return predict_lazily(self, feed, wanted, batch_size)
         layers = needed_for(self.layers, [wanted])
         data = self.preparation.dataset(feed, layers)
-        parts = self._tester.over(
-            layers, data, batch_size, lambda run: copied_output(wanted, run.frames[wanted])
-        )
-        return joined(parts)
+        found = self._predictor.predict(layers, data, batch_size)
+        if shortcut := self._predictor.shortcut(layers):
+            self._shortcuts[layer] = shortcut
+        return found
 
     def report(self, feed: Any, batch_size: int = TEST_BATCH) -> Report:
         """The share of dead and of saturated units in each layer with an elementwise activation."""
         watcher = UnitWatcher(self.layers.values())
         layers = needed_for(self.layers, watcher.layers)
-        self._tester.over(layers, self.preparation.dataset(feed, layers), batch_size, watcher.count)
+        for run in self._predictor.passes(layers, self.preparation.dataset(feed, layers), batch_size):
+            watcher.count(run)
         return watcher.report()
 
     def output_layer(self, name: str | None = None) -> Node:
         if name is None:
-            unjudged = [layer for layer in self.layers.values() if not isinstance(layer, Judge)]
-            return self.trainer.costs[0].inputs[0].node if self.trainer.costs else unjudged[-1]
+            others = [layer for layer in self.layers.values() if not isinstance(layer, Objective)]
+            return self.trainer.costs[0].inputs[0].node if self.trainer.costs else others[-1]
         if name not in self.layers:
             raise ConfigError(f"no layer is called {name!r}; {choices(name, self.layers)}")
         if isinstance(self.layers[name], Validation):
@@ -187,9 +192,9 @@ class Network:
     def labels(self, layer: str | None = None) -> list[str] | None:
         """The text of the classes that `layer` predicts, in the order of their ids, if any."""
         output = self.output_layer(layer)
-        for judge in self.judges.values():
-            label = judge.inputs[judge.label].node
-            if judge.inputs[0].node is output and getattr(label.options, "encoding", None):
+        for objective in self.objectives.values():
+            label = objective.inputs[objective.label].node
+            if objective.inputs[0].node is output and getattr(label.options, "encoding", None):
                 learned = self.preparation.learned.get(label.name)
                 texts = label.options.vocabulary or (learned.vocabulary if learned else None)
                 return list(texts) if texts else None
@@ -222,7 +227,8 @@ class Network:
     def clear_state(self) -> None:
         """Free the buffers and the gradients."""
         self.trainer.clear_state()
-        self._tester = Tester(self.layers.values())
+        self._predictor = Predictor(self.layers.values())
+        self._shortcuts = {}
         for parameter in self.parameters.values():
             parameter.clear_state()
 

@@ -38,7 +38,8 @@ class Optimizer(ABC):
     def program(self) -> Program: ...
 
     @abstractmethod
-    def scalars(self, step: int, decay: float) -> tuple[float, ...]: ...
+    def scalars(self, step: Any, decay: float) -> tuple[Any, ...]:
+        """For a step's number, counted from 1, or for an array of them."""
 
     def _require(self, *names: str, below: float = math.inf) -> None:
         for name in names:
@@ -94,8 +95,8 @@ class Adam(Optimizer):
         if not self.epsilon:
             raise ValueError("epsilon must be above 0")
 
-    def scalars(self, step: int, decay: float) -> tuple[float, ...]:
-        root = math.sqrt(1 - self.beta2**step)
+    def scalars(self, step: Any, decay: float) -> tuple[Any, ...]:
+        root = np.sqrt(1 - self.beta2**step)
         rate = self.learning_rate * root / (1 - self.beta1**step)
         decays = (0.0, 1 - self.learning_rate * decay) if self.decoupled else (decay, 1.0)
         return *decays, rate, self.epsilon * root, 1 - self.beta1, 1 - self.beta2
@@ -148,7 +149,7 @@ class SGD(Optimizer):
     def program(self) -> Program:
         return _momentum_sgd(self.nesterov) if self.momentum else _plain_sgd
 
-    def scalars(self, step: int, decay: float) -> tuple[float, ...]:
+    def scalars(self, step: Any, decay: float) -> tuple[Any, ...]:
         return (decay, self.learning_rate, self.momentum)[: 2 + len(self.slots)]
 
 
@@ -182,13 +183,29 @@ class OptimizerState:
         program = self.optimizer.program
         for parameter in parameters:
             if parameter.has_gradient:
-                arrays = (parameter.writable(), *self._slots_of(parameter))
+                arrays = (parameter.writable(), *self.slots_of(parameter))
                 rest = (1 / parameter.samples, *self._scalars_for(parameter))
                 if parameter.only_rows:
                     _update_rows(parameter, program, arrays, rest)
                 else:
                     gradient = parameter.dense_gradient()
                     parameter.device.run(program, (gradient, *arrays, *rest), arrays)
+
+    def settings(self, steps: int, samples: int, last_samples: int) -> HostArray:
+        """Return the last arguments of the program for the next steps, a row for each step.
+
+        The first table is for the parameters without decay, and the second for those with it.
+        """
+        numbers = np.arange(self.steps + 1.0, self.steps + steps + 1)
+        plain = self.optimizer.scalars(numbers, 0.0)
+        decay = self.optimizer.weight_decay
+        tables = np.empty((2, steps, 1 + len(plain)))
+        tables[:, :, 0], tables[:, -1, 0] = 1 / samples, 1 / last_samples
+        decayed = self.optimizer.scalars(numbers, decay) if decay else plain
+        for table, scalars in zip(tables, (plain, decayed), strict=True):
+            for column, scalar in enumerate(scalars, 1):
+                table[:, column] = scalar
+        return tables
 
     def _scalars_now(self, device: Device, decays: bool) -> HostArray:
         decay = self.optimizer.weight_decay * decays
@@ -203,7 +220,7 @@ class OptimizerState:
             self._scalars[key] = array, [array[i : i + 1] for i in range(array.shape[0])]
         return self._scalars[key][1]
 
-    def _slots_of(self, parameter: Parameter) -> Sequence[Array]:
+    def slots_of(self, parameter: Parameter) -> Sequence[Array]:
         if parameter.name not in self.slots:
             zeros = [parameter.device.zeros(parameter.shape) for _ in self.optimizer.slots]
             self.slots[parameter.name] = zeros

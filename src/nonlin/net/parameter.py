@@ -80,6 +80,8 @@ class Parameter:
 
     def next_term(self) -> Array:
         """An array to overwrite with one use's gradient, summed over the batch."""
+        if tracer := self.device.recorder.tracer:
+            return tracer.next_term(self)
         if not self._has_sum:
             self._has_sum = True
             if self._sum is None:
@@ -93,7 +95,10 @@ class Parameter:
 
     def add_rows(self, ids: HostArray, rows: Array) -> None:
         """Add `rows[i]` to the gradient of row `ids[i]`."""
-        self._rows.append((ids, rows))
+        if tracer := self.device.recorder.tracer:
+            tracer.add_rows(self, ids, rows)
+        else:
+            self._rows.append((ids, rows))
 
     def dense_gradient(self) -> Array:
         """The sum over the batch and over every use."""

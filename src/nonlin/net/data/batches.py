@@ -53,7 +53,11 @@ class Dataset:
 
     def spans(self, batch_size: int) -> list[slice]:
         """No samples make one empty batch."""
+        self.check_batch_size(batch_size)
+        return [slice(i, i + batch_size) for i in range(0, self.samples or 1, batch_size)]
+
+    @staticmethod
+    def check_batch_size(batch_size: int) -> None:
         whole = isinstance(batch_size, int | np.integer) and not isinstance(batch_size, bool)
         if not whole or batch_size < 1:
             raise ValueError(f"batch_size must be a positive integer, not {batch_size!r}")
-        return [slice(i, i + batch_size) for i in range(0, self.samples or 1, batch_size)]

@@ -23,7 +23,7 @@ from nonlin.net.data.vocabulary import Vocabularies
 from nonlin.net.errors import DataError, choices
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.node import Node
-from nonlin.net.layers.objective import Judge, Limit
+from nonlin.net.layers.objective import Limit, Objective
 from nonlin.net.sequences import Segments, Sequences
 
 
@@ -174,10 +174,10 @@ def _width(layer: Data) -> int:
 
 
 def _limits(layers: Sequence[Node]) -> dict[Node, list[Limit]]:
-    """For each layer, what the judges that read it ask of its values."""
+    """For each layer, what the objectives that read it ask of its values."""
     limits: dict[Node, list[Limit]] = {}
-    for judge in layers:
-        for limit in judge.limits() if isinstance(judge, Judge) else ():
+    for objective in layers:
+        for limit in objective.limits() if isinstance(objective, Objective) else ():
             limits.setdefault(limit.source, []).append(limit)
     return limits
 

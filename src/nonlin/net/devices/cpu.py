@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from nonlin.backends.cache import LaunchCache
 from nonlin.backends.cpu.elementwise import plan_elementwise
 from nonlin.backends.cpu.rows import plan_rows
 from nonlin.backends.cpu.sequences import plan_sequences
@@ -19,8 +20,22 @@ from nonlin.net.devices.interface import Array, Device, HostArray
 
 Launch: TypeAlias = Callable[..., None]
 
-_LAUNCHES = 4096  # batches of sequences have a shape for each total length
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_LAUNCHES = 2048  # batches of sequences have a shape for each total length
 _CACHE_LINE = 64
+
+
+def _traceable(method: Method) -> Method:
+    """While this thread traces layers for the network kernel, the tracer takes the call."""
+
+    @wraps(method)
+    def call(self: Cpu, *arguments: Any, **options: Any) -> Any:
+        if tracer := self.recorder.tracer:
+            return getattr(tracer, method.__name__)(*arguments, **options)
+        return method(self, *arguments, **options)
+
+    return cast(Method, call)
 
 
 class Cpu(Device):
@@ -28,14 +43,16 @@ class Cpu(Device):
 
     def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
         super().__init__(name, dtype)
-        self._launches: dict[Hashable, Launch] = {}
+        self._launches: LaunchCache[Launch] = LaunchCache(_LAUNCHES)
 
+    @_traceable
     def zeros(self, shape: tuple[int, ...]) -> Array:
         """On a cache line, since a vector that straddles two costs twice as much."""
         size = math.prod(shape) * self.dtype.itemsize
         block = np.zeros(size + _CACHE_LINE, np.uint8)
         return np.ndarray(shape, self.dtype, block, -block.ctypes.data % _CACHE_LINE)
 
+    @_traceable
     def from_host(self, values: Any) -> Array:
         if values.dtype == self.dtype:
             return values
@@ -43,32 +60,40 @@ class Cpu(Device):
         self.copy(values, converted)
         return converted
 
+    @_traceable
     def upload(self, values: HostArray, out: Array) -> None:
         out[...] = values
 
+    @_traceable
     def to_host(self, array: Array) -> Any:
         return array
 
+    @_traceable
     def copy(self, source: Array, out: Array) -> None:
-        self._call(np.copyto, out, source)
+        np.copyto(out, source)
 
+    @_traceable
     def matmul(self, a: Array, b: Array, out: Array) -> None:
         if type(a) is np.ndarray:
-            self._call(np.matmul, *blas.in_pieces(a, b, out))
+            np.matmul(*blas.in_pieces(a, b, out))
         else:
             out[...] = a @ b
 
+    @_traceable
     def gather(self, rows: Array, ids: HostArray, out: Array) -> None:
         rows.take(ids, 0, out, "clip")  # the default mode works on a copy of `out`
 
+    @_traceable
     def scatter(self, rows: Array, ids: HostArray, out: Array) -> None:
         out[ids] = rows
 
+    @_traceable
     def _segment_max(self, rows: Array, offsets: HostArray, out: Array) -> None:
         filled = np.flatnonzero(offsets[1:] > offsets[:-1])
         out[...] = 0
         out[filled] = np.maximum.reduceat(rows, offsets[filled])
 
+    @_traceable
     def run(
         self,
         program: Program,
@@ -78,11 +103,11 @@ class Cpu(Device):
     ) -> None:
         operands = (*arguments, *results)
         if seed is None:
-            self._call(self._launch(plan_elementwise, program, operands), 0, *operands)
+            self._launch(plan_elementwise, program, operands)(0, *operands)
         else:
-            launch = self._launch(_plan_random, program, operands)
-            self._call_with_seed(partial(launch, 0, *operands, 0), seed)
+            self._launch(_plan_random, program, operands)(0, *operands, 0, seed)
 
+    @_traceable
     def run_rows(
         self,
         program: Program,
@@ -92,7 +117,7 @@ class Cpu(Device):
     ) -> None:
         operands = (*arguments, *results)
         if offsets is None:
-            self._call(self._launch(_plan_rows, program, operands), 0, *operands)
+            self._launch(_plan_rows, program, operands)(0, *operands)
         else:
             self._launch(plan_sequences, program, operands)(0, *operands, offsets, len(offsets) - 1)
 
@@ -101,11 +126,7 @@ class Cpu(Device):
     ) -> Launch:
         key = (plan, program, *[type(x) is float or (x.shape, x.strides) for x in operands])
         launch = self._launches.get(key)
-        if launch is None:
-            if len(self._launches) >= _LAUNCHES:
-                self._launches.clear()
-            launch = self._launches[key] = self._planned(plan, program, operands)
-        return launch
+        return launch or self._launches.put(key, self._planned(plan, program, operands))
 
     def _planned(
         self, plan: Callable[..., Launch], program: Program, operands: Sequence[Any]

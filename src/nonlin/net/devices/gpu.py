@@ -70,7 +70,7 @@ class Gpu(Device):
             self._launch(program, arguments, results, segments=Segments(offsets))
 
     def _note(self, again: Again) -> None:
-        if (tape := self._recorder.tape) is not None:
+        if (tape := self.recorder.tape) is not None:
             tape.calls.append(again)
 
     def _launch(

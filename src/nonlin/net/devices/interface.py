@@ -33,7 +33,10 @@ class Tape:
 
 
 class _Recorder(threading.local):
+    """What follows one thread's calls: a tape on a GPU, or the network kernel's tracer."""
+
     tape: Tape | None = None
+    tracer: Any = None
 
 
 class Device(ABC):
@@ -45,25 +48,25 @@ class Device(ABC):
 
     def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
         self.name, self.dtype = name, dtype
-        self._recorder = _Recorder()
+        self.recorder = _Recorder()
 
     @contextmanager
     def recording(self, tape: Tape | None) -> Iterator[None]:
         """Note this thread's `from_host`, copies, dense products and programs, as they are made."""
-        self._recorder.tape = tape
+        self.recorder.tape = tape
         try:
             yield
         finally:
-            self._recorder.tape = None
+            self.recorder.tape = None
 
     def _call(self, function: Callable[..., object], *arguments: Any) -> None:
         function(*arguments)
-        if (tape := self._recorder.tape) is not None:
+        if (tape := self.recorder.tape) is not None:
             tape.calls.append(partial(function, *arguments))
 
     def _call_with_seed(self, function: Callable[[int], object], seed: int) -> None:
         function(seed)
-        if (tape := self._recorder.tape) is not None:
+        if (tape := self.recorder.tape) is not None:
             tape.calls.append(lambda: function((seed + tape.seed_shift) % 2**64))
 
     @abstractmethod

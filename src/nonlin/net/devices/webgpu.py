@@ -57,7 +57,7 @@ class WebGpu(Gpu):
 
     def _note(self, again: Any) -> None:
         """Launches that follow each other are replayed in one submission."""
-        tape = self._recorder.tape
+        tape = self.recorder.tape
         if tape and tape.calls and isinstance(last := tape.calls[-1], device.Dispatches):
             last.extend(again)
         else:

@@ -19,7 +19,7 @@ from nonlin.net.export.layers import SUMS
 from nonlin.net.export.segments import Rows
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.node import Node, Port
-from nonlin.net.layers.objective import Judge
+from nonlin.net.layers.objective import Objective
 from nonlin.net.network import FilePath, Network
 from nonlin.net.wiring import needed_for
 
@@ -95,7 +95,7 @@ class _Translation:
 
 def _check_exportable(layers: Sequence[Node], wanted: Sequence[Node]) -> None:
     for layer in layers:
-        if isinstance(layer, Judge):
+        if isinstance(layer, Objective):
             why = "a cost needs labels, so export the layer that it reads"
         elif type(layer) is Data and layer in wanted:
             why = "it is an input, and so cannot be an output too"

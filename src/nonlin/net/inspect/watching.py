@@ -11,7 +11,7 @@ from nonlin.engine.summary import stats
 from nonlin.net.inspect.diagnosis import Units, UnitWatcher
 from nonlin.net.inspect.statistics import stored_values
 from nonlin.net.layers.data import Data
-from nonlin.net.layers.objective import Judge
+from nonlin.net.layers.objective import Objective
 from nonlin.net.network import TEST_BATCH, Network
 from nonlin.net.run.multi_device import pass_for
 from nonlin.net.wiring import needed_for
@@ -32,7 +32,7 @@ class Watcher:
     def __init__(self, network: Network, feed: Any) -> None:
         self._network, self._run = network, pass_for(network.layers.values())
         trained = network.trainer.layers
-        self._watched = [x for x in trained if not (isinstance(x, Data | Judge) or x.holds_ids)]
+        self._watched = [x for x in trained if not (isinstance(x, Data | Objective) or x.holds_ids)]
         self._layers = needed_for(network.layers, self._watched)
         data = network.preparation.dataset(feed, trained, learning=True)
         count = min(data.samples, TEST_BATCH)

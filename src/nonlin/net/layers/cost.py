@@ -15,7 +15,8 @@ from nonlin.expr.program import Program
 from nonlin.net.config import NodeOptions
 from nonlin.net.devices import Array
 from nonlin.net.kernels import kernel
-from nonlin.net.layers.objective import Judge
+from nonlin.net.layers.node import Port
+from nonlin.net.layers.objective import Objective
 from nonlin.net.signals import Frame, Signal
 
 WEIGHT, COEFF = ops.input("(weight)"), ops.parameter("(coeff)")
@@ -25,7 +26,7 @@ class CostOptions(NodeOptions):
     coeff: float = 1.0
 
 
-class Cost(Judge):
+class Cost(Objective):
     """Subclass this for a new cost: write `build`, and `loss` as a NumPy formula of the inputs.
 
     The loss is summed along each row. The row weights and `coeff` are applied here.
@@ -67,6 +68,10 @@ class Cost(Judge):
         results = {i: frame.buffer(i, arguments[i].shape) for i in wanted}
         self.device.run(_gradient_program(loss, wanted), arguments, list(results.values()))
         return [results.get(i) for i in range(count)]
+
+    @property
+    def tallied(self) -> Sequence[Port]:
+        return [Port(self, "output")]
 
     def tally(self, frame: Frame) -> float:
         costs = self.device.to_host(frame.outputs["output"].values)

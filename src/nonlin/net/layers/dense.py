@@ -59,6 +59,8 @@ class FullyConnected(Layer):
 class Embedding(Layer):
     """Rows of a table. Only those that a batch used get a gradient."""
 
+    repeatable = reads_ids_on_host = True
+
     def build(self) -> int:
         shape = (self.expect(0, ids=True), self.required_size())
         self.table = self.weight(0, shape, normal(0.05))

@@ -36,7 +36,13 @@ class Node(ABC):
     Options: ClassVar[type[NodeOptions]] = NodeOptions
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # the fewest and the most inputs
     reads_sparse: ClassVar[bool] = False
-    repeatable: ClassVar[bool] = False  # all its work is calls that `Device.recording` notes
+    repeatable: ClassVar[bool] = False
+    """Whether every batch makes the same calls to the device, and the layer does nothing else.
+
+    Such a layer's code runs once, and the network kernel or a GPU's recording repeats its calls.
+    """
+
+    reads_ids_on_host: ClassVar[bool] = False  # which a GPU's recording cannot repeat
     runs_on: ClassVar[tuple[str, ...]] = ("cpu", "webgpu", "cuda")
     holds_ids = False
 
@@ -60,6 +66,11 @@ class Node(ABC):
             if given.parameter not in (None, *named):
                 raise ConfigError(f"{options.type} has no use for parameter {given.parameter!r}")
         self.needs_gradient: bool = self.wants_gradient()
+
+    @property
+    def logs(self) -> bool:
+        """Whether it logs something for every batch."""
+        return self.options.show_layer_stat or getattr(self.options, "log_error_clipping", False)  # type: ignore[no-any-return]
 
     @abstractmethod
     def build(self) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from nonlin.net.errors import ConfigError, choices
-from nonlin.net.layers.node import Node
+from nonlin.net.layers.node import Node, Port
 from nonlin.net.signals import Frame
 
 _OUTSIDE: dict[str, Callable[[Any], Any]] = {
@@ -18,14 +18,14 @@ _OUTSIDE: dict[str, Callable[[Any], Any]] = {
 
 
 class Limit(NamedTuple):
-    """Which values of `source` a judge refuses, and why."""
+    """Which values of `source` an objective refuses, and why."""
 
     source: Node
     wrong: Callable[[Any], Any]
     why: str
 
 
-class Judge(Node):
+class Objective(Node):
     """Its last input, if it is given, weighs the rows."""
 
     arity = (2, 3)
@@ -58,6 +58,11 @@ class Judge(Node):
     def port(self, output: str) -> NoReturn:
         raise ConfigError(f"{self.name!r} is a {self.options.type}, which no layer can read")
 
+    @property
+    def tallied(self) -> Sequence[Port]:
+        """The values that `tally` reads."""
+        return self.inputs
+
     @abstractmethod
     def tally(self, frame: Frame) -> Any:
         """What `result` needs to know of one batch."""
@@ -67,8 +72,8 @@ class Judge(Node):
         """The number for a pass."""
 
 
-class Judges(dict[str, Judge]):
-    def named(self, name: str) -> Judge:
+class Objectives(dict[str, Objective]):
+    def named(self, name: str) -> Objective:
         if name not in self:
             hint = choices(name, self)
             raise ConfigError(f"no cost or validation layer is called {name!r}; {hint}")

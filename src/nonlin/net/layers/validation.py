@@ -10,12 +10,14 @@ import numpy as np
 from nonlin.net import metrics
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import ConfigError, DataError
-from nonlin.net.layers.objective import Judge
+from nonlin.net.layers.objective import Objective
 from nonlin.net.layers.registry import register_layer
 from nonlin.net.signals import Frame
 
 
-class Validation(Judge):
+class Validation(Objective):
+    repeatable = True
+
     def wants_gradient(self) -> bool:
         return False
 

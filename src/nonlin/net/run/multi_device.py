@@ -11,12 +11,12 @@ from nonlin.net.layers.node import Node, Port
 from nonlin.net.optimizers import OptimizerState
 from nonlin.net.parameter import Parameter
 from nonlin.net.run.passes import Pass, run_layer
-from nonlin.net.run.workers import Dependencies, Sweep
+from nonlin.net.run.workers import Dependencies, Traversal
 from nonlin.net.signals import Frame, Mode, Signal
 
 
 def pass_for(layers: Collection[Node]) -> Pass:
-    return SpreadPass() if len({layer.device for layer in layers}) > 1 else Pass()
+    return MultiDevicePass() if len({layer.device for layer in layers}) > 1 else Pass()
 
 
 class Routes:
@@ -47,13 +47,13 @@ class Routes:
         return Dependencies(awaited)
 
 
-class SpreadPass(Pass):
+class MultiDevicePass(Pass):
     """The sender's worker brings an array to the host, and the reader's takes it from there."""
 
     def __init__(self) -> None:
         super().__init__()
         self._routes = Routes(())
-        self._unfinished: Sweep | None = None
+        self._unfinished: Traversal | None = None
         self._inboxes: dict[Device, Frame] = {}
         self._forget_batch()
 
@@ -90,7 +90,7 @@ class SpreadPass(Pass):
         self._returned: dict[tuple[Node, int], Any] = {}
 
     def _run(self, dependencies: Dependencies, work: Callable[[Node], None]) -> None:
-        self._unfinished = Sweep(dependencies, work, self._routes.home)
+        self._unfinished = Traversal(dependencies, work, self._routes.home)
         self._unfinished.run()
         self._unfinished = None
 

@@ -58,7 +58,7 @@ class Dependencies:
                 self.followers[other].append(layer)
 
 
-class Sweep:
+class Traversal:
     """A layer is queued only once it can run, so no worker ever waits for another.
 
     The caller is the worker of `home`. If it only woke the others, two would start on one core.

@@ -12,8 +12,9 @@ from nonlin.files import check_writable
 from nonlin.net.checkpoint import as_json
 from nonlin.net.data.batches import Dataset
 from nonlin.net.errors import DataError
-from nonlin.net.layers.objective import Judge
-from nonlin.net.train.loop import Epoch, progress_bar
+from nonlin.net.layers.objective import Objective
+from nonlin.net.train.loop import progress_bar
+from nonlin.net.train.state import Epoch
 from nonlin.net.wiring import needed_for
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Fitting:
         trainer.state.best = None
         return history[first:]
 
-    def _deciding_when_to_stop(self) -> list[Judge]:
+    def _deciding_when_to_stop(self) -> list[Objective]:
         if self.patience is None:
             if self.monitor is not None:
                 raise ValueError("monitor decides early stopping, so it needs patience")
@@ -74,16 +75,16 @@ class Fitting:
             raise ValueError("early stopping needs a validation set, and a patience of at least 1")
         if self.monitor is None:
             return [*self.model.trainer.costs]
-        return [self.model.judges.named(self.monitor)]
+        return [self.model.objectives.named(self.monitor)]
 
     def _prepared(self, feed: Any) -> tuple[Dataset, Dataset | None]:
         model, preparation = self.model, self.model.preparation
-        judged = needed_for(model.layers, model.judges.values())
+        evaluated = needed_for(model.layers, model.objectives.values())
         data = preparation.dataset(feed, model.trainer.layers, learning=True)
-        preparation.learn_if_present(feed, judged)
+        preparation.learn_if_present(feed, evaluated)
         if self.validation is None:
             return data, None
-        held_out = preparation.dataset(self.validation, judged, learning=True)
+        held_out = preparation.dataset(self.validation, evaluated, learning=True)
         if not held_out.samples:
             raise DataError("the validation data has no rows")
         return data, held_out

@@ -1,0 +1,48 @@
+"""The state that lets a run go on exactly where it stopped."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nonlin.net.devices import HostArray
+from nonlin.net.optimizers import OptimizerState
+
+
+class Epoch(NamedTuple):
+    """Each cost per sample while it was trained on, and `evaluate` of the validation set."""
+
+    number: int
+    train: dict[str, float]
+    validation: dict[str, float]
+
+    def __str__(self) -> str:
+        parts = [f"{name} {value:.5g}" for name, value in self.train.items()]
+        parts += [f"validation {name} {value:.5g}" for name, value in self.validation.items()]
+        return f"epoch {self.number}: {', '.join(parts)}"
+
+
+@dataclass
+class Best:
+    """The best epoch so far of a run with early stopping. A lower score is better."""
+
+    epoch: int
+    score: float
+    values: dict[str, HostArray]
+
+
+@dataclass
+class TrainingState:
+    optimizer: OptimizerState = field(default_factory=OptimizerState)
+    draws: int = 0  # of dropout masks
+    history: list[Epoch] = field(default_factory=list)
+    best: Best | None = None
+
+    def next_draw(self) -> int:
+        self.draws += 1
+        return self.draws
+
+    def count(self, steps: int) -> None:
+        """Count whole steps, each with its own dropout masks."""
+        self.draws += steps
+        self.optimizer.steps += steps
