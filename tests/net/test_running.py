@@ -160,7 +160,12 @@ def test_sparse_rows_equal_dense_ones():
 
 @pytest.mark.parametrize(
     ("shapes", "pieces", "if_transposed"),
-    [((32, 784, 128), 4, 4), ((784, 32, 128), 4, 1), ((32, 128, 128), 1, 4), ((37, 300, 200), 1, 1)],
+    [
+        ((32, 784, 128), 4, 4),
+        ((784, 32, 128), 4, 1),
+        ((32, 128, 128), 1, 4),
+        ((37, 300, 200), 1, 1),
+    ],
 )
 @pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
 def test_a_product_in_pieces(shapes, pieces, if_transposed, orders, monkeypatch):

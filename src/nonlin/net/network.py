@@ -64,7 +64,9 @@ class Network:
         table = validated(TableOptions, described.table, "[table]")
         self.preparation = Preparation(self.layers.values(), table)
         self.trainer = Trainer(self.layers, list(self.parameters.values()), self.seed)
-        self.objectives = Objectives({name: j for name, j in self.layers.items() if isinstance(j, Objective)})
+        self.objectives = Objectives(
+            {name: j for name, j in self.layers.items() if isinstance(j, Objective)}
+        )
         self._predictor = Predictor(self.layers.values())
         self._shortcuts: dict[str | None, Any] = {}
         self._samples = 0
@@ -143,14 +145,19 @@ class Network:
 
     def evaluate(self, feed: Any, *layers: str, batch_size: int = TEST_BATCH) -> dict[str, float]:
         """Each cost per sample and each validation layer's figure, or only those of `layers`."""
-        objectives = [self.objectives.named(name) for name in layers] or list(self.objectives.values())
+        objectives = [self.objectives.named(name) for name in layers] or list(
+            self.objectives.values()
+        )
         needed = needed_for(self.layers, objectives)
         data = self.preparation.dataset(feed, needed)
         if objectives and not data.samples:
             raise DataError("the data has no rows")
         tallies = self._predictor.evaluate(objectives, needed, data, batch_size)
         by_objective = zip(objectives, zip(*tallies, strict=True), strict=True)
-        return {objective.name: objective.result(parts, data.samples) for objective, parts in by_objective}
+        return {
+            objective.name: objective.result(parts, data.samples)
+            for objective, parts in by_objective
+        }
 
     def predict(self, feed: Any, layer: str | None = None, batch_size: int = TEST_BATCH) -> Any:
         """The output of `layer`, by default the one that the first cost reads. Thread-safe.
@@ -175,7 +182,9 @@ class Network:
         """The share of dead and of saturated units in each layer with an elementwise activation."""
         watcher = UnitWatcher(self.layers.values())
         layers = needed_for(self.layers, watcher.layers)
-        for run in self._predictor.passes(layers, self.preparation.dataset(feed, layers), batch_size):
+        for run in self._predictor.passes(
+            layers, self.preparation.dataset(feed, layers), batch_size
+        ):
             watcher.count(run)
         return watcher.report()
 

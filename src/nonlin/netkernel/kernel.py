@@ -79,7 +79,7 @@ class Kernel:
         """
         if not rows:
             return None
-        batch = min(batch_size or rows, rows)
+        batch = batch_size or rows
         key = (batch, rows > batch, get_num_threads())
         idle = self._idle.get(key)
         if idle is None:

@@ -59,11 +59,12 @@ class Trainer:
     ) -> list[float]:
         """Train on the samples in `order`, in batches of `size`. Returns each cost's total."""
         data.check_batch_size(size)
+        size = min(int(size), len(order))
         steps, done, totals = self._steps_for(data), 0, [0.0] * len(self.costs)
         with np.errstate(all="ignore"):
             while done < len(order):
                 try:
-                    samples, costs = steps.take(self.state, data, order[done:], int(size))
+                    samples, costs = steps.take(self.state, data, order[done:], size)
                 except DivergedError as error:
                     where = f"epoch {len(self.state.history) + 1}, batch {done // size + 1}"
                     raise DivergedError(f"{where}: {error}") from None
