@@ -22,6 +22,7 @@ from nonlin.functions.gates import gated as gated
 from nonlin.functions.registry import get as get
 from nonlin.functions.registry import names as names
 from nonlin.functions.registry import register as register
+from nonlin.functions.stop_gradient import stop_gradient as stop_gradient
 
 __version__ = "0.1.0"
 

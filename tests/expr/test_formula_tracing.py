@@ -3,6 +3,8 @@
 import copy
 import math
 import pickle
+import random
+import threading
 
 import numpy as np
 import pytest
@@ -57,12 +59,56 @@ def test_a_formula_is_traced_once():
     assert len(calls) == 1
 
 
-def test_the_sum_of_two_comparisons_is_numpys_or_refused():
-    try:
-        act = nl.activation(lambda x: (x > 0) + (x > 1))
-    except nl.FormulaError:
-        return
-    assert act([-1, 0.5, 2]).tolist() == [0, 1, 1]
+TRUTH_VALUES = {
+    "a sum": lambda x: (x > 0) + (x > 1),
+    "a product in a sum": lambda x: ((x > 0) * (x < 3) + (x > 1)) * x,
+    "a constant": lambda x: ((x > 0) + True) * x + ((x > 0) * np.True_ + (x > 1)),
+    "a number": lambda x: (x > 0) * 1 + (x > 1),
+    "extrema": lambda x: np.maximum(x > 0, x > 2) + np.minimum(x > 1, x < 3),
+    "where": lambda x: np.where(x > 0, x > 1, True) + (x > 2),
+    "abs": lambda x: abs(x > 0) + (x > 1),
+    "like": lambda x: np.ones_like(x > 0) + (x > 1),
+    "a square": lambda x: np.square(x > 0) + (x > 1),
+    "a cast": lambda x: (x > 0).astype(x.dtype) + (x > 1) + x.astype(bool),
+    "NumPy's own on the left": lambda x: (np.True_ & (x > 0)) + np.logical_xor(x > 1, x > 2),
+}
+
+
+@pytest.mark.parametrize("function", TRUTH_VALUES.values(), ids=list(TRUTH_VALUES))
+def test_arithmetic_on_truth_values_is_numpys(function):
+    np.testing.assert_array_equal(nl.activation(function)(X), function(X).astype(float))
+
+
+DRAWS = {
+    "np.random": lambda x: x + np.random.normal(),  # noqa: NPY002
+    "a draw that only picks a branch": lambda x: x if np.random.rand() < 2 else -x,  # noqa: NPY002
+    "random": lambda x: x * random.random(),
+}
+
+
+@pytest.mark.parametrize("function", DRAWS.values(), ids=list(DRAWS))
+def test_random_numbers_are_refused_rather_than_frozen(function):
+    with pytest.raises(nl.FormulaError, match=r"random numbers.*as an input"):
+        nl.activation(function)
+
+
+def test_a_draw_by_another_thread_does_not_spoil_a_trace():
+    others = [threading.Thread(target=np.random.rand)]
+
+    def formula(x):
+        while others:
+            thread = others.pop()
+            thread.start()
+            thread.join()
+        return 2 * x
+
+    assert nl.activation(formula)(3.0) == 6
+
+
+def assigning(x):
+    y = x.copy()
+    y[x < 0] = 0
+    return y
 
 
 REFUSED = {
@@ -71,17 +117,22 @@ REFUSED = {
     "max": (lambda x: max(x, 0), r"`max`.*np\.maximum"),
     "chained comparison": (lambda x: 0 < x < 1, "chained.*&"),
     "math": (lambda x: math.exp(x), r"math.*np\.exp"),
-    "an unknown ufunc": (lambda x: np.tan(x), "tan.*sin"),
+    "an unknown ufunc": (lambda x: np.spacing(x), "spacing.*sin"),
     "SciPy's gamma": (lambda x: special.gamma(x), "gamma.*erf"),
-    "a reduction": (lambda x: x - np.mean(x), "mean"),
+    "a reduction": (lambda x: x - np.mean(x), "mean with axis=None.*axis=-1"),
     "a ufunc's method": (lambda x: np.add.reduce(x), "add"),
     "a ufunc's keyword": (lambda x: np.exp(x, dtype=float), "exp"),
     "an array's method": (lambda x: x.cumsum(), "cumsum"),
     "an array's attribute": (lambda x: x * x.shape[0], "shape"),
     "indexing": (lambda x: x[0], "index|subscript"),
-    "remainder": (lambda x: x % 2, "%"),
-    "floor division": (lambda x: x // 2, "//"),
-    "round": (lambda x: round(x), "round"),
+    "another axis": (lambda x: x - x.max(axis=0), "max with axis=0"),
+    "a reduction of a reduction": (lambda x: x.sum(axis=-1).sum(axis=-1), "keepdims=True"),
+    "a new axis on an input": (lambda x: x[..., None], "add an axis"),
+    "a function along a row": (lambda x: np.cumsum(x, axis=-1), r"np\.cumsum.*before or after"),
+    "a namesake of a known function": (lambda x: np.emath.sqrt(x), "sqrt"),
+    "an assignment": (assigning, r"y = np\.where"),
+    "a narrow cast": (lambda x: x.astype(np.float16), "float16"),
+    "out=": (lambda x: np.exp(x, out=x), "exp in place"),
     "where with one argument": (lambda x: np.where(x > 0), "where"),
     "asarray": (lambda x: np.asarray(x), "array"),
     "an array constant": (lambda x: x * np.ones(3), "parameter"),
@@ -150,11 +201,13 @@ def test_shared_work_is_not_expanded_into_a_tree():
 TIES = {
     "where, chosen": (lambda x: np.where(x >= 1, 2 * x, 3 * x), 2),
     "where, otherwise": (lambda x: np.where(x > 1, 2 * x, 3 * x), 3),
-    "maximum": (lambda x: np.maximum(x, 1), 0),
-    "maximum, bound first": (lambda x: np.maximum(1, x), 0),
-    "maximum, parameter first": (lambda x, bound=1.0: np.maximum(bound, x), 0),
-    "maximum, moving bound": (lambda x: np.maximum(x, 3 * x - 2), 3),
-    "minimum": (lambda x: np.minimum(x, 1), 0),
+    "maximum": (lambda x: np.maximum(x, 1), 0.5),
+    "maximum, bound first": (lambda x: np.maximum(1, x), 0.5),
+    "maximum, parameter first": (lambda x, bound=1.0: np.maximum(bound, x), 0.5),
+    "maximum, moving bound": (lambda x: np.maximum(x, 3 * x - 2), 2),
+    "minimum": (lambda x: np.minimum(x, 1), 0.5),
+    "softplus": (lambda x: np.maximum(x - 1, 0) + np.log1p(np.exp(-abs(x - 1))), 0.5),
+    "a built-in": (lambda x: nl.relu(x - 1), 0),
     "clip, below": (lambda x: np.clip(x, 1, 2), 0),
     "clip, above": (lambda x: np.clip(x, 0, 1), 0),
     "abs": (lambda x: abs(x - 1), 0),
@@ -166,9 +219,17 @@ def test_the_slope_at_a_tie(function, slope):
     assert nl.activation(function).grad(1.0) == slope
 
 
-def test_a_tie_sends_the_gradient_to_the_bound():
-    act = nl.activation(lambda x, bound=1.0: np.maximum(x, bound))
-    assert act.backward(1.0, 5.0, wrt=("x", "bound")) == (0, 5)
+@pytest.mark.parametrize("pick", [np.maximum, np.minimum])
+def test_a_tie_shares_the_gradient_evenly(pick):
+    act = nl.activation(lambda x, bound=1.0: pick(x, bound))
+    assert act.backward(1.0, 5.0, wrt=("x", "bound")) == (2.5, 2.5)
+
+
+def test_logaddexp_has_a_gradient_where_its_arguments_are_infinite():
+    act = nl.activation(lambda a, b, c: np.logaddexp(np.logaddexp(a, b), c))
+    assert act.backward(-inf, -inf, 2.0, 1.0) == (0, 0, 1)
+    assert act.backward(inf, inf, 2.0, 1.0) == (0.5, 0.5, 0)
+    assert nl.activation(lambda x, a=1.0: np.logaddexp(x, a)).grad.grad(1.0) == 0.25
 
 
 FLAT_BELOW_ZERO = {

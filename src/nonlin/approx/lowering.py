@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nonlin.approx import exponential, floats, gaussian, logarithm, logistic, trigonometric
+from nonlin.approx.remainder import remainder
 from nonlin.approx.target import Target
 from nonlin.expr.graph import Expr
 from nonlin.expr.simplify import contract, simplify
@@ -16,6 +17,7 @@ from nonlin.expr.walk import fold, rebuilt
 
 _APPROXIMATIONS: dict[str, Callable[..., Expr]] = {
     "floor": floats.floor,
+    "remainder": remainder,
     "exp": exponential.exp,
     "expm1": exponential.expm1,
     "mul_exp": exponential.mul_exp,

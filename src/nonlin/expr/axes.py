@@ -36,6 +36,24 @@ def smallest(x: Expr) -> Expr:
     return -largest(-x)
 
 
+def root(x: Expr) -> Expr:
+    """√x for a standard deviation or a norm. As for |x|, the slope at 0 is 0."""
+    return ops.where(x == 0, 0, ops.sqrt(ops.where(x == 0, 1, x)))
+
+
+def norm(x: Expr, order: Operand | None = None) -> Expr:
+    """The row's vector norm of this order, which is 2 by default."""
+    p = lift(2 if order is None else order)
+    if p.equals(2):
+        return root(ops.row_sum(x * x))
+    if p.equals(math.inf) or p.equals(-math.inf):
+        return largest(abs(x)) if p.attr > 0 else smallest(abs(x))
+    if p.equals(0):
+        return ops.row_sum(x != 0)
+    total = ops.row_sum(abs(x) ** p)
+    return total if p.equals(1) else ops.where(total == 0, 0, total ** (1 / p))
+
+
 def require_last_axis(name: str, axis: object) -> None:
     """Refuse the operation `name` unless `axis` is -1."""
     if isinstance(axis, tuple | list) and len(axis) == 1:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 
-from nonlin.expr import ops
+from nonlin.expr import elementary, ops
 from nonlin.expr.graph import Expr, Operand, combine, lift
 from nonlin.expr.ops import where
 from nonlin.expr.walk import fold, ordered
 
 ZERO, ONE = lift(0), lift(1)
+_ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 
 
 def derivative(root: Expr, leaf: Expr, constants: Iterable[Expr] = ()) -> Expr:
@@ -93,6 +94,41 @@ def _mul_gauss(y: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
     return _linear(lambda d: ops.mul_gauss(d, x, y.attr), factor)
 
 
+def _extremum(y: Expr, a: Expr, b: Expr, da: Expr, db: Expr) -> Expr:
+    wins, loses = (a > b, a < b) if y.op == "max" else (a < b, a > b)
+    if y.attr != "split":
+        return where(wins, da, db)
+    if db.equals(0) or da.equals(0):  # in this form, the flat side stays a selected 0
+        moving, other_wins = (da, loses) if db.equals(0) else (db, wins)
+        return _times(moving, where(other_wins, 0, where(a == b, 0.5, 1)))
+    return where(wins, da, where(loses, db, 0.5 * da + 0.5 * db))
+
+
+def _logaddexp(_: Expr, a: Expr, b: Expr, da: Expr, db: Expr) -> Expr:
+    """Equal infinities tie, although their difference is NaN."""
+    lead = a - b
+    if not any(x.op == "const" and math.isfinite(x.attr) for x in (a, b)):
+        lead = where((a == b) & (abs(a) == math.inf), 0, lead)
+    return _plus(_times(da, ops.sigmoid(lead)), _times(db, ops.sigmoid(-lead)))
+
+
+def _hypot(y: Expr, a: Expr, b: Expr, da: Expr, db: Expr) -> Expr:
+    return _plus(_times(da, where(y == 0, 0, a / y)), _times(db, where(y == 0, 0, b / y)))
+
+
+def _arctan2(_: Expr, a: Expr, b: Expr, da: Expr, db: Expr) -> Expr:
+    radius = combine("hypot", a, b)
+    turn = _minus(_times(da, b / radius), _times(db, a / radius))
+    return _times(turn, where(radius == 0, 0, 1 / radius))
+
+
+def _has_exponential_factor(d: Expr, depth: int = 5) -> bool:
+    if d.op in ("exp", "mul_exp", "sinh", "cosh"):
+        return True
+    through = depth and d.op in ("mul", "neg", "add", "sub", "div", "where")
+    return bool(through) and any(_has_exponential_factor(arg, depth - 1) for arg in d.args)
+
+
 def _arcsinh_slope(x: Expr) -> Expr:
     return 1 / where(abs(x) > 2.0**30, abs(x), ops.sqrt(1 + x * x))
 
@@ -119,8 +155,26 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Operand]] = {
     "cos": lambda y, x: -combine("sin", x),
     "arctan": lambda y, x: 1 / (1 + x * x),
     "arcsinh": lambda y, x: _arcsinh_slope(x),
-    "erf": lambda y, x: ops.mul_gauss(2 / math.sqrt(math.pi), x, 1),
-    "erfc": lambda y, x: ops.mul_gauss(-2 / math.sqrt(math.pi), x, 1),
+    "erf": lambda y, x: ops.mul_gauss(_ERF_SLOPE, x, 1),
+    "erfc": lambda y, x: ops.mul_gauss(-_ERF_SLOPE, x, 1),
+    "sinh": lambda y, x: combine("cosh", x),
+    "cosh": lambda y, x: combine("sinh", x),
+    "arcsin": lambda y, x: 1 / ops.sqrt((1 - x) * (1 + x)),
+    "arccos": lambda y, x: -1 / ops.sqrt((1 - x) * (1 + x)),
+    "arccosh": lambda y, x: 1 / (ops.sqrt(x - 1) * ops.sqrt(x + 1)),
+    "arctanh": lambda y, x: 1 / ((1 - x) * (1 + x)),
+    "cbrt": lambda y, x: (1 / 3) / (y * y),
+}
+
+# Slopes that vanish exponentially, times the argument's derivative d. These forms serve where d can
+# overflow, as in tanh(eˣ), because they give 0 where the plain product would be 0·∞.
+_VANISHING: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "exp": lambda x, d: ops.mul_exp(d, x),
+    "expm1": lambda x, d: ops.mul_exp(d, x),
+    "sigmoid": lambda x, d: ops.mul_bell(d, x),
+    "tanh": lambda x, d: ops.mul_bell(4 * d, 2 * x),
+    "erf": lambda x, d: ops.mul_gauss(_ERF_SLOPE * d, x, 1),
+    "erfc": lambda x, d: ops.mul_gauss(-_ERF_SLOPE * d, x, 1),
 }
 
 # The rest: the derivative, from the result, the arguments and the arguments' derivatives.
@@ -134,14 +188,15 @@ _RULES: dict[str, Callable[..., Expr]] = {
         _linear(lambda d: ops.chain(a, d), db),
     ),
     "div": lambda y, a, b, da, db: _linear(lambda d: d / b, _minus(da, _times(db, y))),
-    "max": lambda y, a, b, da, db: where(a > b, da, db),
-    "min": lambda y, a, b, da, db: where(a < b, da, db),
+    "max": _extremum,
+    "min": _extremum,
     "where": lambda y, c, a, b, dc, da, db: where(c, da, db),
     "keep_nan": lambda y, *rest: rest[len(y.args)],
     "pow": _power,
-    "logaddexp": lambda y, a, b, da, db: _plus(
-        _times(da, ops.sigmoid(a - b)), _times(db, ops.sigmoid(b - a))
-    ),
+    "logaddexp": _logaddexp,
+    "hypot": _hypot,
+    "arctan2": _arctan2,
+    "fmod": lambda y, a, b, da, db: _minus(da, _times(db, elementary.rint((a - y) / b))),
     "mul_exp": lambda y, a, x, da, dx: _linear(
         lambda d: ops.mul_exp(d, x), _plus(da, _times(dx, a))
     ),
@@ -158,6 +213,8 @@ def _step(y: Expr, *ds: Expr) -> Expr:
     if y.op == "call":
         moving = [(index, d) for index, d in enumerate(ds) if not d.equals(0)]
         return reduce(_plus, (_times(d, y.attr.slope(index, y.args)) for index, d in moving))
+    if y.op in _VANISHING and _has_exponential_factor(ds[0]):
+        return _linear(partial(_VANISHING[y.op], y.args[0]), ds[0])
     if y.op in _SLOPES:
         return _times(ds[0], _SLOPES[y.op](y, y.args[0]))
     return _RULES[y.op](y, *y.args, *ds)

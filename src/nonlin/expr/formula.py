@@ -12,8 +12,7 @@ from typing import Any, overload
 
 import numpy as np
 
-import nonlin.expr.tracing  # noqa: F401  (gives NumPy's functions their meaning)
-from nonlin.expr import ops
+from nonlin.expr import ops, tracing
 from nonlin.expr.derivatives import derivative
 from nonlin.expr.graph import BEFORE_NEW_NODE, Expr, FormulaError, lift, node
 from nonlin.expr.signature import Signature
@@ -155,7 +154,7 @@ def _record(function: Function, signature: Signature, count: int) -> tuple[Expr,
     args, kwargs = signature.symbols_for(function)
     too_large = FormulaError(f"{signature.name} has over {MAX_OPERATIONS} operations")
     with _stopping_a_long_trace(too_large):
-        returned = function(*args, **kwargs)
+        returned = tracing.run(function, args, kwargs)
     results = returned if isinstance(returned, tuple) else (returned,)
     if len(results) != count or returned is None:
         wanted = "one value" if count == 1 else f"{count} slopes, one for each input"

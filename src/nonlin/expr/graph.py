@@ -17,11 +17,9 @@ import numpy as np
 Type: TypeAlias = Literal["float", "bool", "int", "u32", "u64"]
 Operand: TypeAlias = "Expr | float"
 
-# NumPy's and SciPy's functions by name. `tracing` fills it.
-NUMPY_CALLS: dict[str, Callable[..., Operand]] = {}
-
-# The methods and properties of arrays by name, each as a function of the array. `tracing` fills it.
-ATTRIBUTES: dict[str, Callable[..., Any]] = {}
+# How an expression answers NumPy, PyTorch and the operators that need more than one node.
+# `tracing` fills this, because the answers are built from expressions themselves.
+PROTOCOLS: dict[str, Callable[..., Any]] = {}
 
 # Called before a new node is made, so that a trace which has grown too large can stop.
 BEFORE_NEW_NODE: ContextVar[Callable[[], None] | None] = ContextVar("before_new_node", default=None)
@@ -48,8 +46,12 @@ def _operator(op: str, *, swap: bool = False) -> Callable[[Expr, Operand], Expr]
     return method
 
 
-class _NoSuchMethodError(FormulaError, AttributeError):
-    pass
+def _protocol(name: str, *, swap: bool = False) -> Callable[..., Expr]:
+    def method(self: Expr, *others: object) -> Expr:
+        result: Expr = PROTOCOLS[name](*((*others, self) if swap else (self, *others)))
+        return result
+
+    return method
 
 
 def _refusal(what: str, instead: str) -> Callable[..., NoReturn]:
@@ -88,6 +90,8 @@ class Expr:
         return self
 
     def __abs__(self) -> Expr:
+        if self.type == "bool":
+            return self
         return abs(self.args[0]) if self.op in ("neg", "abs") else combine("abs", self)
 
     def __invert__(self) -> Expr:
@@ -106,37 +110,37 @@ class Expr:
             "write NumPy's function, such as np.exp(x) for math.exp(x)"
         )
 
-    __mod__ = __rmod__ = _refusal("%", "x - m * np.floor(x / m)")
-    __floordiv__ = __rfloordiv__ = _refusal("//", "np.floor(x / m)")
-    __round__ = __int__ = _refusal("round() or int()", "np.floor")
-    __len__ = __iter__ = __matmul__ = _refusal(
-        "len(), a loop or @ on an input", "what happens to one element"
-    )
-
-    def __getitem__(self, key: object) -> Expr:
-        result: Expr = ATTRIBUTES["__getitem__"](self)(key)
-        return result
+    __mod__, __rmod__ = _protocol("mod"), _protocol("mod", swap=True)
+    __floordiv__, __rfloordiv__ = _protocol("floor_divide"), _protocol("floor_divide", swap=True)
+    __round__, __getitem__ = _protocol("round"), _protocol("index")
+    __int__ = _refusal("int() on its arguments", "np.trunc, or list the argument in static=")
+    __len__ = _refusal("len() on its arguments", "x.shape[-1] for the length of a row")
+    __iter__ = _refusal("a loop over its arguments", "what happens to one element")
+    __matmul__ = __rmatmul__ = _refusal("@", "np.sum(a * b, axis=-1) for the product of two rows")
+    __setitem__ = _refusal("an assignment such as y[x < 0] = 0", "y = np.where(x < 0, 0, y)")
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise FormulaError("a formula cannot put its arguments in an array: use them directly")
+        raise FormulaError(
+            "a formula cannot put its arguments in an array, as np.asarray and scipy.special's "
+            "softmax and logsumexp do: use the arguments directly, and nonlin's own functions"
+        )
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Expr:
-        if method != "__call__" or kwargs:
-            raise FormulaError(f"a formula can only call {ufunc.__name__} with plain arguments")
-        return _numpy_call(ufunc.__name__, *(x if isinstance(x, Expr) else lift(x) for x in args))
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return PROTOCOLS["ufunc"](ufunc, method, *args, **kwargs)
 
-    def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Expr:
-        return _numpy_call(function.__name__, *args, **kwargs)
+    def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Any:
+        return PROTOCOLS["numpy_function"](function, args, kwargs)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return PROTOCOLS["torch_function"](function, args, kwargs)
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            if name in ATTRIBUTES:
-                return ATTRIBUTES[name](self)
-            raise _NoSuchMethodError(
-                f"a formula cannot use .{name} on its arguments: it describes one element, "
-                "with NumPy's functions, such as np.clip(x, 0, 1)"
-            )
+            return PROTOCOLS["attribute"](self, name)
 
     def __repr__(self) -> str:
         return f"<{self.op}{'' if self.attr is None else f' {self.attr}'}>"
@@ -163,19 +167,41 @@ def lift(value: Operand, type: Type = "float") -> Expr:
         if value.type == "bool" and type == "float":
             return node("where", value, lift(1), lift(0))
         return value
-    if not isinstance(value, numbers.Real | np.bool_ | np.ndarray) or np.ndim(value):
+    if not isinstance(value, numbers.Real):
+        value = _number(value)
+    return node("const", type=type, attr=float(value) if type == "float" else int(value))
+
+
+def operand(value: Operand) -> Expr:
+    """`value` as an expression. Unlike in `lift`, a truth value stays one."""
+    if isinstance(value, Expr):
+        return value
+    value = value if isinstance(value, numbers.Real) else _number(value)
+    return lift(value, "bool" if isinstance(value, bool) else "float")
+
+
+def _number(value: Any) -> float:
+    """The Python number in a NumPy scalar, or in a constant array or tensor of one element."""
+    if getattr(value, "requires_grad", False):
+        raise FormulaError(
+            "a formula cannot use a tensor that requires a gradient as a constant, because its "
+            "value would be frozen: make it a parameter, and pass the tensor in the call"
+        )
+    number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+    if not isinstance(number, numbers.Real):
         raise FormulaError(
             f"a formula works on its arguments and on real numbers, not {value!r:.60}: "
             "pass an array as a parameter"
         )
-    return node("const", type=type, attr=float(value) if type == "float" else int(value))
+    return number if isinstance(number, int) else float(number)
 
 
 def combine(op: str, *operands: Operand) -> Expr:
     """Apply `op` to operands of one type, dropping work that cannot change a bit."""
     types = [x.type for x in operands if isinstance(x, Expr)] or ["float"]
-    if op == "add" and types == ["bool", "bool"]:
-        op = "or"  # as in NumPy
+    if op in ("add", "mul") and types[0] == "bool":
+        truths = all(operand(x).type == "bool" for x in operands)
+        op = {"add": "or", "mul": "and"}[op] if truths else op  # as in NumPy
     logical = op in ("and", "or", "xor", "shl", "shr")
     if logical and "float" in types:
         raise FormulaError("`&`, `|`, `^` and `~` combine comparisons: write (x > 0) & (x < 1)")
@@ -188,21 +214,3 @@ def combine(op: str, *operands: Operand) -> Expr:
     if op == "mul" and args[0].equals(1):
         return args[1]
     return node(op, *args, type="bool" if op in ("lt", "le", "eq", "ne") else type)
-
-
-def _numpy_call(name: str, *args: Any, **kwargs: Any) -> Expr:
-    if name not in NUMPY_CALLS:
-        raise FormulaError(
-            f"a formula cannot call {name}: write it with arithmetic, other activations and "
-            + ", ".join(sorted(NUMPY_CALLS))
-        )
-    try:
-        result = NUMPY_CALLS[name](*args, **kwargs)
-    except FormulaError:
-        raise
-    except TypeError:
-        raise FormulaError(
-            f"a formula cannot call {name} with these arguments: give all its values by position, "
-            "and no options such as out= or dtype="
-        ) from None
-    return result if isinstance(result, Expr) else lift(result)

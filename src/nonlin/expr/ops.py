@@ -2,8 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 from nonlin.expr.graph import Expr, Operand, Type, combine, lift, node
+
+# Where both arguments of `at_least` or `at_most` are equal, the bound gets the whole gradient, or
+# with "split" each argument gets half.
+Ties: TypeAlias = Literal["split"] | None
 
 # In a row program, each backend supplies these two as floats.
 LENGTH = node("length")  # the number of elements in the row
@@ -33,13 +38,18 @@ def isnan(x: Expr) -> Expr:
     return lift(math.isnan(x.attr), "bool") if x.op == "const" else node("isnan", x, type="bool")
 
 
-def at_least(x: Operand, bound: Operand) -> Expr:
-    """`bound if bound > x else x`, so a NaN in `x` stays. A tie takes the bound's slope."""
-    return combine("max", x, bound)
+def at_least(x: Operand, bound: Operand, ties: Ties = None) -> Expr:
+    """`bound if bound > x else x`, so a NaN in `x` stays."""
+    return _with_ties(combine("max", x, bound), ties)
 
 
-def at_most(x: Operand, bound: Operand) -> Expr:
-    return combine("min", x, bound)
+def at_most(x: Operand, bound: Operand, ties: Ties = None) -> Expr:
+    """`bound if bound < x else x`, so a NaN in `x` stays."""
+    return _with_ties(combine("min", x, bound), ties)
+
+
+def _with_ties(extremum: Expr, ties: Ties) -> Expr:
+    return node(extremum.op, *extremum.args, type=extremum.type, attr=ties)
 
 
 def saturate(x: Expr, low: float, high: float) -> Expr:
@@ -54,7 +64,7 @@ def chain(gradient: Operand, slope: Operand) -> Expr:
 
 def stop_gradient(x: Operand) -> Expr:
     """The value of `x`, which counts as a constant in every derivative."""
-    return node("stop_gradient", lift(x))
+    return x if isinstance(x, Expr) and x.type == "bool" else node("stop_gradient", lift(x))
 
 
 def row_max(x: Operand) -> Expr:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from nonlin.expr import ops
 from nonlin.expr.derivatives import expand_chain
+from nonlin.expr.elementary import EXPANSIONS
 from nonlin.expr.graph import Expr, lift, node
 from nonlin.expr.walk import fold, ordered, rebuilt
 
@@ -49,6 +50,8 @@ def _expand(expr: Expr, *args: Expr) -> Expr:
         return fold([expr.attr.expand(args)], _expand)[0]
     if expr.op in ("stop_gradient", "squeeze"):
         return args[0]
+    if expr.op in EXPANSIONS:
+        return EXPANSIONS[expr.op](*args)
     if expr.op == "keep_nan":
         value, *sources = args
         for source in sources:
@@ -75,6 +78,8 @@ def _constant_power(x: Expr, n: float) -> Expr:
         return ops.sqrt(x)
     if n == -0.5:
         return 1 / ops.sqrt(x)
+    if n in (-2.5, -1.5):  # the derivatives of 1/√x, which every norm has
+        return _constant_power(x, n + 0.5) * _constant_power(x, -0.5)
     if not n.is_integer() or abs(n) > _MAX_MULTIPLIED_POWER:
         return node("pow", x, lift(n))
     if n <= 1:

@@ -1,125 +1,239 @@
-"""What NumPy's and SciPy's functions mean inside a formula."""
+"""Runs a user's function on symbols, and sends each call that it makes to the right table.
+
+`numpy_spelling` has NumPy's table. PyTorch's table needs the built-in formulas, which lie above
+this package, so `formulas.torch_spelling` fills `TORCH` when it is imported.
+"""
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable
+import random
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from nonlin.expr import axes, ops
-from nonlin.expr.graph import ATTRIBUTES, NUMPY_CALLS, Expr, Operand, combine, lift
+import numpy as np
+
+from nonlin.expr import axes, elementary, numpy_spelling
+from nonlin.expr.graph import PROTOCOLS, Expr, FormulaError, operand
+from nonlin.expr.numpy_spelling import InputDType
+from nonlin.expr.textbook import stabilised
+
+Function = Callable[..., Any]
+
+TORCH: dict[str, Function] = {}
+"""PyTorch's functions by name. A method whose arguments differ has a dot before its name."""
+
+_ATTEMPTS = 4
+
+# Methods of both libraries that take the same arguments and give different results or slopes.
+_AMBIGUOUS = {"var", "std", "max", "min", "clip"}
+_TORCH_KEYWORDS = {"dim", "keepdim", "unbiased", "correction"}
+
+_ADVICE = {
+    "pass the parts of an array as separate inputs": "chunk split array_split unbind glu",
+    "do that before or after the formula": """reshape view transpose permute flatten ravel T
+        matmul dot linear einsum cat concatenate stack cumsum cumprod sort argsort argmax argmin
+        topk median roll diff""",
+    "use nl.dropout on the result, or pass the random numbers as an input": """dropout rrelu
+        alpha_dropout rand_like randn_like bernoulli gumbel_softmax""",
+    "use the argument itself, which stands for every element": "item tolist numpy cpu cuda",
+    "write x.shape[-1] for the length of a row": "ndim dim numel",
+    "write F.leaky_relu(x, weight), with a weight that broadcasts against x": "prelu",
+    "write np.exp(np.sum(np.log(x), axis=-1)) for positive values": "prod",
+    "write np.select with a straight line for each interval": "interp",
+}
+_INSTEAD = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
 
 
-def _extremum(pick: Callable[[Expr, Expr], Expr], x: Expr, bound: Expr) -> Expr:
-    if (bound.varies and not x.varies) or x.op == "const":
-        x, bound = bound, x
-    return ops.where(ops.isnan(lift(bound)), bound, pick(x, bound))
+class _NoSuchMethodError(FormulaError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works on an expression."""
 
 
-maximum = partial(_extremum, ops.at_least)
-minimum = partial(_extremum, ops.at_most)
+@dataclass
+class _Trace:
+    """What a running trace has seen of the library that its function is written for."""
+
+    is_torch: bool = False
+    assumed_numpy: bool = False
 
 
-def clip(
-    a: Expr,
-    a_min: Operand | None = None,
-    a_max: Operand | None = None,
-    *,
-    min: Operand | None = None,
-    max: Operand | None = None,
-) -> Expr:
-    a = lift(a)
-    for pick, bound in ((maximum, a_min), (maximum, min), (minimum, a_max), (minimum, max)):
-        if bound is not None:
-            a = pick(a, lift(bound))
-    return a
+_TRACE: ContextVar[_Trace] = ContextVar("trace")
 
 
-def _truth(x: Expr) -> Expr:
-    return x if x.type == "bool" else x != 0
+def run(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What `function` returns for symbols, with its textbook forms made safe.
+
+    The function usually runs once. It runs again if it turns out to be written for PyTorch after
+    a method such as `x.var(-1)` was read as NumPy's, or if a global random generator moved, which
+    another thread may have done. A function that moves a generator every time is refused, because
+    its random numbers would be frozen into the kernel.
+    """
+    is_torch = False
+    for _ in range(_ATTEMPTS):
+        trace, generators = _Trace(is_torch), _generator_states()
+        token = _TRACE.set(trace)
+        try:
+            returned = function(*args, **kwargs)
+        except FormulaError:
+            if not (trace.is_torch and trace.assumed_numpy):
+                raise
+        finally:
+            _TRACE.reset(token)
+        is_torch = trace.is_torch
+        if not (is_torch and trace.assumed_numpy) and generators == _generator_states():
+            return _with_safe_forms(returned)
+    raise FormulaError(
+        "a formula cannot draw random numbers (np.random, random or torch.rand), because it runs "
+        "only once: pass them as an input, or use nl.dropout on the result"
+    )
 
 
-def sign(x: Expr) -> Expr:
-    return ops.keep_nan(ops.where(x > 0, 1, ops.where(x < 0, -1, 0)), [lift(x)])
+def _with_safe_forms(returned: Any) -> Any:
+    if isinstance(returned, tuple):
+        return tuple(map(_with_safe_forms, returned))
+    return stabilised([returned])[0] if isinstance(returned, Expr) else returned
 
 
-_SAME_NAME = "sqrt floor exp expm1 log log1p logaddexp tanh sin cos arctan arcsinh erf erfc"
-
-NUMPY_CALLS.update({name: partial(combine, name) for name in _SAME_NAME.split()})
-NUMPY_CALLS.update(
-    add=operator.add,
-    subtract=operator.sub,
-    multiply=operator.mul,
-    divide=operator.truediv,
-    power=operator.pow,
-    negative=operator.neg,
-    positive=operator.pos,
-    absolute=abs,
-    fabs=abs,
-    less=operator.lt,
-    less_equal=operator.le,
-    greater=operator.gt,
-    greater_equal=operator.ge,
-    equal=operator.eq,
-    not_equal=operator.ne,
-    logical_and=lambda a, b: _truth(a) & _truth(b),
-    logical_or=lambda a, b: _truth(a) | _truth(b),
-    logical_not=lambda x: ~_truth(x),
-    where=lambda c, a, b: ops.where(c if isinstance(c, Expr) else lift(c), a, b),
-    isnan=ops.isnan,
-    maximum=maximum,
-    minimum=minimum,
-    clip=clip,
-    sign=sign,
-    expit=ops.sigmoid,
-    ndtr=ops.ndtr,
-    square=lambda x: x * x,
-    reciprocal=lambda x: 1 / x,
-    ceil=lambda x: -combine("floor", -x),
-    log2=lambda x: combine("log", x) * (1 / math.log(2)),
-    log10=lambda x: combine("log", x) * (1 / math.log(10)),
-    zeros_like=lambda _: 0,
-    ones_like=lambda _: 1,
-)
+def _generator_states() -> list[object]:
+    """The state of each global generator that is loaded."""
+    states: list[object] = [random.getstate()]
+    if get_state := getattr(sys.modules.get("numpy.random"), "get_state", None):
+        state = get_state(legacy=False)
+        states.append({**state, "state": [np.asarray(v).tolist() for v in state["state"].values()]})
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        states.append(generator.get_state().tolist())
+    return states
 
 
-def _reduction(name: str, reduction: Callable[[Expr], Expr]) -> Callable[..., Expr]:
-    def call(a: Operand, axis: object = None, *, keepdims: bool = False) -> Expr:
-        return axes.reduce(name, reduction, a, axis, keepdims)
+def torch_function(target: Function | str) -> Function | None:
+    """What one of PyTorch's functions, or a tensor's method given by name, does to expressions.
 
-    return call
-
-
-def _spread(name: str, finish: Callable[[Expr], Expr]) -> Callable[..., Expr]:
-    def call(a: Operand, axis: object = None, *, ddof: Operand = 0, keepdims: bool = False) -> Expr:
-        return axes.reduce(name, lambda x: finish(axes.variance(x, ddof)), a, axis, keepdims)
-
-    return call
-
-
-NUMPY_CALLS.update(
-    sum=_reduction("sum", ops.row_sum),
-    mean=_reduction("mean", axes.mean),
-    max=_reduction("max", axes.largest),
-    amax=_reduction("amax", axes.largest),
-    min=_reduction("min", axes.smallest),
-    amin=_reduction("amin", axes.smallest),
-    var=_spread("var", operator.pos),
-    std=_spread("std", ops.sqrt),
-    expand_dims=axes.expand_dims,
-    squeeze=axes.squeeze,
-)
+    Python's `operator` functions count as PyTorch's. The result is None if formulas lack the
+    operation, and it raises FormulaError for arguments that they cannot take.
+    """
+    if isinstance(target, str):
+        name, is_method = target, True
+    else:
+        name = getattr(target, "__name__", "")
+        is_method = getattr(target, "__qualname__", "").startswith(("Tensor.", "TensorBase."))
+        module = getattr(target, "__module__", None) or "torch" * is_method
+        if module not in _TORCH_MODULES:
+            return None
+    name = name.removeprefix("special_")
+    found = (TORCH.get(f".{name}") if is_method else None) or TORCH.get(name)
+    return found and partial(_call, name, found)
 
 
-def _method(function: Callable[..., Any]) -> Callable[[Expr], Callable[..., Any]]:
-    return lambda x: partial(function, x)
+_TORCH_MODULES = {"_operator", "torch", "torch._tensor", "torch.functional", "torch.nn.functional"}
+_TORCH_MODULES |= {"torch._C._nn", "torch._C._special", "torch._C._linalg"}
 
 
-_METHODS = "sum mean max min var std squeeze clip"
+def _call(name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.pop("out", None) is not None or kwargs.pop("inplace", False):
+        raise FormulaError(f"a formula cannot use {name} in place: write y = {name}(...)")
+    try:
+        return function(*args, **kwargs)
+    except FormulaError:
+        raise
+    except TypeError as error:
+        options = ", ".join(f"{option}=" for option in kwargs)
+        raise FormulaError(
+            f"a formula cannot call {name} with these arguments ({len(args)} by position"
+            f"{options and ', and '}{options}): give its values by position, and leave out options "
+            "such as where=, initial= and dtype="
+        ) from error
 
-ATTRIBUTES.update({name: _method(NUMPY_CALLS[name]) for name in _METHODS.split()})
-ATTRIBUTES.update(
-    shape=axes.Shape, unsqueeze=_method(axes.expand_dims), __getitem__=_method(axes.index)
+
+def _refusal(written: str, name: str) -> str:
+    if name.endswith("_") and not name.endswith("__") and name[:-1] in TORCH:
+        return f"a formula cannot change a value in place with {written}: write y = {written[:-1]}"
+    known = ", ".join(sorted([*numpy_spelling.UFUNCS, *numpy_spelling.FUNCTIONS]))
+    instead = _INSTEAD.get(name, f"write it with arithmetic, other activations and {known}")
+    return f"a formula cannot use {written}: {instead}"
+
+
+def _note_torch() -> None:
+    _TRACE.get(_Trace()).is_torch = True
+
+
+def _ufunc(ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    name = ufunc.__name__
+    if method != "__call__":
+        raise FormulaError(
+            f"a formula cannot use np.{name}.{method}: the reductions are np.sum, np.mean, np.var, "
+            "np.std, np.max and np.min, with axis=-1"
+        )
+    if name not in numpy_spelling.UFUNCS:
+        raise FormulaError(_refusal(name, name))
+    return _call(name, numpy_spelling.UFUNCS[name], *map(operand, args), **kwargs)
+
+
+def _numpy_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    name = function.__name__
+    # np.polynomial has a polyval of its own, and np.emath a sqrt, whose meanings differ.
+    if name not in numpy_spelling.FUNCTIONS or function.__module__ not in ("numpy", "numpy.linalg"):
+        raise FormulaError(_refusal(f"{function.__module__}.{name}".replace("numpy", "np"), name))
+    return _call(name, numpy_spelling.FUNCTIONS[name], *args, **kwargs)
+
+
+def _torch_call(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Any:
+    _note_torch()
+    if found := torch_function(function):
+        return found(*args, **kwargs or {})
+    name = function.__name__
+    raise FormulaError(_refusal(f"PyTorch's {name}", name))
+
+
+def _shared_method(name: str, x: Expr, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method that both libraries have, as the library that the formula is written for."""
+    trace = _TRACE.get(_Trace())
+    if _TORCH_KEYWORDS & kwargs.keys() or any(isinstance(arg, bool | Expr) for arg in args[1:2]):
+        trace.is_torch |= name != "clip"
+    if name in ("max", "min") and args and isinstance(args[0], Expr):
+        trace.is_torch = True
+    if "axis" in kwargs or "ddof" in kwargs or not trace.is_torch:
+        trace.assumed_numpy |= name in _AMBIGUOUS and not {"axis", "ddof"} & kwargs.keys()
+        return _call(name, numpy_spelling.METHODS[name], x, *args, **kwargs)
+    return _call(name, TORCH[name], x, *args, **kwargs)
+
+
+def _attribute(x: Expr, name: str) -> Any:
+    if name in _PROPERTIES:
+        return _PROPERTIES[name](x)
+    if name in numpy_spelling.METHODS:
+        if name in TORCH:
+            return partial(_shared_method, name, x)
+        return partial(_call, name, numpy_spelling.METHODS[name], x)
+    if name == "values":  # of x.max(-1), which is therefore PyTorch's
+        _note_torch()
+    elif not name.startswith("_") and (method := torch_function(name)):
+        _note_torch()
+        return partial(method, x)
+    raise _NoSuchMethodError(_refusal(f".{name}", name))
+
+
+class _DType(InputDType):
+    """Lets `torch.tensor(0.5, dtype=x.dtype)` reach PyTorch's table."""
+
+    __torch_function__ = Expr.__torch_function__
+
+
+_PROPERTIES: dict[str, Callable[[Expr], Any]] = {
+    "shape": axes.Shape,
+    "dtype": lambda x: bool if x.type == "bool" else _DType(),
+    "device": lambda x: "cpu",
+}
+
+PROTOCOLS.update(
+    ufunc=_ufunc,
+    numpy_function=_numpy_function,
+    torch_function=_torch_call,
+    attribute=_attribute,
+    index=axes.index,
+    mod=elementary.mod,
+    floor_divide=elementary.floor_divide,
+    round=elementary.rounded,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
+import nonlin.formulas.torch_spelling  # noqa: F401  (lets formulas use PyTorch's functions)
 from nonlin.expr.formula import Formula
 from nonlin.formulas import aliases, fast, foreign
 from nonlin.formulas.catalogue import FORMULAS
