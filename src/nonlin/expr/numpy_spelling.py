@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from nonlin.expr import axes, elementary, ops
 from nonlin.expr.elementary import maximum, minimum, truth
 from nonlin.expr.graph import Expr, FormulaError, Operand, combine, lift, operand
@@ -214,7 +212,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "around": elementary.rounded,
     "fix": elementary.trunc,
     "sinc": elementary.sinc,
-    "polyval": lambda p, x: elementary.polyval(p.coeffs if isinstance(p, np.poly1d) else p, x),
+    "polyval": lambda p, x: elementary.polyval(p, x),
     "nan_to_num": _nan_to_num,
     "astype": lambda x, dtype, copy=True: cast(x, dtype),
     "copy": operator.pos,

@@ -17,7 +17,8 @@ from nonlin.expr.elementary import truth
 from nonlin.expr.graph import Expr, FormulaError, Operand, lift, operand
 from nonlin.expr.numpy_spelling import FUNCTIONS, UFUNCS, cast, where
 from nonlin.expr.tracing import TORCH, Function
-from nonlin.formulas import foreign, piecewise, smooth
+from nonlin.formulas import foreign, smooth
+from nonlin.formulas.catalogue import FORMULAS
 
 
 def _like_ufunc(function: Function) -> Function:
@@ -213,6 +214,13 @@ _RENAMED = """mul:multiply neg:negative pos:positive abs:absolute pow:power true
     asin:arcsin acos:arccos atan:arctan asinh:arcsinh acosh:arccosh atanh:arctanh atan2:arctan2
     sigmoid:expit fix:trunc"""
 
+# Built-ins with PyTorch's name and defaults, each followed by the parameters that PyTorch has.
+_ACTIVATIONS = [
+    *("relu", "relu6", "hardsigmoid", "hardswish", "selu", "silu", "mish", "softsign"),
+    *("tanhshrink", "log_sigmoid", "leaky_relu negative_slope", "threshold threshold value"),
+    *("hardshrink lambd", "softshrink lambd", "elu alpha", "celu alpha"),
+]
+
 _ELEMENTWISE: dict[str, Function] = {
     **{name: UFUNCS[name] for name in _SAME_AS_NUMPY.split()},
     **{pair.split(":")[0]: UFUNCS[pair.split(":")[1]] for pair in _RENAMED.split()},
@@ -237,27 +245,7 @@ _ELEMENTWISE: dict[str, Function] = {
 TORCH.update({name: _like_ufunc(function) for name, function in _ELEMENTWISE.items()})
 TORCH.update({name: _reduction(name) for name in ("sum", "mean", "amax", "amin", "any", "all")})
 TORCH.update(
-    {
-        name: _activation(getattr(module, name), *parameters)
-        for module, name, *parameters in [
-            (piecewise, "relu"),
-            (piecewise, "relu6"),
-            (piecewise, "leaky_relu", "negative_slope"),
-            (piecewise, "threshold", "threshold", "value"),
-            (piecewise, "hardsigmoid"),
-            (piecewise, "hardswish"),
-            (piecewise, "hardshrink", "lambd"),
-            (piecewise, "softshrink", "lambd"),
-            (smooth, "elu", "alpha"),
-            (smooth, "celu", "alpha"),
-            (smooth, "selu"),
-            (smooth, "silu"),
-            (smooth, "mish"),
-            (smooth, "softsign"),
-            (smooth, "tanhshrink"),
-            (smooth, "log_sigmoid"),
-        ]
-    }
+    {name: _activation(FORMULAS[name], *names) for name, *names in map(str.split, _ACTIVATIONS)}
 )
 TORCH.update(
     {
