@@ -1,4 +1,4 @@
-"""A repeated call takes a native shortcut. It must not confuse calls, or skip a check."""
+"""A repeated call is replayed from the call cache. It must not confuse calls, or skip a check."""
 
 import inspect
 import itertools
@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import nonlin as nl
+from nonlin.backends.cpu.runtime.replay import native_tier
 from tests.support.layouts import assert_same_bits, normal
 
 
 class Unusual(np.ndarray):
-    """No shortcut serves a subclass, so it gives the answer of the long way."""
+    """Calls on a subclass are never cached, so it gives the answer of the portable path."""
 
 
 def as_tuple(results):
@@ -22,16 +23,18 @@ def as_tuple(results):
 
 
 def python_frames(call):
-    """How many Python functions the fourth call enters, besides `call` itself."""
+    """Count the Python functions that the fourth call enters, besides `call` and its wrapper."""
+    if not native_tier():
+        pytest.skip("the native call cache is off")
     events = []
     for _ in range(3):
         call()
-    sys.setprofile(lambda _, event, __: events.append(event))
+    sys.setprofile(lambda frame, event, _: events.append((event, frame.f_code.co_name)))
     try:
         call()
     finally:
         sys.setprofile(None)
-    return events.count("call") - 1
+    return sum(event == "call" and name != "is_dynamo_compiling" for event, name in events) - 2
 
 
 def variations(seed):
@@ -193,9 +196,9 @@ def test_a_default_that_is_an_array_is_not_taken_for_the_input():
     assert_same_bits(act(Y), np.where(Y > 0, Y, X * Y))
 
 
-def test_served_functions_keep_their_signatures_and_pickle():
+def test_cached_functions_keep_their_signatures_and_pickle():
     for call in NATIVE.values():
-        python_frames(call)
+        call(), call(), call()
     for function, argument in [(nl.dropout, "p"), (nl.relu.backward, "wrt"), (BLOCK, "bias")]:
         assert {"x", argument} <= inspect.signature(function).parameters.keys()
         assert "self" not in inspect.signature(function).parameters

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from nonlin.files import check_writable, replacing
+from nonlin.system import TERMINATING_SIGNALS
 
 
 @contextmanager
@@ -49,7 +50,7 @@ def _unnamed_file(folder: Path) -> BinaryIO | None:
 @contextmanager
 def _exit_on_termination() -> Iterator[None]:
     """By default these signals end the process with no clean-up."""
-    fatal = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    fatal = [s for s in TERMINATING_SIGNALS if signal.getsignal(s) == signal.SIG_DFL]
     for number in fatal:
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
     try:

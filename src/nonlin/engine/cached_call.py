@@ -1,28 +1,35 @@
-"""A routine: the least that must be done to repeat a call whose checks have passed."""
+"""A cached call: the few steps that repeat a call whose checks have passed."""
 
 from __future__ import annotations
 
+import operator
 import os
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nonlin.backends.cpu.runtime.abi import MAX_OPERANDS
+from nonlin.backends.cpu.runtime.keys import MAX_LEAVES
 from nonlin.backends.cpu.runtime.loader import runtime
-from nonlin.backends.cpu.runtime.replay import Route
+from nonlin.backends.cpu.runtime.replay import MAX_STEPS, Tier, native_tier
 from nonlin.backends.layout import Layout
 
+# A script for `runtime/replay.py`, then everything of which it or its key holds only the address.
+Entry = tuple[bytes, Any]
 
-class Made(NamedTuple):
-    """Stands for an argument that `make()` gives anew in each call."""
-
-    make: Callable[[], Any]
+_SEED = object()  # stands for the call's seed
+_IMMUTABLE = frozenset({float, int, bool, str, type(None)})
 
 
-SEED: Any = object()  # stands for the call's seed
+class Step(NamedTuple):
+    """The call `function(*arguments)`, in which an argument may be another step."""
+
+    function: Callable[..., Any]
+    arguments: Sequence[Any] = ()
 
 
 def fresh_seed() -> int:
@@ -30,105 +37,138 @@ def fresh_seed() -> int:
 
 
 class CachedCall(NamedTuple):
-    """`run(*arguments)`, with each array of the new call in place of the old call's."""
+    """The steps of one call. When they are replayed, the new call's arrays replace its arrays."""
 
-    run: Callable[..., Any]
-    arguments: Sequence[Any]
-    results: range | None  # their places among the arguments; None if `run` gives them in a tuple
-    guards: Sequence[Callable[..., bool]] = ()  # each takes the call's distinct arrays
-    new_seed: Callable[[], Any] = fresh_seed  # for a call that gives none
+    guards: Sequence[Step]  # each must return True, or the call goes through Python
+    steps: Sequence[Step]
+    results: Sequence[Any] | Step  # each result, or a step that returns them in a tuple
+    new_seed: Callable[[], Any] = fresh_seed  # for a call that gives no seed
 
 
 def launching(
+    operation: Any,
     run: Callable[..., None],
+    allocators: Sequence[Callable[[], Any]],
     omp_parallel: int,
     operands: Sequence[Any],
-    results: Sequence[Any],
-    operation: Any,
-    guards: Sequence[Callable[..., bool]],
+    outs: Sequence[Any],
+    layouts: Sequence[tuple[Any, Layout]],
 ) -> CachedCall:
-    """The routine of a plan. A result is an `out`, or `Made`."""
+    """Return the cached call that runs a plan. `layouts` pairs each array with its layout."""
+    results = [Step(new) if out is None else out for new, out in zip_longest(allocators, outs)]
     random = getattr(operation, "random", None)
-    first = [omp_parallel, *operands]
-    extra = (random.origin, SEED) if random else ()
-    places = range(len(first), len(first) + len(results))
-    return CachedCall(run, [*first, *results, *extra], places, guards)
+    extra = (random.origin, _SEED) if random else ()
+    launch = Step(run, (omp_parallel, *operands, *results, *extra))
+    return CachedCall(list(_overlap_guards(layouts, outs)), [launch], results)
+
+
+def packed(items: Sequence[Any]) -> Step:
+    """Return the step that makes a tuple of `items`."""
+    return Step(_tier().pack, items)
 
 
 def is_bare(run: Callable[..., None]) -> bool:
-    """Whether `run` is one native plan, with no Python around it."""
+    """Return whether `run` is one native plan, with no Python around it."""
     return isinstance(run, partial) and run.func is runtime().launch
 
 
-def kept_apart(
-    arrays: Sequence[Any], layouts: Sequence[Layout], outs: Sequence[Any]
-) -> list[Callable[..., bool]]:
-    """A guard, if one is needed, that no `out` spoils another of a call's distinct arrays."""
-    written = [i for i, x in enumerate(arrays) if any(x is out for out in outs)]
-    clashes: list[int] = []
-    for i in written:
-        for j in set(range(len(arrays))) - {i}:
-            (low, high), (other_low, other_high) = layouts[i].span(), layouts[j].span()
-            in_step = layouts[i] == layouts[j] and j not in written
-            clashes += [i, j, low - other_high, high - other_low, in_step]
-    return [partial(runtime().apart, array("q", clashes).tobytes())] if clashes else []
+def leaves_of(args: Iterable[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """Return a call's arguments, with a tuple's items in place of the tuple."""
+    return [leaf for x in (*args, *kwargs.values()) for leaf in (x if type(x) is tuple else (x,))]
 
 
-_IMMUTABLE = frozenset({float, int, bool, str, type(None)})
-
-
-def distinct_arrays(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The leaves of a call that are no plain numbers or text, each once."""
-    leaves = _leaves(*args, *kwargs.values())
+def distinct_arrays(leaves: Iterable[Any]) -> list[Any]:
+    """Return the leaves that are not plain numbers or text, each once."""
     return list({id(x): x for x in leaves if type(x) not in _IMMUTABLE}.values())
 
 
-def record_of(
-    routine: CachedCall,
+def entry_of(
+    cached: CachedCall,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    results: Sequence[Any],
-    single: bool,
-) -> tuple[Any, ...] | None:
-    """A `Record`, and then whatever it and its key hold only the addresses of."""
-    leaves, (run, first) = _leaves(*args, *kwargs.values()), _unwrapped(routine.run)
-    places = {id(x): i for i, x in enumerate(leaves) if type(x) not in _IMMUTABLE}
-    arguments = [*first, *routine.arguments]
+    returned: Any,
+    variable_floats: bool,
+) -> Entry | None:
+    """Pack a cached call for native code, or return None if it does not fit.
+
+    `returned` is what the original call returned. With `variable_floats`, the new call's floats
+    replace the original's, just as its arrays do.
+    """
+    leaves, constant = (
+        leaves_of(args, kwargs),
+        _IMMUTABLE - {float} if variable_floats else _IMMUTABLE,
+    )
+    script = _Script({id(x): i for i, x in enumerate(leaves) if type(x) not in constant})
     if kwargs.get("seed") is None:
-        arguments = [Made(routine.new_seed) if x is SEED else x for x in arguments]
-    elif type(kwargs["seed"]) is int and arguments[-1] is SEED:
+        script.seed = Step(cached.new_seed)
+    elif type(kwargs["seed"]) is int:
         before = list(kwargs.values())[: list(kwargs).index("seed")]
-        places[id(SEED)] = len(_leaves(*args, *before))
-    else:
-        return None  # such as a parameter of that name, whose value the key leaves out
-    if len(arguments) > MAX_OPERANDS:
+        script.registers[id(_SEED)] = len(leaves_of((*args, *before), {}))
+    for guard in cached.guards:
+        script.operand(guard, is_guard=True)
+    for step in cached.steps:
+        script.operand(step)
+    result = script.operand(_shaped_like(returned, cached.results))
+    # The key omits an integer called `seed`, so such a parameter cannot be cached as a constant.
+    if not script.fits or (type(kwargs.get("seed")) is int and not script.reads_seed):
         return None
-    routes, kept = zip(*(_routed(x, places) for x in arguments), strict=True)
-    picks = None if routine.results is None else _picks(routine.results, len(first), results)
-    named = [getattr(x, "dtype", x) for x in (*leaves, *kwargs)]
-    fields = (tuple(routine.guards), run, kept, array("q", routes).tobytes(), picks, single)
-    return (*fields, routine.run, named)
+    in_key = [getattr(x, "dtype", x) for x in (*leaves, *kwargs)]
+    return array("q", [script.steps, result, *script.words]).tobytes(), (script.constants, in_key)
 
 
-def _leaves(*arguments: Any) -> list[Any]:
-    return [leaf for x in arguments for leaf in (x if type(x) is tuple else (x,))]
+class _Script:
+    """Turns nested steps into the words that `runtime/replay.py` describes."""
+
+    def __init__(self, registers: dict[int, int]) -> None:
+        self.registers = registers  # by the id of a leaf, or of a step that has been written
+        self.words: list[int] = []
+        self.constants: list[Any] = []
+        self.seed: Step | None = None
+        self.steps, self.fits, self.reads_seed = 0, True, False
+
+    def operand(self, value: Any, *, is_guard: bool = False) -> int:
+        if value is _SEED:
+            value, self.reads_seed = self.seed or value, True
+            self.fits &= value is not _SEED or id(_SEED) in self.registers
+        if id(value) in self.registers:
+            return self.registers[id(value)]
+        if type(value) is not Step:
+            self.constants.append(value)
+            return id(value)
+        function, arguments = value
+        self.constants.append(function)  # a plan's `run` keeps its kernel alive
+        if isinstance(function, partial) and not function.keywords:
+            function, arguments = function.func, (*function.args, *arguments)
+        operands = [self.operand(argument) for argument in arguments]
+        self.words += [id(function), is_guard, len(operands), *operands]
+        self.registers[id(value)] = register = MAX_LEAVES + self.steps
+        self.steps += 1
+        self.fits &= self.steps <= MAX_STEPS and len(operands) <= MAX_OPERANDS
+        return register
 
 
-def _routed(argument: Any, places: Mapping[int, int]) -> tuple[int, Any]:
-    if id(argument) in places:
-        return places[id(argument)], None
-    if type(argument) is Made:
-        return Route.MADE, _unwrapped(argument.make)
-    return Route.CONSTANT, argument
+def _shaped_like(returned: Any, results: Sequence[Any] | Step) -> Any:
+    """Return one result or a tuple of them, with NumPy scalars where the original had them."""
+    is_tuple = type(returned) is tuple
+    if type(results) is Step:
+        return results if is_tuple else Step(operator.getitem, (results, 0))
+    pairs = zip(results, returned if is_tuple else [returned], strict=False)
+    values = [Step(operator.getitem, (x, ())) if isinstance(y, np.generic) else x for x, y in pairs]
+    return packed(values) if is_tuple else values[0]
 
 
-def _picks(places: range, shift: int, results: Sequence[Any]) -> bytes:
-    pairs = zip((shift + place for place in places), results, strict=True)
-    return array("q", [~i if isinstance(y, np.generic) else i for i, y in pairs]).tobytes()
+def _overlap_guards(layouts: Sequence[tuple[Any, Layout]], outs: Sequence[Any]) -> Iterable[Step]:
+    """Yield the guards that no `out` overwrites another array, other than element by element."""
+    written = {id(out) for out in outs}
+    for out, layout in layouts:
+        for other, other_layout in layouts:
+            if id(out) in written and other is not out:
+                (low, high), (other_low, other_high) = layout.span(), other_layout.span()
+                in_step = layout == other_layout and id(other) not in written
+                yield Step(_tier().apart, (out, other, low - other_high, high - other_low, in_step))
 
 
-def _unwrapped(function: Callable[..., Any]) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    """A function and its first arguments, which spares native code a call through `partial`."""
-    if isinstance(function, partial) and not function.keywords:
-        return function.func, function.args
-    return function, ()
+def _tier() -> Tier:
+    tier = native_tier()
+    assert tier, "calls are cached only where the native tier works"
+    return tier

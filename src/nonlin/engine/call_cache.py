@@ -1,207 +1,240 @@
-"""Native ways round the checks and planning of a call, learnt from earlier calls."""
+"""Caches each call's launch, so that a repeated call skips validation and planning.
+
+A public function only checks its arguments and returns a `Call`. One of the decorators below makes
+that call, and lets a `CallCache` learn from it. Before the function runs at all, the decorator
+offers the arguments to the cache's native tier, `backends/cpu/runtime/replay.py`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, update_wrapper, wraps
-from types import MethodType
+from collections.abc import Callable, Sequence
+from functools import wraps
+from sys import modules
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from nonlin.backends.cache import LaunchCache
 from nonlin.backends.cpu.elementwise import plan_flat
 from nonlin.backends.cpu.plan import Plan
-from nonlin.backends.cpu.runtime.loader import PROBES, runtime
-from nonlin.backends.cpu.served import Served, ServedMethod
+from nonlin.backends.cpu.runtime.keys import Omit
+from nonlin.backends.cpu.runtime.replay import PROBES, Tier, native_tier
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import element_of
-from nonlin.engine.cached_call import CachedCall, distinct_arrays, record_of
-from nonlin.engine.dispatch import adapter_for, compilable, is_compiling
+from nonlin.engine.cached_call import (
+    CachedCall,
+    Entry,
+    Step,
+    distinct_arrays,
+    entry_of,
+    launching,
+    leaves_of,
+)
+from nonlin.engine.dispatch import adapter_for, compilable
 from nonlin.engine.elementwise import Elementwise
 from nonlin.engine.launching import ProgramOperation
-from nonlin.engine.operation import as_outs, remember
+from nonlin.engine.operation import as_outs
+from nonlin.expr.formula import Requirement
 
-_MAX_RECORDS = 16  # for one key: tensors of one size share it
+F = TypeVar("F", bound=Callable[..., Any])
+Args, Kwargs = tuple[Any, ...], dict[str, Any]
+
+_MAX_ENTRIES = 16  # for one key, which all tensors of one size share
 
 
 class Call(NamedTuple):
-    """What a public function makes of its arguments, once it has checked them."""
+    """What a public function makes of its arguments, once it has checked them.
+
+    `repeatable` says that no check read an array's values, and that the caller gave each array.
+    `requires` is for a function that only passes the caller's floats on to the operation. It then
+    lists all conditions on them, if any, and one cached call serves every value that meets these.
+    """
 
     operation: ProgramOperation
     arguments: Sequence[Any]
     out: Any
-    single: bool = True  # gives its first result, and no tuple
-    repeatable: bool = True  # no check read an array, and each array is one that the caller gave
+    single: bool = True  # the function returns the first result, and not a tuple
+    repeatable: bool = True
+    requires: Sequence[Requirement] | None = None
 
 
-class CallCache(Served):
-    """A function that serves calls natively, once it has seen their like.
+class CallCache:
+    """The calls that one function has seen.
 
-    One plan serves contiguous NumPy inputs of any shape, at the default parameters. A record serves
-    the calls that have the same layouts and numbers.
+    One flat plan serves contiguous NumPy arrays of any shape, at the default parameters. Any other
+    call is cached under its key when that key comes a second time, so a one-off call costs little.
     """
 
     def __init__(self) -> None:
-        super().__init__()
-        self._kept: list[Plan] = []  # which own their kernels
+        self._replay: Callable[[Args, Kwargs], Any] = _miss
+        self._flat_plans: dict[Any, bytes] = {}
+        self._kept: list[Plan] = []  # the flat plans, which keep their kernels alive
+        self._entries: LaunchCache[tuple[Entry, ...]] = LaunchCache()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The shortcut of a method gives None for a call that it cannot serve."""
-
-    @property
-    def has_learnt(self) -> bool:
-        return bool(self._plans or self._records)
-
-    def make(self, call: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """Make the `Call` that these arguments came to. Anything else is the result already."""
+    def make(self, call: Any, args: Args, kwargs: Kwargs) -> Any:
+        """Make the `Call` that these arguments led to. Anything else is already the result."""
         if type(call) is not Call:
             return call
         results = call.operation(*call.arguments, out=call.out)
-        if call.repeatable and not self._learn_flat(call, args, kwargs):
-            self._learn(call, args, kwargs, results)
-        return results[0] if call.single else results
+        returned = results[0] if call.single else results
+        if call.repeatable and (tier := native_tier()):
+            self._learn(tier, call, args, kwargs, returned)
+        return returned
 
-    def _learn_flat(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-        """Says whether a plan serves such calls."""
-        if not args or type(x := args[0]) is not np.ndarray or not _is_flat(call, args, kwargs):
-            return False
-        if x.dtype not in self._plans:
-            plan = plan_flat(call.operation.program, x.dtype, call.arguments[len(args) :])
-            self._kept.append(plan)
-            self._plans.setdefault(x.dtype, plan.words)
-            self._serve()
-        return True
-
-    def _learn(
-        self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any], results: Sequence[Any]
-    ) -> None:
-        arrays = distinct_arrays(args, kwargs)
+    def _learn(self, tier: Tier, call: Call, args: Args, kwargs: Kwargs, returned: Any) -> None:
+        arrays = distinct_arrays(leaves := leaves_of(args, kwargs))
         kinds = set(map(type, arrays))
         if kinds != {np.ndarray} and not (kinds and kinds <= PROBES.keys()):
             return
-        key = runtime().key(*args, **kwargs)
-        if (known := self._records.get(key)) is None:  # a call that never comes again costs little
-            remember(self._records, key, ())
-        elif key is not None and len(known) < _MAX_RECORDS:
-            routine = _routine(call, arrays)
-            if routine and (record := record_of(routine, args, kwargs, results, call.single)):
-                self._records[key] = (*known, record)
-                self._serve()
+        if self._replay is _miss:
+            self._replay = tier.replay.bound((self._flat_plans, self._entries.recent.get))
+        if _is_flat(call, args, kwargs):
+            if (dtype := args[0].dtype) not in self._flat_plans:
+                plan = plan_flat(call.operation.program, dtype, call.arguments[len(args) :])
+                self._kept.append(plan)
+                self._flat_plans.setdefault(dtype, plan.words)
+            return
+        for omit in (Omit.NOTHING, Omit.FLOATS)[: 1 + (call.requires is not None)]:
+            if (key := tier.key(args, kwargs, omit)) is None:
+                return
+            was_recent = key in self._entries.recent
+            if (known := self._entries.get(key)) is None:
+                self._entries.put(key, ())
+                continue
+            if len(known) >= _MAX_ENTRIES or (known and not was_recent):
+                return  # `get` has brought older entries back to where native code finds them
+            guards = _conditions(call, leaves) if omit else []
+            if guards is not None and (cached := _cached_call(call, arrays)):
+                cached = cached._replace(guards=[*guards, *cached.guards])
+                if entry := entry_of(cached, args, kwargs, returned, variable_floats=bool(omit)):
+                    self._entries.put(key, (*known, entry))
+            return
 
 
 class CachedOperation(CallCache):
-    """Gives `operation(*arguments)`."""
+    """Returns `operation(*arguments)`, for callers that have no public function."""
 
     def __init__(self, operation: ProgramOperation) -> None:
         super().__init__()
         self._operation = operation
 
     def __call__(self, /, *arguments: Any) -> Any:
-        return self.make(Call(self._operation, arguments, None, single=False), arguments, {})
+        if (results := self._replay(arguments, {})) is not None:
+            return results
+        call = Call(self._operation, arguments, None, single=False, requires=())
+        return self.make(call, arguments, {})
 
 
-def _is_flat(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    x, operation = args[0], call.operation
-    if kwargs.keys() - {"out"} or not x.flags.forc or type(operation) is not Elementwise:
+# Each microsecond counts in the three wrappers below, so they repeat two things and call no helper.
+# `torch.compile` cannot trace native code, and must be sent the other way before it meets any.
+
+
+def cached_function(prepare: F) -> F:
+    """Decorate a function that returns a `Call`."""
+    cache = CallCache()
+
+    @compilable
+    @wraps(prepare)
+    def in_python(*args: Any, **kwargs: Any) -> Any:
+        return cache.make(prepare(*args, **kwargs), args, kwargs)
+
+    @wraps(prepare)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            return in_python(*args, **kwargs)
+        if (result := cache._replay(args, kwargs)) is not None:
+            return result
+        return cache.make(prepare(*args, **kwargs), args, kwargs)
+
+    return cast(F, function)
+
+
+def cached_method(prepare: F) -> F:
+    """Decorate a method `name` that returns a `Call`. Its owner keeps a `CallCache` in `_name`."""
+    attribute = f"_{prepare.__name__}"
+
+    @compilable
+    @wraps(prepare)
+    def in_python(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(owner, attribute).make(prepare(owner, *args, **kwargs), args, kwargs)
+
+    @wraps(prepare)
+    def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            return in_python(owner, *args, **kwargs)
+        if (result := (cache := getattr(owner, attribute))._replay(args, kwargs)) is not None:
+            return result
+        return cache.make(prepare(owner, *args, **kwargs), args, kwargs)
+
+    return cast(F, method)
+
+
+def cached_call(prepare: F) -> F:
+    """Decorate the `__call__` of a subclass of `CallCache`, which returns a `Call`."""
+
+    @compilable
+    @wraps(prepare)
+    def in_python(self: CallCache, /, *args: Any, **kwargs: Any) -> Any:
+        return self.make(prepare(self, *args, **kwargs), args, kwargs)
+
+    @wraps(prepare)
+    def call(self: CallCache, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+            return in_python(self, *args, **kwargs)
+        if (result := self._replay(args, kwargs)) is not None:
+            return result
+        return self.make(prepare(self, *args, **kwargs), args, kwargs)
+
+    return cast(F, call)
+
+
+def _miss(args: Args, kwargs: Kwargs) -> None:
+    """Stand in for the native tier, where it is off or the cache has seen no call yet."""
+
+
+def _is_flat(call: Call, args: Args, kwargs: Kwargs) -> bool:
+    operation = call.operation
+    if not args or type(x := args[0]) is not np.ndarray or type(operation) is not Elementwise:
+        return False
+    if kwargs.keys() - {"out"} or not x.flags.forc or operation.random or not call.single:
         return False
     inputs = sum(leaf.op == "input" for leaf in operation.program.arguments)
-    if len(args) != inputs or operation.random or not call.single:
-        return False
     arrays = args if call.out is None else (*args, call.out)
     element = element_of(x.dtype)
     return (
-        bool(element and element.is_float and not element.swapped)
+        len(args) == inputs
+        and bool(element and element.is_float and not element.swapped)
         and all(type(y) is np.ndarray and Layout.of(y) == Layout.of(x) for y in arrays)
         and {float, int}.issuperset(map(type, call.arguments[inputs:]))
     )
 
 
-def _routine(call: Call, arrays: Sequence[Any]) -> CachedCall | None:
+def _conditions(call: Call, leaves: Sequence[Any]) -> list[Step] | None:
+    """Return the guards under which a call holds for other floats, or None if it does not.
+
+    A float is followed by its identity, so it must occur just once in each list of arguments.
+    """
+    for values in (leaves, call.arguments):
+        ids = [id(x) for x in values]
+        if any(type(x) is float and ids.count(id(x)) != 1 for x in leaves):
+            return None
+    named = dict(zip(call.operation.names, call.arguments, strict=False))
+    guards = []
+    for requirement in call.requires or ():
+        if not all(type(named.get(name)) in (float, int) for name in requirement.names):
+            return None
+        guards.append(Step(requirement.holds, [named[name] for name in requirement.names]))
+    return guards
+
+
+def _cached_call(call: Call, arrays: Sequence[Any]) -> CachedCall | None:
+    operation, outs = call.operation, as_outs(call.out)
     operands = [float(x) if type(x) is int else x for x in call.arguments]
-    outs, given = as_outs(call.out), set(map(id, arrays))
-    if {id(x) for x in (*operands, *outs) if x is not None and type(x) is not float} != given:
+    used = {id(x) for x in (*operands, *outs) if x is not None and type(x) is not float}
+    if used != set(map(id, arrays)):
         return None  # the call made an array of its own, or read a value from one, such as an axis
     if adapter := adapter_for(arrays):
-        return cast(CachedCall | None, adapter.repeat_of(call.operation, operands, outs, arrays))
-    return call.operation.repeat_of(operands, outs, arrays)
-
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-class _Function(CallCache):
-    __qualname__: str
-
-    def __init__(self, prepare: Callable[..., Any]) -> None:
-        super().__init__()
-
-        @wraps(prepare)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            return self.make(prepare(*args, **kwargs), args, kwargs)
-
-        self._function = compilable(function)
-        update_wrapper(self, prepare)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def __reduce__(self) -> str:
-        return self.__qualname__
-
-    def __repr__(self) -> str:
-        return f"<function {self.__qualname__}>"
-
-
-class _Method(ServedMethod):
-    def __init__(self, prepare: Callable[..., Any]) -> None:
-        super().__init__(f"_{prepare.__name__}")
-
-        @wraps(prepare)
-        def method(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-            shortcut = getattr(owner, self._attribute)
-            result = shortcut.make(prepare(owner, *args, **kwargs), args, kwargs)
-            if shortcut.has_learnt:
-                self._serve()
-            return result
-
-        self._function = compilable(method)
-        update_wrapper(self, prepare)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def __get__(self, owner: object, _: type | None = None) -> Callable[..., Any]:
-        if owner is None:
-            return self._function
-        return partial(self._function, owner) if is_compiling() else MethodType(self, owner)
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._home = owner, name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """cloudpickle takes a bound method apart, and pickles its function."""
-        return getattr, self._home
-
-
-def cached_function(prepare: F) -> F:
-    """For a function that gives a `Call`."""
-    return cast(F, _Function(prepare))
-
-
-def cached_method(prepare: F) -> F:
-    """For a method that gives a `Call`. Its owner has a `CallCache` of the same name, after `_`."""
-    return cast(F, _Method(prepare))
-
-
-def cached_call(prepare: F) -> F:
-    """For the `__call__` of a `CallCache`, which gives a `Call`."""
-
-    @wraps(prepare)
-    def call(self: CallCache, /, *args: Any, **kwargs: Any) -> Any:
-        made = prepare(self, *args, **kwargs)
-        if type(self).__call__ is not entry and type(made) is Call:  # a subclass has its own
-            made = made._replace(repeatable=False)
-        return self.make(made, args, kwargs)
-
-    entry = compilable(call)
-    return cast(F, entry)
+        return cast(CachedCall | None, adapter.repeat_of(operation, operands, outs, arrays))
+    run, allocators, _ = operation.launch_for(operands, outs)
+    layouts = [(x, Layout.of(x)) for x in arrays]
+    return launching(operation, run, allocators, 0, operands, outs, layouts)

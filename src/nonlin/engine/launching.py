@@ -13,7 +13,6 @@ from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout, Shape
 from nonlin.engine import arrays
 from nonlin.engine.arrays import FLOAT64, Array
-from nonlin.engine.cached_call import CachedCall, Made, kept_apart, launching
 from nonlin.engine.operation import Operation, remember
 from nonlin.engine.ranges import check_numbers
 from nonlin.expr.graph import Expr
@@ -66,7 +65,7 @@ class ProgramOperation(Operation):
                 operands[i], plain = arrays.as_operand(self.names[i], x), False
         if outs:
             operands = _apart_from(outs, operands)
-        run, allocators, _ = self._launch_for(operands, outs)
+        run, allocators, _ = self.launch_for(operands, outs)
         results = [new() if out is None else out for new, out in zip_longest(allocators, outs)]
         run(omp_parallel, *operands, *results, *extra)
         if plain and all(result.ndim for result in results):
@@ -76,16 +75,7 @@ class ProgramOperation(Operation):
             for i, result in enumerate(results)
         )
 
-    def repeat_of(
-        self, operands: Sequence[Any], outs: Sequence[Any], distinct: Sequence[Array]
-    ) -> CachedCall:
-        """For a call on floats and NumPy arrays that has just succeeded."""
-        run, allocators, _ = self._launch_for(operands, outs)
-        results = [Made(new) if out is None else out for new, out in zip_longest(allocators, outs)]
-        guards = kept_apart(distinct, [Layout.of(x) for x in distinct], outs)
-        return launching(run, 0, operands, results, self, guards)
-
-    def _launch_for(self, operands: Sequence[Any], outs: Sequence[Any]) -> Launch:
+    def launch_for(self, operands: Sequence[Any], outs: Sequence[Any]) -> Launch:
         layouts: list[Hashable] = [
             None if type(x) is float else (x.shape, x.strides, x.dtype) for x in operands
         ]

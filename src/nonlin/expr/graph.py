@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import operator
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,6 +11,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
+
+from nonlin import system
 
 # "float" takes its width from the kernel, and "int" is a signed integer of that same width.
 Type: TypeAlias = Literal["float", "bool", "int", "u32", "u64"]
@@ -26,7 +27,7 @@ BEFORE_NEW_NODE: ContextVar[Callable[[], None] | None] = ContextVar("before_new_
 
 _NODES: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
 _ADDING = threading.RLock()
-os.register_at_fork(after_in_child=lambda: globals().update(_ADDING=threading.RLock()))
+system.at_fork(after_in_child=lambda: globals().update(_ADDING=threading.RLock()))
 _FOLDS: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,

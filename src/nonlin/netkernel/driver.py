@@ -15,8 +15,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
 
-from nonlin.backends.cpu.runtime.abi import symbol
-from nonlin.backends.cpu.runtime.seats import LINE
+from nonlin.backends.cpu.runtime.os_calls import yield_core
+from nonlin.backends.cpu.runtime.work_queue import LINE
 from nonlin.codegen.llvm.builder import Module, Value, Variable
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.tile import ENTRY, Tile
@@ -185,4 +185,4 @@ class _DriverWriter:
             f.call("void", *(["x86.sse2.pause"] if x86 else ["aarch64.hint", f.constant(1, "i32")]))
             spins.value += 1
             with f.when(spins.value > _SPINS_ALONE):
-                f.call("i32", symbol("sched_yield"))
+                yield_core(f)

@@ -8,7 +8,7 @@ from scipy import special
 
 import nonlin as nl
 from nonlin.backends.cpu import jit, plan
-from nonlin.backends.cpu.runtime import loader as runtime
+from nonlin.backends.cpu.runtime.loader import runtime_source
 from nonlin.codegen.llvm.isa import ISAS
 from tests.functions.test_softmax import SCHEDULES
 from tests.oracle.inputs import DTYPES
@@ -30,18 +30,12 @@ def undefined_symbols(elf):
     ]
 
 
-def linux_machine(isa):
-    return jit.target_machine(isa, f"{isa.architecture}-unknown-linux-gnu")
-
-
 def object_code(source, isa):
-    machine = linux_machine(isa)
-    return machine.emit_object(jit.parse(source, machine))
+    return jit.object_code(source, isa, f"{isa.architecture}-unknown-linux-gnu")
 
 
 def assembly(source, isa):
-    machine = linux_machine(isa)
-    return machine.emit_assembly(jit.parse(source, machine))
+    return jit.assembly(source, isa, f"{isa.architecture}-unknown-linux-gnu")
 
 
 def every_primitive(x):
@@ -104,15 +98,8 @@ def test_no_kernel_has_an_undefined_symbol_or_too_wide_a_register(workload, isa)
 
 
 @pytest.mark.parametrize("isa", TARGETS.values(), ids=list(TARGETS))
-def test_the_runtime_has_no_undefined_symbol(isa, monkeypatch):
-    def capture(source, _, **__):
-        raise LookupError(source)
-
-    monkeypatch.setattr(runtime, "host_isa", lambda: isa)
-    monkeypatch.setattr(runtime, "Compiled", capture)
-    with pytest.raises(LookupError) as captured:
-        runtime.runtime.__wrapped__()
-    assert undefined_symbols(object_code(captured.value.args[0], isa)) == []
+def test_the_runtime_has_no_undefined_symbol(isa):
+    assert undefined_symbols(object_code(runtime_source(isa), isa)) == []
 
 
 def test_the_inspection_sees_a_library_call_and_a_zmm_register():

@@ -7,7 +7,6 @@ import pytest
 from ml_dtypes import bfloat16
 
 import nonlin as nl
-from nonlin.backends.cpu.caches import cached_bytes
 from tests.support.layouts import normal
 from tests.support.processes import peak_bytes, run_alone
 
@@ -167,13 +166,3 @@ def growth(kind, count):
 )
 def test_memory_stays_flat(kind, count, allowed):
     assert int(run_alone(growth, kind, count, timeout=500)) < allowed
-
-
-@pytest.mark.parametrize(
-    ("sizes", "mebibytes"), [(["32K", "512K", "8192K"], 12), (["48K", "266240K"], 32), ([], 32)]
-)
-def test_streaming_starts_where_the_caches_end(tmp_path, sizes, mebibytes):
-    for index, size in enumerate(sizes):
-        (tmp_path / f"index{index}").mkdir()
-        (tmp_path / f"index{index}/size").write_text(size + "\n")
-    assert cached_bytes(tmp_path) == mebibytes * 2**20

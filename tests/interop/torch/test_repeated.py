@@ -1,4 +1,4 @@
-"""A repeated call on tensors takes a native shortcut. It must not hide from what is watching."""
+"""A repeated call on tensors is replayed natively. It must not hide from what is watching."""
 
 import pytest
 import torch

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from itertools import count
 from typing import TypeAlias
 
+from nonlin.system import STACK_PROBE
+
 Word: TypeAlias = "Value | int"
 
 # A large frame touches each of its pages, so that it cannot step over a small stack's guard.
-_ATTRIBUTES = 'nounwind "probe-stack"="inline-asm"'
+_ATTRIBUTES = f'nounwind "probe-stack"="{STACK_PROBE}"'
 
 
 def _operator(opcode: str) -> Callable[[Value, Word], Value]:
@@ -84,6 +86,10 @@ class Value:
 
     def atomic_load(self) -> Value:
         return self.function.emit("i64", f"load atomic i64, {self} seq_cst, align 8")
+
+    def publish(self, value: Word) -> None:
+        """Store the word here after all earlier stores, without waiting for any of them."""
+        self.function.write(f"store atomic {_typed(value)}, {self} release, align 8")
 
     def atomic(self, operation: str, value: Word) -> Value:
         """Update the word here, and give what it held."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -26,6 +26,9 @@ def _find(name: str, fallback: Any = None) -> Any:
     except (ImportError, AttributeError):
         return fallback
 
+
+# The file of a library that is linked to PyTorch's OpenMP.
+LIBRARY: str | None = _find("torch._C:__file__")
 
 # Memory
 
@@ -116,9 +119,15 @@ def has_hooks(*modules: torch.nn.Module) -> bool:
 
 _forward_ad = vars(torch.autograd.forward_ad)
 _forward_level = _find("torch.autograd.forward_ad:_current_level")
-TensorGuards = _find("torch._C._dynamo.guards:TensorGuards")
+_TensorGuards = _find("torch._C._dynamo.guards:TensorGuards")
 
 # Functions without arguments, whose results tell apart the modes that dispatch keys do not show.
 MODE_PROBES: tuple[Callable[[], Any], ...] | None = None
-if TensorGuards and _dispatch_modes and _forward_level is not None:
+if _TensorGuards and _dispatch_modes and _forward_level is not None:
     MODE_PROBES = (partial(_forward_ad.get, "_current_level"), _dispatch_modes)
+
+
+def tensor_guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """Return a test of whether other tensors are like these, in all but their values."""
+    guards = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return guards.check  # type: ignore[no-any-return]

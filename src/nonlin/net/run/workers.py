@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from nonlin import system
 from nonlin.net.devices import Device
 from nonlin.net.errors import blame
 from nonlin.net.layers.node import Node
@@ -22,8 +22,7 @@ Tasks: TypeAlias = SimpleQueue[Callable[[], None] | None]
 _QUEUES: weakref.WeakKeyDictionary[Device, Tasks] = weakref.WeakKeyDictionary()
 _PATIENCE = 0.1  # seconds, since a wait can miss Ctrl-C, as on Windows
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_QUEUES.clear)
+system.at_fork(after_in_child=_QUEUES.clear)
 
 
 def _queue_of(device: Device) -> Tasks:

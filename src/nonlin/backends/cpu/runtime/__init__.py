@@ -1,4 +1,6 @@
-"""The runtime that kernels share, written as LLVM IR: launcher, thread pool and allocator.
+"""The native runtime that all kernels share: launcher, thread pool, allocator and call replay.
 
-It is compiled once, on first use. Through ctypes a call would cost several times a small kernel.
+It is written as LLVM IR and compiled on first use, because a call through ctypes would cost
+several times as much as a small kernel. Like a C extension, it uses only the documented C
+interfaces of CPython and NumPy, and it does not rely on the GIL for its own state.
 """

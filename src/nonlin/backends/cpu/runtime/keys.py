@@ -1,158 +1,175 @@
-"""Sums up a call in a key, which is the same for calls that need the same checks and plan.
+"""Writes the function that sums up a call in a key, under which the call is cached.
 
 A call's leaves are its arguments, with a tuple's items in place of the tuple. The key holds each
-array's dtype, shape, strides and flags, which arrays are one object, and each number's value, but
-not a seed's. Any other leaf goes by its address, unless its type has probes: functions whose
-results stand for it. The first two take the leaf. The rest take nothing, and run once for a call.
+array's dtype, shape, strides and flags, which arrays are the same object, and each number's value
+except a seed's. Any other leaf is known by its address, unless its type has probes: functions whose
+results stand for it. The first two probes take the leaf. The rest take nothing, and run once.
 """
 
+import struct
 import sys
-from typing import NamedTuple
+from enum import IntEnum
 
 import numpy as np
 
-from nonlin.backends.cpu.runtime.abi import ArrayField, symbol
+from nonlin.backends.cpu.runtime.abi import TYPE, ArrayField
 from nonlin.backends.cpu.runtime.objects import (
+    api,
     call,
     drop,
     entry,
+    float_bits,
     give,
     integer,
     is_a,
-    items,
-    size_of,
+    item,
+    length,
     small_field,
     unless_failed,
 )
 from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 
 MAX_LEAVES = 64
-SEED = sys.intern("seed")
 
+_SEED = sys.intern("seed")
 _LEAF_PROBES = 2
 _MAX_KEY = 512  # words
-_MAX_ARGUMENT = 8 + 2 * 64
+_MAX_LEAF = 8 + 2 * 64  # words, for an array with NumPy's most axes
+# The bits of the magnitudes that are safely normal in float32, and so need no check of their range.
+_SMALLEST, _LARGEST = struct.unpack("2q", struct.pack("2d", 2.0**-126, 2.0**127))
 
 
-class Leaves(NamedTuple):
-    """Two lists, each after its length: every leaf, and the distinct arrays and tensors."""
+class Omit(IntEnum):
+    """What a key leaves out, so that it covers more calls. With nothing to omit, there is none."""
 
-    every: Value
-    arrays: Value
-
-    @classmethod
-    def on_stack(cls, f: Function) -> "Leaves":
-        return cls(f.allocate("i64", MAX_LEAVES + 1), f.allocate("i64", MAX_LEAVES + 1))
+    NOTHING = 0
+    FLOATS = 1  # their values, if these are 0 or normal in float32
+    SHAPES = 2  # the extents and strides of NumPy arrays
 
 
 def write_key(module: Module, probes: int) -> Function:
-    """key(*args, **kwargs): bytes, or None. `probes` is a dict by type.
+    """Write `key(args, kwargs, omit)`, which returns bytes or None. `probes` is a dict by type.
 
-    Gives the native form, which also fills a `Leaves`.
+    Returns its native form, whose fourth argument receives the leaves.
     """
     native = _KeyWriter(module, probes).function
-    f, args, count, keywords = entry(module, "key")
-    f.leave(f.call("i64", native, args, count, keywords, *Leaves.on_stack(f)))
+    f, args, _ = entry(module, "key")
+    leaves = f.allocate("i64", MAX_LEAVES)
+    f.leave(f.call("i64", native, args[0], args[1], integer(args[2]), leaves))
     return native
 
 
 class _KeyWriter:
     def __init__(self, module: Module, probes: int) -> None:
-        self.function = f = module.function("make_key", "i64", "ptr", "i64", "i64", "ptr", "ptr")
-        args, count, keywords, *lists = f.arguments
-        self._probes, self._leaves = probes, Leaves(*lists)
-        self._key, self._length = f.allocate("i64", _MAX_KEY), f.variable(0)
-        self._leaves.every[0] = self._leaves.arrays[0] = 0
-        total = f.variable(count)
-        with f.when(keywords.differs(0)):
-            total.value += size_of(keywords)
-        with f.loop(0, total.value) as i:
-            name = f.variable(0)
-            with f.when(i >= count):
-                name.value = items(keywords)[i - count]
-            self._argument(args.word(i), name.value)
-        f.leave(
-            f.call("i64", symbol("PyBytes_FromStringAndSize"), self._key, self._length.value * 8)
-        )
+        self.function = f = module.function("make_key", "i64", "i64", "i64", "i64", "ptr")
+        args, kwargs, self._omit, self._leaves = f.arguments
+        self._probes, self._key = probes, f.allocate("i64", _MAX_KEY)
+        self._words, self._count = f.variable(0), f.variable(0)
+        self._has_omitted = f.variable(self._omit.equals(Omit.NOTHING))
+        self._has_probed = f.variable(f.constant("false", "i1"))
+        self._append(self._omit)
+
+        positional, index = length(args), f.variable(0)
+        cursor, name, value = (f.allocate("i64") for _ in range(3))
+        cursor[0] = name[0] = 0
+        with f.repeat() as stop_if:
+            with f.when(index.value < positional):
+                value[0] = item(args, index.value)
+            with f.when(index.value >= positional):
+                stop_if(api(f, "PyDict_Next", kwargs, cursor, name, value, returns="i32").equals(0))
+            self._argument(value[0], name[0])
+            index.value += 1
+        self._decline_if(self._has_omitted.value ^ 1)
+        f.leave(api(f, "PyBytes_FromStringAndSize", self._key, self._words.value * 8))
 
     def _append(self, *words: Word) -> None:
         for word in words:
-            self._key[self._length.value] = word
-            self._length.value += 1
+            self._key[self._words.value] = word
+            self._words.value += 1
 
     def _decline_if(self, condition: Value) -> None:
         with self.function.when(condition):
             give(self.function, None)
 
-    def _argument(self, place: Value, name: Value) -> None:
-        f = self.function
-        self._decline_if(self._length.value > _MAX_KEY - _MAX_ARGUMENT)
-        first, count = f.variable(place), f.variable(1)
+    def _argument(self, value: Value, name: Value) -> None:
+        f, is_tuple = self.function, is_a(value, tuple)
+        self._decline_if(self._words.value > _MAX_KEY - _MAX_LEAF)
         self._append(name)
-        with f.when(is_a(place[0], tuple)):
-            first.value, count.value = items(place[0]), size_of(place[0])
+        count = f.variable(1)
+        with f.when(is_tuple):
+            count.value = length(value)
             self._append(count.value ^ -1)
         with f.loop(0, count.value) as i:
-            every = self._leaves.every
-            self._decline_if(self._length.value > _MAX_KEY - _MAX_ARGUMENT)
-            self._decline_if(every[0] >= MAX_LEAVES)
-            _push(every, first.value[i])
-            self._leaf(first.value.word(i), name)
+            is_full = self._words.value > _MAX_KEY - _MAX_LEAF
+            self._decline_if(is_full | (self._count.value >= MAX_LEAVES))
+            place = self._leaves.word(self._count.value)
+            place[0] = value
+            with f.when(is_tuple):
+                place[0] = item(value, i)
+            self._leaf(place, name)
+            self._count.value += 1
 
     def _leaf(self, place: Value, name: Value) -> None:
         f, leaf = self.function, place[0]
-        self._append(leaf[ArrayField.TYPE])
-        start = self._length.value
+        self._append(leaf[TYPE])
+        start = self._words.value
         with f.when(is_a(leaf, np.ndarray)):
-            ndim = small_field(leaf, ArrayField.NDIM)
-            flags = small_field(leaf, ArrayField.FLAGS)
-            self._append(self._number(leaf), leaf[ArrayField.DTYPE], flags << 8 | ndim)
-            with f.loop(0, ndim) as axis:
-                self._append(leaf[ArrayField.SHAPE][axis], leaf[ArrayField.STRIDES][axis])
+            self._array(leaf)
         with f.when(is_a(leaf, float)):
-            self._append(f.call("double", symbol("PyFloat_AsDouble"), leaf).cast("bitcast", "i64"))
+            self._float(leaf)
         with f.when(is_a(leaf, int)):
-            self._integer(leaf, name.equals(id(SEED)))
-        with f.when(self._length.value.equals(start)):
-            probes = f.call("i64", symbol("PyDict_GetItem"), self._probes, leaf[ArrayField.TYPE])
+            self._integer(leaf, name.equals(id(_SEED)))
+        with f.when(self._words.value.equals(start)):
+            probes = api(f, "PyDict_GetItem", self._probes, leaf[TYPE])
             with f.when(probes.equals(0)):
                 self._append(leaf)
             with f.when(probes.differs(0)):
                 self._probe(place, probes)
 
+    def _array(self, leaf: Value) -> None:
+        f, omitted = self.function, self._omit.equals(Omit.SHAPES)
+        ndim, flags = (small_field(leaf, field) for field in (ArrayField.NDIM, ArrayField.FLAGS))
+        self._append(self._first_place(leaf), leaf[ArrayField.DTYPE], flags << 8 | ndim)
+        self._has_omitted.value |= omitted
+        with f.loop(0, f.select(omitted, 0, ndim)) as axis:
+            self._append(leaf[ArrayField.SHAPE][axis], leaf[ArrayField.STRIDES][axis])
+
+    def _float(self, leaf: Value) -> None:
+        bits, omitted = float_bits(leaf), self._omit.equals(Omit.FLOATS)
+        size = bits & (2**63 - 1)
+        self._decline_if(omitted & size.differs(0) & ((size < _SMALLEST) | (size > _LARGEST)))
+        self._has_omitted.value |= omitted
+        self._append(self.function.select(omitted, 0, bits))
+
     def _integer(self, leaf: Value, is_seed: Value) -> None:
-        f = self.function
-        read = f.select(is_seed, symbol("PyLong_AsUnsignedLongLong"), symbol("PyLong_AsLongLong"))
-        value = f.call("i64", read, leaf)
-        with f.when(value.equals(-1)), f.when(f.call("i64", symbol("PyErr_Occurred")).differs(0)):
-            f.call("void", symbol("PyErr_Clear"))
+        """An integer that does not fit 64 bits, or a negative seed, has no key."""
+        f, value = self.function, self.function.variable(0)
+        with f.when(is_seed):
+            value.value = api(f, "PyLong_AsUnsignedLongLong", leaf)
+        with f.when(is_seed ^ 1):
+            value.value = api(f, "PyLong_AsLongLong", leaf)
+        with f.when(value.value.equals(-1)), f.when(api(f, "PyErr_Occurred").differs(0)):
+            api(f, "PyErr_Clear", returns="void")
             give(f, None)
-        self._append(f.select(is_seed, 0, value))
+        self._append(f.select(is_seed, 0, value.value))
 
     def _probe(self, place: Value, probes: Value) -> None:
         f = self.function
-        self._append(number := self._number(place[0]))
-        with f.loop(0, f.select(number.equals(1), size_of(probes), _LEAF_PROBES)) as i:
+        self._append(self._first_place(place[0]))
+        with f.loop(0, f.select(self._has_probed.value, _LEAF_PROBES, length(probes))) as i:
             count = (i < _LEAF_PROBES).cast("zext", "i64")
-            answer = unless_failed(call(items(probes)[i], place, count))
+            answer = unless_failed(call(item(probes, i), place, count))
             word = f.variable(answer)
             with f.when(is_a(answer, int)):
                 word.value = integer(answer)
             self._append(word.value)
             drop(answer)
+        self._has_probed.value = f.constant("true", "i1")
 
-    def _number(self, array: Value) -> Value:
-        """Its place among the distinct arrays, counted from 1."""
-        f, arrays = self.function, self._leaves.arrays
-        place = f.variable(0)
-        with f.loop(1, arrays[0] + 1) as i:
-            place.value = f.select(arrays[i].equals(array), i, place.value)
-        with f.when(place.value.equals(0)):
-            _push(arrays, array)
-            place.value = arrays[0]
+    def _first_place(self, array: Value) -> Value:
+        """Find where the same object first occurs among the leaves."""
+        f, place = self.function, self.function.variable(0)
+        with f.repeat() as stop_if:
+            stop_if(self._leaves[place.value].equals(array))
+            place.value += 1
         return place.value
-
-
-def _push(listed: Value, item: Value) -> None:
-    listed[0] += 1
-    listed[listed[0]] = item

@@ -1,88 +1,173 @@
-"""Serves a call that is like an earlier one, with no Python frame in between."""
+"""The native tier of the call cache, which repeats a known call without running Python code.
 
+The tier is optional. It is off if NONLIN_CALL_CACHE=0, or if it fails its self-check, and then
+every call takes the portable path, through Python, to the same kernel.
+
+A cached call is a short script of Python calls, which `engine/cached_call.py` packs into words:
+the fields of `Script`, and then each step's `StepField`s followed by its operands. An operand below
+`REGISTERS` is a register, and any other is the address of a constant. The first `MAX_LEAVES`
+registers hold the call's leaves, and each step puts its result in the next one after those.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
 import sys
+import warnings
+from array import array
+from collections.abc import Callable
 from enum import IntEnum
+from functools import cache
+from typing import Any, NamedTuple
 
-from nonlin.backends.cpu.runtime.abi import MAX_OPERANDS, OBJECT_WORDS, numpy_symbol, symbol
-from nonlin.backends.cpu.runtime.keys import Leaves
+import numpy as np
+
+from nonlin.backends.cpu.jit import Compiled, host_isa
+from nonlin.backends.cpu.runtime import loader
+from nonlin.backends.cpu.runtime.abi import (
+    MAX_OPERANDS,
+    TYPE,
+    ArrayField,
+    Builtin,
+    forever,
+    word_at,
+)
+from nonlin.backends.cpu.runtime.keys import MAX_LEAVES, Omit, write_key
 from nonlin.backends.cpu.runtime.objects import (
     NONE,
+    address_of,
+    api,
     call,
     contents,
     drop,
     entry,
-    items,
+    give,
+    integer,
+    is_a,
+    item,
+    length,
     own,
-    size_of,
     unless_failed,
 )
-from nonlin.codegen.llvm.builder import Function, Module, Value, Word
+from nonlin.codegen.llvm.builder import Function, Module, Value
 
-_OUT, _CALL = sys.intern("out"), sys.intern("__call__")
+MAX_STEPS = 128
+REGISTERS = MAX_LEAVES + MAX_STEPS
 
+# The probes of other libraries' array types: see `keys.py`. Entries are never replaced or removed.
+PROBES: dict[type, tuple[Callable[..., Any], ...]] = forever({})
 
-class Served(IntEnum):
-    """The words of an object whose calls are served."""
-
-    VECTORCALL = OBJECT_WORDS  # null until there is something to serve
-    PLANS = VECTORCALL + 1  # a dict, for `flat`
-    RECORDS = VECTORCALL + 2  # a dict, from a key to a tuple of records
-    ATTRIBUTE = PLANS  # a method has this name in place of those two
+_OUT = sys.intern("out")
 
 
-class Record(IntEnum):
-    """The items of a record, which is a tuple."""
-
-    GUARDS = 0  # each takes the call's distinct arrays, and must give True
-    RUN = 1
-    ARGUMENTS = 2  # RUN's
-    ROUTES = 3  # bytes: a word for each argument, which is a `Route` or the number of a leaf
-    RESULTS = 4  # bytes: a word for each, its argument's place, inverted for a scalar; or None
-    SINGLE = 5  # True for a result, False for a tuple of them. Without RESULTS, RUN gives the tuple
+class Script(IntEnum):
+    STEPS = 0
+    RESULT = 1  # an operand
+    HEADER = 2
 
 
-class Route(IntEnum):
-    CONSTANT = -1
-    MADE = -2  # the record's argument is a function and its arguments
+class StepField(IntEnum):
+    FUNCTION = 0
+    IS_GUARD = 1  # if not 0, the script gives up unless the function returns True
+    OPERANDS = 2
+    HEADER = 3
 
 
-def write_serve(module: Module, flat: Function, key: Function) -> None:
-    """The vectorcall of a `Served` object. What it cannot serve goes to its `__call__`."""
-    replay = _write_replay(module)
-    f, args, count, keywords = entry(module, "serve")
-    served = f.arguments[0]
+class Tier(NamedTuple):
+    """The tier's functions. The `_write_` function of the same name describes each."""
 
-    out, plain = f.variable(NONE), f.variable(count > 0)
-    with f.when(keywords.differs(0)), f.when(size_of(keywords) > 0):
-        plain.value &= size_of(keywords).equals(1) & items(keywords)[0].equals(id(_OUT))
-        out.value = args[count]
-    with f.when(plain.value):
-        _leave_unless_none(f.call("i64", flat, served[Served.PLANS], out.value, args, count))
-
-    leaves = Leaves.on_stack(f)
-    wanted = unless_failed(f.call("i64", key, args, count, keywords, *leaves))
-    records = own(f.call("i64", symbol("PyDict_GetItem"), served[Served.RECORDS], wanted))
-    drop(wanted)
-    with f.when(records.differs(0)), f.loop(0, size_of(records)) as i:
-        _leave_unless_none(f.call("i64", replay, items(items(records)[i]), *leaves), records)
-    drop(records)
-
-    _leave_to_python(f)
+    replay: Builtin
+    key: Callable[[tuple[Any, ...], dict[str, Any], int], bytes | None]
+    apart: Callable[..., bool]
+    pack: Callable[..., tuple[Any, ...]]
 
 
-def write_serve_method(module: Module) -> None:
-    """The vectorcall of a method, which first tries the attribute of its first argument."""
-    f, args, count, keywords = entry(module, "serve_method")
-    with f.when(count > 0):
-        own_one = _attribute(args[0], f.arguments[0][Served.ATTRIBUTE])
-        result = call(own_one, args.word(1), count - 1, keywords)
-        drop(own_one)
-        _leave_unless_none(result)
-    _leave_to_python(f)
+@cache
+def native_tier() -> Tier | None:
+    """Compile the tier, or return None if it is switched off or does not work here."""
+    if os.environ.get("NONLIN_CALL_CACHE") == "0":
+        return None
+    if _arrays_look_as_expected() and _works(tier := _compile()):
+        return tier
+    message = "nonlin's native call cache failed its self-check, so small calls will be slower"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return None
 
 
-def _attribute(owner: Value, name: Word) -> Value:
-    return unless_failed(owner.function.call("i64", symbol("PyObject_GetAttr"), owner, name))
+def _compile() -> Tier:
+    module = Module()
+    _write_replay(module, write_key(module, id(PROBES)), _write_run_script(module))
+    _write_apart(module)
+    _write_pack(module)
+    code = forever(Compiled(str(module), host_isa(), quick=True))
+    replay, *others = (Builtin(name, code.address(name)) for name in Tier._fields)
+    return Tier(replay, *(function.bound() for function in others))
+
+
+def _arrays_look_as_expected() -> bool:
+    """Compare the fields that keys read with what Python reports, and follow no pointer before."""
+    x = np.zeros((3, 5), np.float32).T
+    words = {TYPE: id(np.ndarray), ArrayField.DATA: x.ctypes.data, ArrayField.DTYPE: id(x.dtype)}
+    halves = {ArrayField.NDIM: x.ndim, ArrayField.FLAGS: x.flags.num}
+    lists = {ArrayField.SHAPE: x.shape, ArrayField.STRIDES: x.strides}
+    return (
+        all(word_at(id(x), i) == value for i, value in words.items())
+        and all(ctypes.c_int.from_address(id(x) + 8 * i).value == n for i, n in halves.items())
+        and all(word_at(word_at(id(x), i), 1) == values[1] for i, values in lists.items())
+    )
+
+
+def _works(tier: Tier) -> bool:
+    """Cache a script that pairs a call's two leaves, and see that just the right calls reach it."""
+    x, y = np.zeros((2, 2)), np.ones((2, 2))
+    guard, pair = (id(operator.is_not), True, 2, 0, 1), (id(tier.pack), False, 2, 1, 0)
+    script = array("q", [2, MAX_LEAVES + 1, *guard, *pair]).tobytes()
+    scripts = {tier.key((x,), {"a": 1.0}, Omit.FLOATS): ((script,),)}
+    replay = tier.replay.bound(({}, scripts.get))
+    hit = replay((y,), {"a": 2.0})
+    misses = [((y.T,), {"a": 2.0}), ((y,), {"b": 2.0}), ((y.view(np.int64),), {"a": 2.0})]
+    found = type(hit) is tuple and hit[0] == 2 and hit[1] is y
+    return found and all(replay(*call) is None for call in misses)
+
+
+def _write_replay(module: Module, make_key: Function, run_script: Function) -> None:
+    """Write `replay(args, kwargs)`, which returns the call's result, or None on a miss.
+
+    It is bound to a pair: the plans for `flat`, and a function from a key to None or a tuple of
+    entries. An entry is a tuple of a script and whatever keeps the script's constants alive.
+    """
+    f, given, _ = entry(module, "replay")
+    state, args, kwargs = f.arguments[0], given[0], given[1]
+    _try_flat(item(state, 0), args, kwargs)
+    registers, key = f.allocate("i64", REGISTERS), f.allocate("i64")
+    with f.loop(Omit.NOTHING, Omit.FLOATS + 1) as omit:
+        key[0] = unless_failed(f.call("i64", make_key, args, kwargs, omit, registers))
+        with f.when(key[0].equals(NONE)):
+            f.leave(key[0])
+        entries = call(item(state, 1), key, 1)
+        drop(key[0])
+        with f.when(unless_failed(entries).differs(NONE)), f.loop(0, length(entries)) as i:
+            script = contents(item(item(entries, i), 0))
+            _leave_unless_none(f.call("i64", run_script, script, registers), entries)
+        drop(entries)
+    give(f, None)
+
+
+def _try_flat(plans: Value, args: Value, kwargs: Value) -> None:
+    """A flat call needs no key. It has NumPy arrays by position, and no keyword but `out`."""
+    f, count = plans.function, length(args)
+    with f.when((count > 0) & (count <= MAX_LEAVES)), f.when(is_a(item(args, 0), np.ndarray)):
+        operands, keywords = f.allocate("i64", MAX_LEAVES + 2), api(f, "PyDict_Size", kwargs)
+        operands[0], operands[1] = plans, f.select(keywords.equals(0), NONE, 0)
+        with f.when(keywords.equals(1)):
+            operands[1] = api(f, "PyDict_GetItem", kwargs, id(_OUT))
+        with f.when(operands[1].differs(0)):
+            with f.loop(0, count) as i:
+                operands[i + 2] = item(args, i)
+            flat = loader.runtime().code.address("flat")
+            _leave_unless_none(f.call("i64", flat, 0, operands, count + 2))
 
 
 def _leave_unless_none(result: Value, *owned: Value) -> None:
@@ -92,69 +177,57 @@ def _leave_unless_none(result: Value, *owned: Value) -> None:
     drop(result)
 
 
-def _leave_to_python(f: Function) -> None:
-    method = _attribute(f.arguments[0], id(_CALL))
-    result = call(method, *f.arguments[1:])
-    drop(method)
-    f.leave(result)
+def _write_run_script(module: Module) -> Function:
+    """Write `run_script(script, registers)`, which gives None if a guard objects."""
+    f = module.function("run_script", "i64", "i64", "ptr")
+    script, registers = f.arguments
+    made, arguments = registers.word(MAX_LEAVES), f.allocate("i64", MAX_OPERANDS)
+    step, done, result = f.variable(script.word(Script.HEADER)), f.variable(0), f.variable(0)
 
+    def read(operand: Value) -> Value:
+        is_register = operand < REGISTERS
+        return f.select(is_register, registers[f.select(is_register, operand, 0)], operand)
 
-def _write_replay(module: Module) -> Function:
-    """replay(record, *leaves): the call's result, or None if a guard objects."""
-    f = module.function("replay", "i64", "ptr", "ptr", "ptr")
-    record, every, arrays = f.arguments
-    with f.loop(0, size_of(record[Record.GUARDS])) as i:
-        verdict = unless_failed(call(items(record[Record.GUARDS])[i], arrays.word(1), arrays[0]))
-        drop(verdict)
-        with f.when(verdict.differs(id(True))):
-            f.leave(own(f.constant(NONE)))
-
-    kept, routes = items(record[Record.ARGUMENTS]), contents(record[Record.ROUTES])
-    arguments, count = f.allocate("i64", MAX_OPERANDS), size_of(record[Record.ARGUMENTS])
-    failed, result = f.variable(f.constant("false", "i1")), f.variable(0)
-    with f.loop(0, count) as i:
-        arguments[i] = f.select(routes[i].equals(Route.MADE), 0, kept[i])
-        with f.when(routes[i] >= 0):
-            arguments[i] = every[routes[i] + 1]
-        with f.when(routes[i].equals(Route.MADE) & (failed.value ^ 1)):
-            arguments[i] = f.call(
-                "i64", symbol("PyObject_Call"), items(kept[i])[0], items(kept[i])[1], 0
-            )
-            failed.value = arguments[i].equals(0)
-    with f.when(failed.value ^ 1):
-        result.value = call(record[Record.RUN], arguments, count)
-    with f.when(result.value.differs(0)):
-        returned = result.value
-        result.value = _results(record, arguments, returned)
-        drop(returned)
-    with f.loop(0, count) as i, f.when(routes[i].equals(Route.MADE)):
-        drop(arguments[i])
+    with f.repeat() as stop_if:
+        finished = done.value.equals(script[Script.STEPS])
+        with f.when(finished):
+            result.value = own(read(script[Script.RESULT]))
+        stop_if(finished)
+        count, operands = step.value[StepField.OPERANDS], step.value.word(StepField.HEADER)
+        with f.loop(0, count) as i:
+            arguments[i] = read(operands[i])
+        made[done.value] = value = call(step.value[StepField.FUNCTION], arguments, count)
+        stop_if(value.equals(0))
+        done.value += 1
+        objects = step.value[StepField.IS_GUARD].differs(0) & value.differs(id(True))
+        with f.when(objects):
+            result.value = own(f.constant(NONE))
+        stop_if(objects)
+        step.value = operands.word(count)
+    with f.loop(0, done.value) as i:
+        drop(made[i])
     f.leave(result.value)
     return f
 
 
-def _results(record: Value, arguments: Value, returned: Value) -> Value:
-    f, listed = record.function, record[Record.RESULTS]
-    single, result = record[Record.SINGLE].equals(id(True)), f.variable(0)
+def _write_apart(module: Module) -> None:
+    """Write `apart(out, other, low, high, in_step)`, the guard that two arrays share no memory.
 
-    def picked(place: Value) -> Value:
-        value = f.variable(own(arguments[f.larger(place, place ^ -1)]))
-        with f.when(place < 0):
-            value.value = f.call("i64", numpy_symbol("Return"), value.value)
-        return value.value
+    They share some if `other` starts more than `low` and less than `high` bytes from `out`. If
+    `in_step` is True, they may still start at the same address.
+    """
+    f, args, _ = entry(module, "apart")
+    distance = address_of(args[1], loader.LOCATOR) - address_of(args[0], loader.LOCATOR)
+    shared = (distance > integer(args[2])) & (distance < integer(args[3]))
+    with f.when(shared & (distance.differs(0) | args[4].differs(id(True)))):
+        give(f, False)
+    give(f, True)
 
-    with f.when(listed.equals(NONE)):
-        result.value = returned
-        with f.when(single):
-            result.value = items(returned)[0]
-        own(result.value)
-    with f.when(listed.differs(NONE) & single):
-        result.value = picked(contents(listed)[0])
-    with f.when(listed.differs(NONE) & (single ^ 1)):
-        result.value = f.call("i64", symbol("PyTuple_New"), size_of(listed) >> 3)
-        with f.loop(0, size_of(listed) >> 3) as i, f.when(result.value.differs(0)):
-            items(result.value)[i] = item = picked(contents(listed)[i])
-            with f.when(item.equals(0)):
-                drop(result.value)
-                result.value = 0
-    return result.value
+
+def _write_pack(module: Module) -> None:
+    """Write `pack(*items)`, which returns its arguments as a tuple."""
+    f, args, count = entry(module, "pack")
+    packed = unless_failed(api(f, "PyTuple_New", count))
+    with f.loop(0, count) as i:
+        api(f, "PyTuple_SetItem", packed, i, own(args[i]), returns="i32")
+    f.leave(packed)

@@ -12,6 +12,8 @@ _DEFAULT_MXCSR = 0x1F80  # round to nearest, keep subnormals, trap nothing
 
 
 class Job(IntEnum):
+    """The words that describe one run of a plan."""
+
     PLAN = 0
     WORDS = 1
     COLUMNS = 2  # in place of the plan's, so that one plan serves flat arrays of any size
@@ -24,6 +26,8 @@ class Job(IntEnum):
 
 
 class PlanView:
+    """Points to the lists of a plan, which `abi.PlanField` describes."""
+
     def __init__(self, plan: Value) -> None:
         self.operands, self.axes = plan[PlanField.OPERANDS], plan[PlanField.AXES]
         self.extents = plan.word(PlanField.HEADER)
@@ -33,13 +37,13 @@ class PlanView:
         self.strides = self.task_steps.word(self.operands)
 
     def measure(self, job: Value, axis: Value) -> tuple[Value, Value]:
-        """An axis's length in elements and in tiles."""
+        """Return an axis's length in elements and in tiles."""
         extent = job.function.select(axis.equals(0), job[Job.COLUMNS], self.extents[axis])
         return extent, (extent + self.tile[axis] - 1) // self.tile[axis]
 
 
 def size_up(job: Value) -> Value:
-    """Count a job's tiles and tasks. Returns its work in nanoseconds."""
+    """Count a job's tiles and tasks. Return its work in nanoseconds."""
     f, plan = job.function, job[Job.PLAN]
     view, elements, tiles = PlanView(plan), f.variable(1), f.variable(1)
     with f.loop(0, view.axes) as axis:
@@ -51,13 +55,13 @@ def size_up(job: Value) -> Value:
     job[Job.STREAMING] = (elements.value >= plan[PlanField.STREAM_FROM]).cast("zext", "i64")
     words, last = job[Job.WORDS], view.operands - 1
     with f.when(plan[PlanField.LINEAR].differs(0)), f.loop(0, last) as i:
-        in_place = words[i].equals(words[last])  # its lines are in the cache anyway
+        in_place = words[i].equals(words[last])  # then the result is in the cache anyway
         job[Job.STREAMING] = f.select(in_place, 0, job[Job.STREAMING])
     return f.larger(elements.value * plan[PlanField.PICOSECONDS] >> 10, 1)
 
 
 def write_run_task(module: Module) -> Function:
-    """run_task(job, task)"""
+    """Write `run_task(job, task)`, which calls the kernel on each tile of a task."""
     f = module.function("run_task", "void", "ptr", "i64")
     job, task = f.arguments
     plan, tiles, tasks = PlanView(job[Job.PLAN]), job[Job.TILES], job[Job.TASKS]
@@ -79,7 +83,7 @@ def write_run_task(module: Module) -> Function:
 
 
 def write_run_tasks(module: Module) -> Function:
-    """run_tasks(job, first, stop)"""
+    """Write `run_tasks(job, first, stop)`. A linear plan runs the whole range in one piece."""
     run_task, f = write_run_task(module), module.function("run_tasks", "void", "ptr", "i64", "i64")
     job, first, stop = f.arguments
     linear = job[Job.PLAN][PlanField.LINEAR].differs(0)
@@ -94,12 +98,12 @@ def write_run_tasks(module: Module) -> Function:
     with f.when(linear ^ 1), f.loop(first, stop) as task:
         f.call("void", run_task, job, task)
     with f.when(job[Job.STREAMING].differs(0)):
-        f.write("fence seq_cst")  # streaming stores are not ordered otherwise
+        f.write("fence seq_cst")  # non-temporal stores are not ordered otherwise
     return f
 
 
 def _to_alignment(job: Value, start: Value) -> Value:
-    """How many elements lie before the result's next cache line: streaming must start on one."""
+    """Count the elements before the result's next cache line, where streaming can start."""
     plan = PlanView(job[Job.PLAN])
     stride = plan.strides[plan.operands - 1]
     gap = ((job[Job.WORDS][plan.operands - 1] + start * stride) * -1) & 63
@@ -107,7 +111,7 @@ def _to_alignment(job: Value, start: Value) -> Value:
 
 
 def run_columns(job: Value, start: Word, stop: Value) -> None:
-    """For a linear plan."""
+    """Call the kernel of a linear plan on the columns from `start` to `stop`."""
     f, plan = job.function, PlanView(job[Job.PLAN])
     words = f.allocate("i64", MAX_OPERANDS)
     with f.loop(0, plan.operands) as i:
