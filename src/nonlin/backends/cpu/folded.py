@@ -13,9 +13,11 @@ from nonlin.backends.cpu.runtime.abi import SHARED_BYTES
 from nonlin.backends.layout import Axis, item_sizes
 from nonlin.codegen.llvm.rows.folded import MAX_FOLDED, Extra, FoldedTile
 from nonlin.codegen.llvm.rows.strided import MAX_CACHED
+from nonlin.expr.loops import FEWEST_STEPS
 from nonlin.expr.program import Program
 
 _CHUNK = 24576  # the fewest elements that a thread takes
+_MAX_PASSES = FEWEST_STEPS  # more could hold a loop, which the runtime cannot run between chunks
 
 
 def _folded_band(rows: int, lanes: int) -> int:
@@ -26,7 +28,7 @@ def _folded_band(rows: int, lanes: int) -> int:
 def folds(program: Program, loops: Loops, lanes: int) -> bool:
     """Whether a few rows fill one run of memory that is long enough to repay folding it."""
     rows, count = loops.inner.extent, len(program.arguments)
-    if not 0 < rows <= MAX_FOLDED or not Study.of(program).reducing:
+    if not 0 < rows <= MAX_FOLDED or not 0 < len(Study.of(program).reducing) <= _MAX_PASSES:
         return False
     if loops.length * rows < (2 * _CHUNK if rows == 1 else 16 * _folded_band(rows, lanes)):
         return False

@@ -136,26 +136,31 @@ class ContiguousTile(RowTile):
             with function.when(batches[0].rows > 0):
                 given = self.load_row_arguments(self._line, newest, self._mask(batches[0]))
                 self._finish(self.opening, given, batches[0], slots[0])
-            with function.loop(0, function.smaller(size, self.inner)) as row:
-                self._write_rows(batches, slots, row)
+            work = [*zip((*self.reducing, None), batches, slots, strict=False)]
+            # The writing pass goes first, to read what is kept before the next batch replaces it.
+            shared = [x for x in work if x[0] is None and self.written]
+            shared += [x for x in work if x[0] is not None and x[0] not in self.loops]
+            self._write_rows(shared, function.smaller(size, self.inner))
             for each, batch, slot in zip(self.reducing, batches, slots, strict=False):
-                with function.when(batch.rows > 0):
+                with function.when(batch.rows > 0), self.repeating(each):
+                    if each in self.loops:
+                        self._write_rows([(each, batch, slot)], batch.rows)
                     self._finish(each, self._totals(each), batch, slot)
             turn.value += 1
 
-    def _write_rows(self, batches: Sequence[Batch], slots: Sequence[Value], row: Value) -> None:
-        """Take each pass over the same `row` of its own batch."""
-        reducing = [
-            ReducingPass(self, self._row(each, batch, slot, row), each, self._in_blocks)
-            for each, batch, slot in zip(self.reducing, batches, slots, strict=False)
-        ]
-        passes: list[RowPass] = [*reducing]
-        if self.written:  # it goes first, to read what is kept before the next batch overwrites it
-            passes.insert(0, WritingPass(self, self._row(None, batches[-1], slots[-1], row)))
-        self.run(passes)
-        for each in reducing:
-            for expr, value in each.partials.items():
-                self._partials[expr].store(row * self.vectors.lanes, value)
+    def _write_rows(self, work: Sequence[tuple[Pass | None, Batch, Value]], rows: Value) -> None:
+        """Take passes together over the rows of their own batches. None is the writing pass."""
+        with self.function.loop(0, rows) as number:
+            passes: list[RowPass] = []
+            for each, batch, slot in work:
+                row = self._row(each, batch, slot, number)
+                passes.append(
+                    ReducingPass(self, row, each, self._in_blocks) if each else WritingPass(self, row)
+                )
+            self.run(passes)
+            for done in passes:
+                for expr, value in done.partials.items():
+                    self._partials[expr].store(number * self.vectors.lanes, value)
 
     def _row(self, reducing: Pass | None, batch: Batch, slot: Value, row: Value) -> Row:
         present, index = row < batch.rows, batch.first + row

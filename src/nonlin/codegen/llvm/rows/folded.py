@@ -52,6 +52,7 @@ class FoldedTile(StridedTile):
         own_table = function.allocate(self.vectors.float, MAX_FOLDED * len(reductions))
         self._table = function.select(alone, own_table, words[Extra.TABLE].pointer())
         self._widen(self.opening)
+        assert not self.loops
         for number, each in enumerate(self.reducing):
             with function.when(alone | wanted.equals(number)):
                 self._fold(each)

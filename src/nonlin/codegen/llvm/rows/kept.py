@@ -22,7 +22,7 @@ def reads(tile: RowTile, reducing: Pass | None, at_hand: Collection[Expr]) -> li
 
 def costly(tile: RowTile) -> list[Expr]:
     """Return the slow values of the last reducing pass that the writing pass needs too."""
-    if not tile.reducing:
+    if not tile.reducing or tile.reducing[-1] in tile.loops:
         return []
     known = _known(tile)
     shared = reads(tile, None, ordered(tile.reducing[-1].terms, known))

@@ -77,6 +77,11 @@ class RowPass(ABC):
     def end_block(self) -> None:  # noqa: B027
         """Mark the end of a block. A long row is swept in blocks, to keep its sums accurate."""
 
+    @property
+    def partials(self) -> Scope:
+        """Each reduction, as a vector whose lanes are still to be combined."""
+        return {}
+
     def _load(self, indices: Sequence[Value], masks: Masks) -> list[Scope]:
         tile, row, vectors = self._tile, self.row, self._tile.vectors
         for line in row.prefetched:
@@ -117,7 +122,6 @@ class ReducingPass(RowPass):
 
     @property
     def partials(self) -> Scope:
-        """Each reduction, as a vector whose lanes are still to be combined."""
         if self._states:
             return {expr: state.result for expr, state in self._states.items()}
         return {expr: total.value for expr, total in self._totals.items()}

@@ -99,7 +99,9 @@ class ShortTile(RowTile):
                 window = windows[operand]
                 _assign(elements, leaf, self._moved(window.load(), window.order, self._order))
         for each in (self.opening, *self.reducing):
-            self._reduce(each, elements, rows)
+            self._repeat(each, elements, rows)
+            for expr in each.carried:
+                self._spread(expr, rows, elements)
         self.vectors.compute([*self.row_results.values()], rows)
         self.vectors.compute(self.written, elements)
         for operand, root in self.row_results.items():
@@ -109,15 +111,30 @@ class ShortTile(RowTile):
             window.store(self._moved([x[root] for x in elements], self._order, window.order))
         return elements
 
+    def _repeat(self, reducing: Pass, elements: Sequence[Scope], rows: Sequence[Scope]) -> None:
+        """Run a pass, and if it is a loop run it again until its state settles."""
+        state = self.loops[reducing].state if reducing in self.loops else {}
+        held = [(scope, old, self.function.variable(scope[old])) for old in state for scope in rows]
+        with self.repeating(reducing):
+            for scope, old, variable in held:
+                scope[old] = variable.value
+            for old in state:
+                self._spread(old, rows, elements)
+            self._reduce(reducing, elements, rows)
+            for scope, old, variable in held:
+                self.note_change(scope[old], scope[state[old]])
+                variable.value = scope[state[old]]
+
     def _reduce(self, reducing: Pass, elements: Sequence[Scope], rows: Sequence[Scope]) -> None:
         self.vectors.compute(reducing.terms, elements)
         for expr in reducing.reductions:
             terms = [scope[expr.args[0]] for scope in elements]
             _assign(rows, expr, self._totals(self.reducer(expr), terms))
         self.vectors.compute(reducing.carried, rows)
-        for expr in reducing.carried:
-            values = [scope[expr] for scope in rows]
-            _assign(elements, expr, self._moved(values, self._row_order, self._order))
+
+    def _spread(self, expr: Expr, rows: Sequence[Scope], elements: Sequence[Scope]) -> None:
+        values = [scope[expr] for scope in rows]
+        _assign(elements, expr, self._moved(values, self._row_order, self._order))
 
     def _totals(self, reducer: Reducer, terms: list[Value]) -> list[Value]:
         """Reduce each row: first terms that lie whole vectors apart, and then neighbours."""

@@ -52,11 +52,11 @@ class StridedTile(RowTile):
 
     def write_line(self) -> None:
         for each in self.reducing:
-            totals = self.accumulate(each)
-            with self.function.loop(0, self.band, self.vectors.lanes) as row:
-                type = self.vectors.type(self.vectors.float)
-                found = {e: (place + row * self.size).load(type) for e, place in totals.items()}
-                self.carried.finish(each, found, row)
+            with self.repeating(each):
+                totals, type = self.accumulate(each), self.vectors.type(self.vectors.float)
+                with self.function.loop(0, self.band, self.vectors.lanes) as row:
+                    found = {e: (x + row * self.size).load(type) for e, x in totals.items()}
+                    self.carried.finish(each, found, row)
         self.write_rows()
         self.write_elements()
 

@@ -7,7 +7,8 @@ address of their int64 offsets.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from nonlin.codegen.element import Element
@@ -16,9 +17,10 @@ from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line, decode
 from nonlin.codegen.llvm.reductions import Reducer
 from nonlin.codegen.llvm.tile import Tile
-from nonlin.codegen.llvm.vectors import Scope
+from nonlin.codegen.llvm.vectors import Scope, element_type
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr
+from nonlin.expr.loops import rolled_up
 from nonlin.expr.passes import Pass, Passes
 from nonlin.expr.program import Program
 from nonlin.expr.reductions import REDUCTIONS
@@ -31,6 +33,7 @@ Masks = Sequence[Value | None]
 Role = Literal["element", "row", "column"]
 
 _FLUSH_TO_ZERO = 0x8000  # a bit of the MXCSR register
+_LOOP_COST = 3  # about how many times as long a program takes if one of its passes repeats
 
 
 class Operands(NamedTuple):
@@ -84,16 +87,18 @@ class RowTile(Tile):
         arrays = {x: i for i, x in enumerate(program.arguments) if accesses[i].walk != "scalar"}
         self.row_arguments = {x: i for x, i in arrays.items() if self.roles[i] == "row"}
         self.element_arguments = {x: i for x, i in arrays.items() if self.roles[i] != "row"}
+        split, self.loops = rolled_up(self.roots, self.element_arguments)
+        self.roots, nodes = list(split.roots), ordered(split.roots)
         results = dict(enumerate(self.roots, len(program.arguments)))
         self.row_results = {i: x for i, x in results.items() if self.roles[i] == "row"}
         self.element_results = {i: x for i, x in results.items() if self.roles[i] == "element"}
         self.column_results = {i: x for i, x in results.items() if self.roles[i] == "column"}
         self.written = [*self.element_results.values(), *self.column_results.values()]
 
-        split, nodes = Passes.of(self.roots, self.element_arguments), ordered(self.roots)
         self.reducing, self.opening = split.reducing, _opening(split, self.row_arguments)
         self.uses_position = ops.POSITION in split.per_element
         self.operations = sum(1 for x in nodes if x.args and x in split.per_element)
+        self.operations *= _LOOP_COST if self.loops else 1
         self.working = Access(Element("float", width), "dense")
         self.constants = self.scalars()
         if any(x is ops.LENGTH for x in nodes):
@@ -143,6 +148,26 @@ class RowTile(Tile):
 
     def reducer(self, reduction: Expr) -> Reducer:
         return Reducer(self.vectors, REDUCTIONS[reduction.op])
+
+    @contextmanager
+    def repeating(self, each: Pass) -> Iterator[None]:
+        """Repeat the body if the pass is a loop. The body reports the state to `note_change`."""
+        if each not in self.loops:
+            yield
+            return
+        function, steps = self.function, self.function.variable(self.loops[each].steps)
+        with function.repeat() as stop_if:
+            self._changed = function.variable(function.constant("false", "i1"))
+            yield
+            steps.value -= 1
+            stop_if((self._changed.value ^ 1) | steps.value.equals(0))
+
+    def note_change(self, old: Value, new: Value) -> None:
+        """Go on with the loop if a vector of its state has changed in any bit."""
+        if element_type(old) == self.vectors.float:
+            bits = self.vectors.type(f"i{self.vectors.width}")
+            old, new = old.cast("bitcast", bits), new.cast("bitcast", bits)
+        self._changed.value |= self.vectors.any(old.differs(new))
 
     def load_row_arguments(self, line: Value, first: Word, mask: Value | None) -> Scope:
         """Load the per-row arguments of a vector of rows."""
@@ -204,8 +229,13 @@ class Carried:
         """Compute and save what a pass carries for a vector of rows. Return all that is known."""
         vectors, scope = self._vectors, self._tile.constants | self.load(ended, row) | found
         vectors.compute(ended.carried, [scope])
-        for expr in ended.carried:
-            value = scope[expr]
+        saved = {expr: expr for expr in ended.carried}
+        if loop := self._tile.loops.get(ended):
+            saved |= loop.state
+            for old, new in loop.state.items():
+                self._tile.note_change(scope[old], scope[new])
+        for expr, source in saved.items():
+            value = scope[source]
             if expr.type == "bool":
                 value = value.cast("uitofp", vectors.type(vectors.float))
             self._place(expr, row).store(value)
