@@ -29,7 +29,7 @@ class Loop(NamedTuple):
 
 
 def rolled_up(roots: Sequence[Expr], varying: Container[Expr]) -> tuple[Passes, dict[Pass, Loop]]:
-    """Return the passes with each run of equal steps cut to its first, and the loops that these are.
+    """Return the passes with each run of equal steps cut to one, and the loop that each is.
 
     `varying` holds the arguments that change along a row.
     """

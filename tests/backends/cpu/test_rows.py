@@ -11,7 +11,9 @@ import pytest
 import nonlin as nl
 from nonlin.backends.cpu import folded, plan, rows, scattered, sequences
 from nonlin.backends.layout import Layout
+from nonlin.codegen.llvm.rows.prefix import prefix_of
 from nonlin.expr import ops
+from nonlin.expr.loops import rolled_up
 from nonlin.expr.program import Program
 from nonlin.expr.walk import fold
 from tests.support.instruction_sets import ISAS, worker
@@ -277,6 +279,69 @@ def test_the_quick_planner_gives_the_same_bits():
         np.testing.assert_allclose(total, x.sum(1, keepdims=True), 1e-4, 1e-4)
         if x.size:
             assert_same_bits(y, run_packed(plan_for(program, x), x)[0])
+
+
+def check_iteration(shape, axes, steps, rate):
+    """Bisect for each row's median. With a `rate` of 0.5 the state settles, and with 0.25 not."""
+    low, high = -ops.row_max(-X), ops.row_max(X)
+    for _ in range(steps):
+        middle = low + (high - low) * rate
+        above = ops.row_sum(middle < X) * 2 > ops.LENGTH
+        low, high = ops.where(above, middle, low), ops.where(above, high, middle)
+    program, x = Program("median", (X,), (X - high + low * 0,)), fenced(normal(shape))
+    assert len(rolled_up(program.results, {X})[0].reducing) <= 4
+    low, high = x.min(axes, keepdims=True), x.max(axes, keepdims=True)
+    for _ in range(steps):
+        middle = low + (high - low) * np.float32(rate)
+        above = (x > middle).sum(axes, keepdims=True) * 2 > x.size // low.size
+        low, high = np.where(above, middle, low), np.where(above, high, middle)
+    expected = x - high
+    rows.plan_rows(program, 32, shape, axes, layouts([x]), layouts([x]))(0, x, x)
+    assert_same_bits(x, expected)
+
+
+@pytest.mark.parametrize("number", range(len(SCHEDULES)), ids=list(SCHEDULES))
+def test_repeated_passes_run_as_a_loop_with_the_bits_of_every_step(number):
+    shape, axes, _ = list(SCHEDULES.values())[number]
+    worker(ISAS[number % 3])(check_iteration, shape, axes, *[(60, 0.5), (9, 0.25)][number % 2])
+
+
+def check_masked_ends(shape, dtype):
+    visible = ops.POSITION <= LABEL
+    top = ops.row_max(ops.where(visible, X, -2))
+    weight = ops.exp(ops.where(visible, X, -3) - top)
+    roots = (weight / ops.row_sum(weight), ops.where(visible, X * ops.POSITION, LABEL), top)
+    assert prefix_of(roots, {X})
+    assert not prefix_of([*roots, X], {X})
+    limits = np.random.default_rng(0).integers(-2, shape[1] + 2, (shape[0], 1)).astype(dtype)
+    limits[:3, 0] = [np.inf, 2.5, -0.5][: shape[0]]
+    x, positions = fenced(normal(shape, dtype)), np.arange(shape[1])
+    top = np.where(positions <= limits, x, -2).max(1, keepdims=True)
+    weight = np.exp(np.where(positions <= limits, x, -3).astype(float) - top)
+    expected = [
+        weight / weight.sum(1, keepdims=True),
+        np.where(positions <= limits, x * positions, limits),
+        top,
+    ]
+    results = [x, fenced(np.zeros_like(x)), fenced(np.zeros_like(top))]
+    program, operands = (
+        Program("causal", (X, LABEL), roots),
+        (layouts([x, limits]), layouts(results)),
+    )
+    rows.plan_rows(program, 8 * x.itemsize, shape, (1,), *operands)(0, x, limits, *results)
+    for got, truth in zip(results, expected, strict=True):
+        np.testing.assert_allclose(got, truth, 1e-5)
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_the_masked_end_of_a_row_is_skipped_and_still_counts(isa):
+    for shape, dtype in [
+        ((70, 100), "f4"),
+        ((40, 700), "f8"),
+        ((9, 5000), "f4"),
+        ((2, 9000), "f4"),
+    ]:
+        worker(isa)(check_masked_ends, shape, dtype)
 
 
 def check_segments(seed, trailing, by_ids):

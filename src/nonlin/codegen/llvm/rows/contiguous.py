@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import reduce
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
@@ -42,7 +43,7 @@ class ContiguousTile(RowTile):
     costly values wait in a result, and a column result must be a line of working floats.
     """
 
-    prefetches = True
+    prefetches = skips_masked_ends = True
 
     def __init__(
         self, program: Program, isa: Isa, width: int, operands: Operands, longest: int | None
@@ -90,8 +91,40 @@ class ContiguousTile(RowTile):
                 with self.function.when(each.row.present):
                     each.sweep_step(indices, mask)
 
+        if self.prefix:
+            self._run_to_own_lengths(passes)
+            return
         with self.blocks(passes, self.length) as (start, stop):
             self.sweep(start, stop, self.copies, step)
+
+    def _run_to_own_lengths(self, passes: Sequence[RowPass]) -> None:
+        function, lanes = self.function, self.vectors.lanes
+        lengths = [function.select(each.row.present, each.row.length, 0) for each in passes]
+        with (
+            self.blocks(passes, reduce(function.larger, lengths)) as (start, stop),
+            function.loop(start, stop, lanes * self.copies) as index,
+        ):
+            for each, length in zip(passes, lengths, strict=True):
+                with function.when(whole := index + lanes * self.copies <= length):
+                    each.sweep_step([index + lanes * i for i in range(self.copies)], None)
+                with function.when(whole ^ 1):
+                    self.sweep(index, length, 0, each.sweep_step)
+
+    def _fill(self, row: Row) -> None:
+        """Write the constant part of each result, which lies beyond the row's prefix."""
+        assert self.prefix
+        function, pair = self.function, 2 * self.vectors.lanes
+        fills = {
+            i: row.scope[self.prefix.fills[i - len(self.program.arguments)]] for i in row.outputs
+        }
+
+        def step(indices: list[Value], mask: Value | None) -> None:
+            for i, line in row.outputs.items():
+                self.store(line, indices, [fills[i]] * len(indices), mask)
+
+        aligned = function.smaller((row.length + (pair - 1)) & -pair, self.length)
+        self.sweep(row.length, aligned, 0, step)
+        self.sweep(aligned, self.length, 2, step)
 
     @contextmanager
     def blocks(self, passes: Sequence[RowPass], length: Value) -> Iterator[tuple[Word, Value]]:
@@ -155,10 +188,15 @@ class ContiguousTile(RowTile):
             for each, batch, slot in work:
                 row = self._row(each, batch, slot, number)
                 passes.append(
-                    ReducingPass(self, row, each, self._in_blocks) if each else WritingPass(self, row)
+                    ReducingPass(self, row, each, self._in_blocks)
+                    if each
+                    else WritingPass(self, row)
                 )
             self.run(passes)
             for done in passes:
+                if self.prefix and isinstance(done, WritingPass):
+                    with self.function.when(done.row.present):
+                        self._fill(done.row)
                 for expr, value in done.partials.items():
                     self._partials[expr].store(number * self.vectors.lanes, value)
 
@@ -166,6 +204,9 @@ class ContiguousTile(RowTile):
         present, index = row < batch.rows, batch.first + row
         start, length = self.extent(self._line, self.function.select(present, index, 0))
         scope = self.constants | self._carried.load(reducing, slot + row, splat=True)
+        if self.prefix:
+            count = self.vectors.lane(scope[self.prefix.count]).cast("fptosi", "i64")
+            length = self.function.smaller(self.function.emit("i64", f"freeze {count}"), length)
         operands = (*self.element_arguments.values(), *self.element_results)
         lines = {i: self.along(i, self._line, index, start) for i in operands}
         inputs = {x: lines[i] for x, i in self.element_arguments.items()}

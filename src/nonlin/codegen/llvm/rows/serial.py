@@ -67,7 +67,7 @@ class RaggedTile(LoneTile):
     covers most rows at once.
     """
 
-    ragged = prefetches = True
+    ragged, prefetches, skips_masked_ends = True, True, False
 
     def __init__(
         self, program: Program, isa: Isa, width: int, operands: Operands, masked: int

@@ -16,6 +16,7 @@ from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.codegen.llvm.memory import Access, Line, decode
 from nonlin.codegen.llvm.reductions import Reducer
+from nonlin.codegen.llvm.rows.prefix import Prefix, prefix_of
 from nonlin.codegen.llvm.tile import Tile
 from nonlin.codegen.llvm.vectors import Scope, element_type
 from nonlin.expr import ops
@@ -78,7 +79,7 @@ class RowTile(Tile):
     per-row arguments alone, which is then carried like any other per-row value.
     """
 
-    extra_operands, ragged = 1, False
+    extra_operands, ragged, skips_masked_ends = 1, False, False
 
     def __init__(self, program: Program, isa: Isa, width: int, operands: Operands) -> None:
         accesses, self.roles = operands
@@ -87,9 +88,14 @@ class RowTile(Tile):
         arrays = {x: i for i, x in enumerate(program.arguments) if accesses[i].walk != "scalar"}
         self.row_arguments = {x: i for x, i in arrays.items() if self.roles[i] == "row"}
         self.element_arguments = {x: i for x, i in arrays.items() if self.roles[i] != "row"}
-        split, self.loops = rolled_up(self.roots, self.element_arguments)
+        count, roots = len(self.roots), self.roots
+        skips = self.skips_masked_ends and "column" not in self.roles[len(program.arguments) :]
+        if prefix := prefix_of(roots, self.element_arguments) if skips else None:
+            roots = [*prefix.roots, *prefix.fills, prefix.count]
+        split, self.loops = rolled_up(roots, self.element_arguments)
         self.roots, nodes = list(split.roots), ordered(split.roots)
-        results = dict(enumerate(self.roots, len(program.arguments)))
+        self.prefix = prefix and Prefix(self.roots[-1], self.roots[:count], self.roots[count:-1])
+        results = dict(enumerate(self.roots[:count], len(program.arguments)))
         self.row_results = {i: x for i, x in results.items() if self.roles[i] == "row"}
         self.element_results = {i: x for i, x in results.items() if self.roles[i] == "element"}
         self.column_results = {i: x for i, x in results.items() if self.roles[i] == "column"}
