@@ -70,7 +70,7 @@ class Node(ABC):
     @property
     def logs(self) -> bool:
         """Whether it logs something for every batch."""
-        return self.options.show_layer_stat or getattr(self.options, "log_error_clipping", False)  # type: ignore[no-any-return]
+        return self.options.show_layer_stat or getattr(self.options, "log_error_clipping", False)
 
     @abstractmethod
     def build(self) -> int:
