@@ -40,7 +40,7 @@ def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool
     return dropout(input, p) if p and training and not inplace and suits_us(input) else None
 
 
-def _attention(
+def attention_with_dropout(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -68,5 +68,5 @@ def _attention(
 
 _STAND_INS: dict[Callable[..., Any], Callable[..., Any]] = {
     functional.dropout: _dropout,
-    functional.scaled_dot_product_attention: _attention,
+    functional.scaled_dot_product_attention: attention_with_dropout,
 }

@@ -89,3 +89,20 @@ def test_a_method_compiles_by_itself():
     expected = [backward(X, X) for _ in range(3)][-1]
     for function in (backward, lambda x, dy: backward(x, dy)):
         assert_close(torch.compile(function, fullgraph=True, backend="eager")(X, X), expected)
+
+
+def test_the_profiler_names_each_call_even_one_that_is_cached():
+    x = torch.randn(8, requires_grad=True)
+
+    def work():
+        nl.gelu(x).sum().backward()
+        nl.softmax(x.detach())
+
+    for _ in range(4):
+        work()
+    with torch.profiler.profile(acc_events=True) as profile:
+        for _ in range(4):
+            work()
+    names = [event.name for event in profile.events()]
+    for name in ("gelu", "gelu.backward", "softmax"):
+        assert names.count(f"nonlin::{name}") == 4

@@ -15,6 +15,7 @@ from nonlin.interop.torch.autograd import is_ordinary, is_transformed, needs_gra
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
 from nonlin.interop.torch.host import through_numpy
 from nonlin.interop.torch.plain import are_plain
+from nonlin.interop.torch.private import is_profiling
 from nonlin.interop.torch.routines import new_seed as new_seed
 from nonlin.interop.torch.routines import repeat_of as repeat_of
 from nonlin.interop.torch.standard import Torch
@@ -22,6 +23,14 @@ from nonlin.interop.torch.threads import omp_parallel
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
+    if not is_profiling():
+        return _apply(operation, arguments, outs)
+    name = "stats" if isinstance(operation, Summarise) else operation.program.name
+    with torch.profiler.record_function(f"nonlin::{name}"):
+        return _apply(operation, arguments, outs)
+
+
+def _apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
     if type(operation) is Elementwise and not outs and is_ordinary(operation, arguments):
         return run_ordinary(operation, arguments)
     if not has_plain_seed(operation):

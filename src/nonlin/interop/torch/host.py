@@ -100,7 +100,7 @@ def _prepare(operation: Any, arguments: Sequence[Any], training: bool) -> Launch
     run, _, results = operation.launch_of(layouts)
     if type(operation) is not Elementwise and not is_bare(run):
         return None
-    return Launch(run, [_allocator(result, training) for result in results], results)
+    return Launch(run, [tensor_allocator(result, training) for result in results], results)
 
 
 def layout_of(name: str, x: Tensor) -> Layout:
@@ -108,7 +108,7 @@ def layout_of(name: str, x: Tensor) -> Layout:
     return Layout(tuple(x.shape), tuple(dtype.itemsize * step for step in x.stride()), dtype)
 
 
-def _allocator(layout: Layout, training: bool) -> Callable[[], Tensor]:
+def tensor_allocator(layout: Layout, training: bool) -> Callable[[], Tensor]:
     """Large results take recycled memory, which spares page faults that cost more than a kernel."""
     dtype = torch.bfloat16 if layout.dtype == BFLOAT16_BITS else getattr(torch, layout.dtype.name)
     steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)

@@ -104,6 +104,11 @@ def in_backward_pass() -> bool:
     return bool(_graph_task() >= 0)
 
 
+# Whether `torch.profiler` is recording. Without the private flag, our calls have no events.
+is_profiling: Callable[[], bool] = partial(
+    vars(torch.autograd.profiler).get if _ENABLED else {}.get, "_is_profiler_enabled", False
+)
+
 # Modules
 
 _has_global_hooks = _find("torch.nn.modules.module:_has_any_global_hook", lambda: True)
@@ -124,10 +129,12 @@ _TensorGuards = _find("torch._C._dynamo.guards:TensorGuards")
 # Functions without arguments, whose results tell apart the modes that dispatch keys do not show.
 MODE_PROBES: tuple[Callable[[], Any], ...] | None = None
 if _TensorGuards and _dispatch_modes and _forward_level is not None:
-    MODE_PROBES = (partial(_forward_ad.get, "_current_level"), _dispatch_modes)
+    MODE_PROBES = (partial(_forward_ad.get, "_current_level"), _dispatch_modes, is_profiling)
 
 
 def tensor_guard(tensors: Sequence[Tensor]) -> Callable[..., bool]:
     """Return a test of whether other tensors are like these, in all but their values."""
+    if not _TensorGuards:
+        return lambda *_: False
     guards = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     return guards.check  # type: ignore[no-any-return]

@@ -27,7 +27,7 @@ def repeat_of(
     Dynamo's guard compares types, dtypes, shapes, strides, `requires_grad` and dispatch keys. The
     keys show inference mode and any transform or tracer. The probes below show the other modes.
     """
-    if not is_ordinary(operation, distinct):
+    if not is_ordinary(operation, distinct) or private.is_profiling():
         return None
     guards = [Step(private.tensor_guard(distinct), distinct)]
     if any(x.requires_grad for x in distinct):
