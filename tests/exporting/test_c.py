@@ -1,6 +1,7 @@
 """Exported C is compiled, with every warning an error, and run."""
 
 import ctypes
+import platform
 import re
 
 import numpy as np
@@ -12,10 +13,10 @@ from tests.backends.gpu.promises import NAMES, check_backward, check_value, norm
 from tests.backends.gpu.tools import run_tool
 from tests.oracle import inputs
 from tests.oracle.rows import Rows
+from tests.support import cortex_m4
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wdouble-promotion", "-Wshadow"]
 SANITISERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 SELFTEST = "int main(void) { return nonlin_selftest(); }\n"
 
 # Reads n and then x and dy from its input, and writes the results.
@@ -125,11 +126,17 @@ def test_the_selftest_passes_for_every_function(tmp_path, flags):
 def test_a_cortex_m4_needs_no_heap_and_no_double(tmp_path, functions):
     source = nl.export(functions, to="c", selftest=True) + SELFTEST
     built = build(
-        tmp_path, source, "-O2", "-c", *CORTEX_M4, compiler=("arm-none-eabi-gcc", "-std=c99", "-xc")
+        tmp_path,
+        source,
+        "-O2",
+        "-c",
+        *cortex_m4.FLAGS,
+        compiler=("arm-none-eabi-gcc", "-std=c99", "-xc"),
     )
     needed = run_tool("arm-none-eabi-nm", "--undefined-only", "--just-symbols", built).split()
     assert set(needed) <= {"sqrtf", "memset", "memcpy"}
     assert "double" not in source
+    assert cortex_m4.run(tmp_path, source.removesuffix(SELFTEST), "nonlin_selftest()").value == 0
 
 
 def test_the_interface_is_as_promised():
@@ -152,6 +159,13 @@ def test_headers_can_be_included_together_and_twice(tmp_path):
         return other_apply_f32(OTHER_ELU, &x, &x, 1, &p) || x > -1.26f || nonlin_relu(x) != 0.0f;
     }"""
     run_tool(build(tmp_path, first + second + first + main))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="x87 is x86's")
+@pytest.mark.parametrize("standard", ["-std=c99", "-std=gnu11"])
+def test_x87_arithmetic_is_refused(tmp_path, standard):
+    with pytest.raises(AssertionError, match="without excess precision"):
+        build(tmp_path, nl.export("gelu", to="c"), "-c", "-mfpmath=387", standard)
 
 
 def test_fast_math_is_refused(tmp_path):

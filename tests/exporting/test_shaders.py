@@ -74,7 +74,9 @@ every_target = pytest.mark.parametrize("target", TARGETS)
 both_widths = pytest.mark.parametrize("dtype", ["float32", "float16"])
 
 
-def run(target, act, arrays, views, parameters=(), local_size=(64, 1, 1), **options):
+def run(
+    target, act, arrays, views, parameters=(), local_size=(64, 1, 1), most_groups=65_535, **options
+):
     """`views` are 3-D views of `arrays`, of which the last is the output. Gives that, whole."""
     (language, dispatch), dtype = TARGETS[target], arrays[0].dtype
     source = nl.export(act, to=language, dtype=dtype, local_size=local_size, **options)
@@ -90,7 +92,9 @@ def run(target, act, arrays, views, parameters=(), local_size=(64, 1, 1), **opti
     )
     covered = np.multiply(local_size, (4 // dtype.itemsize, 1, 1))
     buffers = [x.tobytes() + bytes(-x.nbytes % 4) for x in arrays]
-    result = dispatch(source, uniforms, buffers, (-(-np.array(size) // covered)).tolist())
+    result = dispatch(
+        source, uniforms, buffers, np.minimum(-(-np.array(size) // covered), most_groups).tolist()
+    )
     return np.frombuffer(result, dtype, arrays[-1].size).reshape(arrays[-1].shape)
 
 
@@ -125,6 +129,30 @@ def test_a_users_formula(target):
     act = nl.activation(lambda x, int=2.0, c=(0.5, 1e-3): np.sin(int * x) * c[0] + c[1])
     x = np.float32([[[-3, 0.5, 1e6, 1e20]]])
     assert_close(run(target, act, [x, x], [x, x], [2.0, 0.5, 1e-3]), act(x))
+
+
+@every_target
+@both_widths
+def test_fewer_work_groups_still_cover_the_tensor(target, dtype):
+    x = normal((3, 5, 301), dtype)
+    arrays = [x, np.zeros_like(x)]
+    got = run(target, "relu", arrays, arrays, local_size=(8, 2, 1), most_groups=2)
+    np.testing.assert_array_equal(got, nl.relu(x))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "need"),
+    [
+        ("relu", {"to": "glsl", "local_size": (16, 16)}, "128 invocations"),
+        ("relu", {"to": "wgsl", "local_size": (1, 1, 128)}, "256, 256, 64"),
+        ("swiglu", {"to": "glsl", "backward": True}, "storage buffers 1 to 5"),
+    ],
+)
+def test_a_need_beyond_the_standard_is_told(name, options, need):
+    with pytest.warns(UserWarning, match=need) as caught:
+        source = nl.export(name, **options)
+    assert caught[0].filename == __file__
+    assert need in source.replace("\n//", "")
 
 
 def test_functions_go_into_a_fragment_shader():

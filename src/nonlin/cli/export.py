@@ -1,4 +1,4 @@
-"""`nonlin export`: activations as source text, or a network as ONNX."""
+"""`nonlin export`: writes activations or a network in a form that runs without nonlin."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import typer
 
 import nonlin
 from nonlin.cli.arguments import as_bad_input, find, numbers
-from nonlin.cli.networks import export_network
 from nonlin.files import replacing
 from nonlin.functions.registry import names, register
 
 Option = typer.Option
 
 _FOR_NETWORKS = {"layer", "sparse", "nested"}
-_FOR_BOTH = {"functions", "to", "output"}
+_FOR_BOTH = {"functions", "to", "output", "prefix", "selftest"}
+_FORMATS = {".onnx": "onnx", ".h": "c", ".glsl": "glsl", ".wgsl": "wgsl", ".cu": "cuda"}
 
 
 def export(
@@ -26,12 +26,12 @@ def export(
         list[str],
         typer.Argument(
             help="Names, or FILE.py:NAME for an activation of your own. "
-            "For onnx: a checkpoint, then those of your own that it uses."
+            "Or a network's checkpoint, then those of your own that it uses."
         ),
     ],
     to: Annotated[
         str | None,
-        Option(help="c, cuda, glsl, wgsl or onnx. Default: c, but onnx for a network."),
+        Option(help="c, cuda, glsl, wgsl or onnx. Default: by the output's suffix, or else c."),
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="The file to write. Default: standard output.")
@@ -50,8 +50,8 @@ def export(
     form: Annotated[str, Option(help="For shaders: kernel, or just the function.")] = "kernel",
     local_size: Annotated[str | None, Option(metavar="X[,Y[,Z]]", help="Default: 64.")] = None,
     selftest: Annotated[
-        bool, Option("--selftest", help="For c: add vectors and a checker.")
-    ] = False,
+        bool | None, Option(help="For c: add test vectors and a checker. Default: for a network.")
+    ] = None,
     prefix: Annotated[str, Option(help="What every exported name starts with.")] = "nonlin",
     input_codes: Annotated[
         str | None, Option(metavar="SCALE,ZERO", help="What a table's input codes stand for.")
@@ -60,7 +60,7 @@ def export(
         str | None, Option(metavar="SCALE,ZERO", help="What a table's output codes stand for.")
     ] = None,
     layer: Annotated[
-        list[str] | None, Option(help="For onnx: an output. Default: what the cost reads.")
+        list[str] | None, Option(help="For a network: an output. Default: what the cost reads.")
     ] = None,
     sparse: Annotated[
         list[str] | None, Option(help="For onnx: a data layer that is fed sparse rows.")
@@ -69,15 +69,19 @@ def export(
         list[str] | None, Option(help="For onnx: a data layer that is fed sub-sequences.")
     ] = None,
 ) -> None:
-    """Write activations as C, CUDA, GLSL ES or WGSL, or a trained network as ONNX."""
-    suffixes = {Path(path).suffix.lower() for path in (functions[0], output or "")}
-    to = to or ("onnx" if suffixes & {".safetensors", ".onnx"} else "c")
-    _refuse_unused_options(context, to)
+    """Write activations as C, CUDA, GLSL ES or WGSL, or a network as ONNX, C or a shader."""
+    named = _FORMATS.get(output.suffix.lower()) if output else None
+    is_network = "onnx" in (to, named) or _is_a_file(functions[0])
+    to = to or named or ("onnx" if is_network else "c")
+    _refuse_unused_options(context, to, is_network)
     with as_bad_input():
-        if to == "onnx":
-            for own in functions[1:]:
-                _make_known(find(own))
-            export_network(Path(functions[0]), output, layer, sparse or (), nested or ())
+        if is_network:
+            if output is None or named not in (to, None):
+                raise typer.BadParameter(
+                    "add -o MODEL.onnx, .h, .glsl or .wgsl: a network's file chooses its format"
+                )
+            options = {"sparse": sparse or (), "nested": nested or (), "selftest": selftest}
+            _export_network(functions, output, outputs=layer or None, prefix=prefix, **options)
             return
         found, parameters = list(map(find, functions)), dict(map(_parameter, fix or ()))
         if dtype in ("int8", "uint8") or input_codes or output_codes:
@@ -93,7 +97,7 @@ def export(
             fixed=fixed,
             form=form,
             local_size=None if local_size is None else numbers("--local-size", local_size),
-            selftest=selftest,
+            selftest=bool(selftest),
             prefix=prefix,
             **parameters,
         )
@@ -104,18 +108,32 @@ def export(
         draft.write_text(text, encoding="ascii")
 
 
-def _refuse_unused_options(context: typer.Context, to: str) -> None:
+def _is_a_file(name: str) -> bool:
+    """Tell a checkpoint from a function's name, even if a file happens to have that name too."""
+    path = Path(name)
+    return path.suffix.lower() == ".safetensors" or (bool(path.suffix) and path.is_file())
+
+
+def _refuse_unused_options(context: typer.Context, to: str, is_network: bool) -> None:
     for option in context.command.params:
         name = str(option.name)
         given = context.params[name] not in (option.default, (), [])
-        if given and name not in _FOR_BOTH and (name in _FOR_NETWORKS) != (to == "onnx"):
-            raise typer.BadParameter(f"{option.opts[0]} has no meaning for {to}")
+        if given and name not in _FOR_BOTH and (name in _FOR_NETWORKS) != is_network:
+            what = "a network" if is_network else "an activation"
+            raise typer.BadParameter(f"{option.opts[0]} has no meaning for {to}, from {what}")
 
 
-def _make_known(activation: Any) -> None:
-    """Its file may have done so already."""
-    if getattr(activation, "name", None) not in names():
-        register(activation)
+def _export_network(arguments: list[str], output: Path, **options: Any) -> None:
+    """`arguments` has the checkpoint's path, then the user's own activations that it names."""
+    from nonlin import net
+
+    checkpoint = Path(arguments[0])
+    if output.resolve() == checkpoint.resolve():
+        raise ValueError(f"the output would overwrite {checkpoint}")
+    for activation in map(find, arguments[1:]):
+        if getattr(activation, "name", None) not in names():  # its file may have registered it
+            register(activation)
+    net.load(checkpoint, "cpu").export(output, **options)
 
 
 def _parameter(text: str) -> tuple[str, Any]:

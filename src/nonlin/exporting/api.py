@@ -9,12 +9,12 @@ from typing import Any
 
 from nonlin.codegen.element import Element
 from nonlin.codegen.text.dialects import GLSL, WGSL
+from nonlin.codegen.text.names import check_prefix, identifier
 from nonlin.engine import arrays
 from nonlin.engine.ranges import check_float32
 from nonlin.exporting.c_header import c_header
-from nonlin.exporting.cases import case_for
 from nonlin.exporting.cuda_source import cuda_source
-from nonlin.exporting.routine import Routine, Table, identifier
+from nonlin.exporting.routine import Routine, Table
 from nonlin.exporting.shaders import LocalSize, compute_shader, shader_functions
 from nonlin.expr import program
 from nonlin.formulas.rows import SCALE, RowForm
@@ -80,7 +80,7 @@ def export(
         if routine.is_elementwise and element.bits < 64:
             check_float32(routine.program, routine.defaults.items())
     if to == "c":
-        return c_header(groups, prefix, list(map(case_for, every)) if selftest else ())
+        return c_header(groups, prefix, selftest)
     if to == "cuda":
         return cuda_source(routines, element)
     dialect = GLSL if to == "glsl" else WGSL
@@ -105,10 +105,7 @@ def _check_options(
         raise ValueError("local_size is for a compute shader: to='glsl' or 'wgsl'")
     if selftest and to != "c":
         raise ValueError("selftest is for to='c'")
-    if not isinstance(prefix, str) or prefix != identifier(prefix) or not prefix[:1].isalpha():
-        raise ValueError(
-            f"prefix must be an ASCII identifier that starts with a letter: {prefix!r}"
-        )
+    check_prefix(prefix)
     return _ELEMENTS[name]
 
 
@@ -158,18 +155,12 @@ def _elementwise(name: str, activation: Activation, fixed: Mapping[str, Any]) ->
     held = {
         leaves[i]: defaults[leaves[i]] for key in fixed for i in formula.signature.positions(key)
     }
-    passes = {
-        name: program.forward(formula),
-        f"{name}_backward": program.backward(formula, range(count)),
-    }
-    return [
-        Routine(
-            key,
-            replace(p, arguments=tuple(x for x in p.arguments if x not in held), fixed=held),
-            defaults,
-        )
-        for key, p in passes.items()
-    ]
+    first, second = (
+        replace(p, arguments=tuple(x for x in p.arguments if x not in held), fixed=held)
+        for p in (program.forward(formula), program.backward(formula, range(count)))
+    )
+    forward = Routine.forward(name, first, defaults, set(leaves[:count]))
+    return [forward, forward.backward(second)]
 
 
 def _softmax(name: str, function: Softmax) -> list[Routine]:
@@ -177,8 +168,9 @@ def _softmax(name: str, function: Softmax) -> list[Routine]:
     scale = arrays.as_real("scale", function.defaults["scale"])
     function([0.0], axis=0)  # checks the scale
     values, form = [scale] * (scale != 1), RowForm(function.name, scaled=scale != 1)
-    forms = {name: form, f"{name}_backward": form._replace(direction="backward")}
-    return [Routine(key, x.program.fixing(values), {SCALE: scale}) for key, x in forms.items()]
+    first = form.program.fixing(values)
+    forward = Routine.forward(name, first, {SCALE: scale}, set(first.arguments))
+    return [forward, forward.backward(form._replace(direction="backward").program.fixing(values))]
 
 
 def _local_size(size: Any) -> LocalSize:

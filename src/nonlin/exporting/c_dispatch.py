@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from nonlin.codegen.text.writer import Writer
 from nonlin.exporting.c_loops import array_arguments, c_name
@@ -50,28 +50,32 @@ def _write_switch(writer: Writer, chosen: Mapping[str, Routine], prefix: str) ->
     writer.line(f"const {prefix}_parameters p = parameters ? *parameters : {defaults};", "(void)p;")
     with writer.block("switch (function)"):
         for name, x in chosen.items():
-            arguments = [*x.inputs, *x.outputs, "n", *(f"p.{field}" for field in _fields(name, x))]
+            arguments = [a.name for a in x.tensors]
+            arguments += ["n", *(f"p.{field}" for field in _fields(name, x))]
             call = f"{c_name(x)}({', '.join(arguments)})"
             writer.line(f"case {_constant(prefix, name)}: {call}; return 0;")
         writer.line("default: return -1;")
 
 
 def _directions(groups: Groups) -> list[dict[str, Routine]]:
-    """The forward routines that take one array of floats, and their backward ones."""
-    routines = {
-        name: [x for x in group if isinstance(x, Routine)] for name, group in groups.items()
-    }
-    routines = {
-        name: group for name, group in routines.items() if group and group[0].inputs == ["x"]
-    }
+    """Return the forward routines from one float array to another, then their backward ones."""
+    plain = {name: [x for x in group if _is_plain(x)] for name, group in groups.items()}
+    routines = {name: group for name, group in plain.items() if len(group) == len(groups[name])}
     return [dict(zip(routines, each, strict=True)) for each in zip(*routines.values(), strict=True)]
+
+
+def _is_plain(x: Routine | Table) -> TypeGuard[Routine]:
+    if isinstance(x, Table) or any(parameter.is_array for parameter in x.parameters):
+        return False
+    arrays = [each.name for each in x.tensors if each.is_array]
+    return arrays in (["x", "y"], ["x", "dy", "dx"]) and len(arrays) == len(x.tensors)
 
 
 def _signature(prefix: str, chosen: Mapping[str, Routine]) -> str:
     like = next(iter(chosen.values()))
-    arguments = [f"{prefix}_function function", *array_arguments(like.inputs, like.outputs)]
+    arguments = [f"{prefix}_function function", *array_arguments(like)]
     arguments.append(f"const {prefix}_parameters *parameters")
-    return f"int {prefix}_apply{'_backward' * ('dy' in like.inputs)}_f32({', '.join(arguments)})"
+    return f"int {prefix}_apply{'_backward' * (len(like.inputs) > 1)}_f32({', '.join(arguments)})"
 
 
 def _constant(prefix: str, name: str) -> str:
@@ -79,4 +83,4 @@ def _constant(prefix: str, name: str) -> str:
 
 
 def _fields(name: str, routine: Routine) -> dict[str, float]:
-    return {f"p_{name}{field[1:]}": value for field, value in routine.parameters.items()}
+    return {f"p_{name}{x.name[1:]}": routine.defaults[x.leaf] for x in routine.parameters}

@@ -1,19 +1,13 @@
-"""C functions over arrays. Every loop has a label, for a synthesis tool's directives."""
+"""Writes C functions over arrays. Every loop has a label, for a synthesis tool's directives."""
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from nonlin.codegen.text.dialects import C
-from nonlin.codegen.text.reductions import COMBINE, EMPTY, compensated_add
-from nonlin.codegen.text.rewrites import lower_for
-from nonlin.codegen.text.writer import Scope, Writer
-from nonlin.exporting.routine import Routine, Table
+from nonlin.codegen.text.rows import Destination, Element, Source, write_row
+from nonlin.codegen.text.writer import Writer
+from nonlin.exporting.routine import Argument, Routine, Table
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import Stages
-
-_LANES = 32  # running totals, which a compiler can keep in vectors
 
 
 def c_name(function: Routine | Table) -> str:
@@ -21,29 +15,18 @@ def c_name(function: Routine | Table) -> str:
     return f"{function.name}_{suffix}"
 
 
-def c_type(function: Routine | Table) -> str:
-    return f"{function.entries.dtype.name}_t" if isinstance(function, Table) else "float"
-
-
-def array_arguments(
-    inputs: Sequence[str], outputs: Sequence[str], type: str = "float"
-) -> list[str]:
-    return [*(f"const {type} *{x}" for x in inputs), *(f"{type} *{y}" for y in outputs), "size_t n"]
+def array_arguments(routine: Routine) -> list[str]:
+    """Declare the arguments that come before the parameters."""
+    return [*_declared(routine.inputs), *(f"float *{y.name}" for y in routine.outputs), "size_t n"]
 
 
 def signature(function: Routine | Table) -> str:
     if isinstance(function, Table):
-        arguments = array_arguments("x", "y", c_type(function))
+        type = f"{function.entries.dtype.name}_t"
+        arguments = [f"const {type} *x", f"{type} *y", "size_t n"]
     else:
-        arguments = array_arguments(function.inputs, function.outputs)
-        arguments += [f"float {name}" for name in function.parameters]
+        arguments = array_arguments(function) + _declared(function.parameters)
     return f"void {c_name(function)}({', '.join(arguments)})"
-
-
-def write_array(writer: Writer, type: str, name: str, items: Iterable[object]) -> None:
-    texts = list(map(str, items))
-    with writer.block(f"static const {type} {name}[{len(texts)}] =", "};"):
-        writer.line(*textwrap.wrap(", ".join(texts), 88, break_on_hyphens=False))
 
 
 def write_array_function(writer: Writer, function: Routine | Table) -> None:
@@ -58,63 +41,37 @@ def write_array_function(writer: Writer, function: Routine | Table) -> None:
             _write_row(writer, function)
 
 
+def _declared(arguments: Sequence[Argument]) -> list[str]:
+    return [f"const float *{x.name}" if x.is_array else f"float {x.name}" for x in arguments]
+
+
 def _write_lookup(writer: Writer, table: Table) -> None:
-    write_array(writer, c_type(table), "table", table.entries.tolist())
+    writer.constant_array("table", table.entries)
     with writer.loop(0, "n", label=f"{table.name}_loop") as i:
         writer.line(f"y[{i}] = table[(uint8_t)x[{i}]];")
 
 
 def _write_elementwise(writer: Writer, routine: Routine) -> None:
     with writer.loop(0, "n", label=f"{routine.name}_loop") as i:
-        calls = routine.calls([writer.let("float", f"{x}[{i}]") for x in routine.inputs])
-        writer.line(
-            *(f"{y}[{i}] = {call};" for y, call in zip(routine.outputs, calls, strict=True))
-        )
+        calls = routine.calls([writer.let("float", f"{x.name}[{i}]") for x in routine.inputs])
+        for y, call in zip(routine.outputs, calls, strict=True):
+            writer.line(f"{y.name}[{i}] = {call};")
 
 
 def _write_row(writer: Writer, routine: Routine) -> None:
-    roots = lower_for(C, routine.program.results)
-    known = routine.constants(writer, roots)
-    lanes = writer.let("index", f"n < {_LANES} ? n : {_LANES}")
-    for number, stage in enumerate(Stages.of(roots).stages, 1):
-        label = f"{routine.name}_pass{number}"
-        states = [f"totals{number}_{k}" for k in range(len(stage.reductions))]
-        totals = dict(zip(stage.reductions, states, strict=True))
-        _write_pass(writer, routine, label, totals, known, lanes)
-        writer.compute(stage.carried, known)
-    with writer.loop(0, "n", label=f"{routine.name}_loop") as i:
-        (result,) = writer.compute(roots, _at(routine, i, known))
-        writer.line(f"{routine.outputs[0]}[{i}] = {result};")
+    arguments = [*routine.inputs, *routine.parameters]
+    writer.line(" ".join(f"(void){x.name};" for x in arguments))  # a result may need only some
+    sources: dict[Expr, Source] = {
+        x.leaf: _array(x.name) if x.is_array else x.name for x in arguments
+    }
+    destinations = [
+        Destination(
+            y.value, _array(y.name) if y.is_array else f"*{y.name}", "+" * y.accumulates + "="
+        )
+        for y in routine.outputs
+    ]
+    write_row(writer, routine.name, "n", {**routine.program.fixed, **sources}, destinations)
 
 
-def _write_pass(
-    writer: Writer, routine: Routine, label: str, totals: dict[Expr, str], known: Scope, lanes: str
-) -> None:
-    """Each reduction's array has a total and its error for each lane, and last for the row."""
-    writer.line(*(f"float {name}[2][{_LANES + 1}];" for name in totals.values()))
-    with writer.loop(0, _LANES + 1, label=f"{label}_clear") as j:
-        for reduction, name in totals.items():
-            empty = writer.literal(EMPTY[reduction.op])
-            writer.line(f"{name}[0][{j}] = {empty};", f"{name}[1][{j}] = 0.0f;")
-    with writer.loop(0, "n", _LANES, label=f"{label}_blocks") as i:
-        count = writer.let("index", f"n - {i} < {_LANES} ? n - {i} : {_LANES}")
-        with writer.loop(0, count, label=f"{label}_lanes") as j:
-            scope = _at(routine, f"{i} + {j}", known)
-            for reduction, name in totals.items():
-                _absorb(writer, reduction.op, name, j, writer.compute(reduction.args, scope)[0])
-    with writer.loop(0, lanes, label=f"{label}_gather") as j:
-        for reduction, name in totals.items():
-            _absorb(writer, reduction.op, name, _LANES, f"{name}[0][{j}]")
-    known.update({x: writer.let("float", f"{name}[0][{_LANES}]") for x, name in totals.items()})
-
-
-def _at(routine: Routine, index: str, known: Scope) -> Scope:
-    pairs = zip(routine.program.arguments, routine.inputs, strict=True)
-    return known | {leaf: f"{x}[{index}]" for leaf, x in pairs}
-
-
-def _absorb(writer: Writer, op: str, totals: str, lane: object, term: str) -> None:
-    state = [f"{totals}[{part}][{lane}]" for part in range(2 if op == "row_sum" else 1)]
-    step = compensated_add if op == "row_sum" else lambda a, b: [COMBINE[op](a, b)]
-    values = writer.apply(step, "float", *state, term)
-    writer.line(*(f"{place} = {value};" for place, value in zip(state, values, strict=True)))
+def _array(name: str) -> Element:
+    return lambda index: f"{name}[{index}]"

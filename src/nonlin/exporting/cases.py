@@ -1,16 +1,19 @@
-"""Test vectors for exported C, with right answers from the float64 kernels."""
+"""Test vectors for exported C functions, with right answers from the float64 kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from nonlin.backends.cpu.rows import plan_rows
+from nonlin.backends.layout import Layout
+from nonlin.codegen.text.dialects import C
+from nonlin.codegen.text.writer import Writer
 from nonlin.engine.arrays import Array
 from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.rows import AlongAxes
-from nonlin.exporting.c_selftest import Case
+from nonlin.exporting.c_loops import c_name
+from nonlin.exporting.c_selftest import Call
 from nonlin.exporting.routine import Routine, Table
 
 _SIZES = np.array(
@@ -21,41 +24,67 @@ _ULPS = 32
 _NEIGHBOURS = 4  # on each side of a point
 
 
-def case_for(function: Routine | Table) -> Case:
+def known_call(function: Routine | Table) -> Call:
+    """Return a call of `function`, and what it must give."""
     if isinstance(function, Table):
         codes = np.arange(256, dtype=np.uint8).view(function.entries.dtype)
-        return Case(function, [codes], [function.entries], [np.zeros_like(codes)])
+        return Call(c_name(function), [codes], [function.entries], [np.zeros_like(codes)], ["256"])
     first = _POINTS if function.is_elementwise else _POINTS[abs(_POINTS) <= 10]
-    others = [
-        np.linspace(0.5, 1.5 + i, len(first), dtype=np.float32)
-        for i in range(len(function.inputs) - 1)
-    ]
+    values: dict[str, Array | float] = {function.inputs[0].name: first}
+    for i, x in enumerate(function.inputs[1:]):
+        values[x.name] = np.linspace(0.5, 1.5 + i, len(first), dtype="f4") if x.is_array else 2.0
+    for x in function.parameters:
+        default, change = _rounded(function.defaults[x.leaf]), np.linspace(0, 0.1, len(first))
+        values[x.name] = (default + change).astype("f4") if x.is_array else default
     with np.errstate(all="ignore"):
-        expected, tolerances = _answers(function, first, others)
-    return Case(function, [first, *others], list(expected), list(tolerances))
+        expected, tolerances = zip(*_answers(function, values), strict=True)
+    texts = [
+        Writer(C).number(np.float32(x)) if isinstance(x, float) else x for x in values.values()
+    ]
+    count = len(function.inputs)
+    others = [str(len(first)), *texts[count:]]
+    return Call(c_name(function), texts[:count], expected, tolerances, others)
 
 
-def _answers(routine: Routine, first: Array, others: Sequence[Array]) -> tuple[Array, Array]:
-    """A formula may cancel or overflow in float32, so what it does near each point counts too."""
-    steps = np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1, dtype=np.float32)[:, None]
-    near = first * (1 + steps * 2.0**-23)
-    exact, rounded = (_evaluate(routine, near, others, dtype) for dtype in ("f8", "f4"))
-    expected = np.where(np.isfinite(rounded), exact, rounded)[:, _NEIGHBOURS]
-    moves = np.maximum(abs(exact - expected[:, None]), 4 * abs(rounded - exact))
-    size = (
-        abs(expected) if routine.is_elementwise else abs(expected) + abs(expected).mean() * 2.0**-4
+def _answers(routine: Routine, values: dict[str, Array | float]) -> list[tuple[Array, Array]]:
+    """Return each output's expected values and their tolerances.
+
+    A formula may cancel or overflow in float32, so what it does near each point counts too.
+    """
+    name, steps = routine.inputs[0].name, np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1, dtype="f4")
+    near = values | {name: values[name] * (1 + steps[:, None] * 2.0**-23)}
+    answers = []
+    for exact, rounded in zip(*(_evaluate(routine, near, t) for t in ("f8", "f4")), strict=True):
+        expected = np.where(np.isfinite(rounded), exact, rounded)[_NEIGHBOURS]
+        moves = np.maximum(abs(exact - expected), 4 * abs(rounded - exact))
+        size = abs(expected) + (0 if routine.is_elementwise else abs(expected).mean() * 2.0**-4)
+        tolerances = np.where(np.isfinite(moves), moves, 0).max(axis=0) + _ULPS * 2.0**-23 * size
+        tolerances = np.nan_to_num(tolerances.astype(np.float32), posinf=0)
+        answers.append((expected.astype(np.float32), tolerances + np.finfo("f4").smallest_normal))
+    return answers
+
+
+def _evaluate(routine: Routine, values: dict[str, Array | float], dtype: str) -> list[Array]:
+    """Run the outputs on the CPU, on as many rows as the first input has."""
+    program = replace(
+        routine.program,
+        arguments=tuple(x.leaf for x in (*routine.inputs, *routine.parameters)),
+        results=tuple(y.value for y in routine.outputs),
+        gradient_of={},
+        fixed={leaf: _rounded(value) for leaf, value in routine.program.fixed.items()},
     )
-    tolerances = np.where(np.isfinite(moves), moves, 0).max(axis=1) + _ULPS * 2.0**-23 * size
-    tolerances = np.nan_to_num(tolerances.astype(np.float32), posinf=0)
-    return expected.astype(np.float32), tolerances + np.finfo(np.float32).smallest_normal
-
-
-def _evaluate(routine: Routine, first: Array, others: Sequence[Array], dtype: str) -> Array:
-    program = routine.program
-    program = replace(program, fixed={x: _rounded(v) for x, v in program.fixed.items()})
-    operation = Elementwise(program) if routine.is_elementwise else AlongAxes(program, (1,), False)
-    inputs = [np.broadcast_to(x, first.shape).astype(dtype) for x in (first, *others)]
-    return np.stack(operation(*inputs, *map(_rounded, routine.parameters.values())))
+    shape = np.shape(values[routine.inputs[0].name])
+    arguments = [
+        x if isinstance(x, float) else np.broadcast_to(x, shape).astype(dtype, order="C")
+        for x in values.values()
+    ]
+    if not routine.reads_the_row:
+        return list(Elementwise(program)(*arguments))
+    results = [np.empty(shape if y.is_array else (shape[0], 1), dtype) for y in routine.outputs]
+    given = [None if isinstance(x, float) else Layout.of(x) for x in arguments]
+    width, wanted = 8 * results[0].itemsize, list(map(Layout.of, results))
+    plan_rows(program, width, shape, (1,), given, wanted)(0, *arguments, *results)
+    return results
 
 
 def _rounded(parameter: float) -> float:

@@ -1,4 +1,4 @@
-"""CUDA C++: a device function and a kernel for each routine. It includes no header."""
+"""Writes CUDA C++ that includes no header: a device function and a kernel for each routine."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from nonlin.codegen.element import Element
 from nonlin.codegen.text.dialects import cuda
 from nonlin.codegen.text.storage import CUDA_PACKET, CudaStorage, conversions
 from nonlin.codegen.text.writer import Writer
-from nonlin.exporting.routine import Routine, opening_comment
+from nonlin.exporting.routine import Routine, described
 
 
 def cuda_source(routines: Sequence[Routine], element: Element) -> str:
@@ -22,7 +22,7 @@ def cuda_source(routines: Sequence[Routine], element: Element) -> str:
         f"ceil(n/{256 * 16 // element.size}) blocks of 256 threads give each thread 16 bytes. "
         "Without its suffix, each name is a __device__ function of one element.",
     ]
-    opening_comment(writer, convention, routines)
+    writer.comment([*convention, described(routines)])
     writer.line(CUDA_PACKET, conversions(writer.dialect, [element]))
     for routine, signature in zip(routines, signatures, strict=True):
         routine.write_functions(writer)
@@ -34,16 +34,16 @@ def cuda_source(routines: Sequence[Routine], element: Element) -> str:
 def _signature(routine: Routine, element: Element) -> str:
     real = cuda(element.working_width).types["float"]
     stored = "void" if element.bits == 16 else real
-    arguments = [f"const {stored} *{x}" for x in routine.inputs]
-    arguments += [f"{stored} *{y}" for y in routine.outputs]
-    arguments += ["long long n", *(f"{real} {name}" for name in routine.parameters)]
+    arguments = [f"const {stored} *{x.name}" for x in routine.inputs]
+    arguments += [f"{stored} *{y.name}" for y in routine.outputs]
+    arguments += ["long long n", *(f"{real} {x.name}" for x in routine.parameters)]
     suffix = f"{'bf' if element.kind == 'bfloat' else 'f'}{element.bits}"
     return f"void {routine.name}_{suffix}({', '.join(arguments)})"
 
 
 def _write_kernel(writer: Writer, routine: Routine, element: Element) -> None:
-    sources = [CudaStorage(writer, x, element) for x in routine.inputs]
-    targets = [CudaStorage(writer, y, element) for y in routine.outputs]
+    sources = [CudaStorage(writer, x.name, element) for x in routine.inputs]
+    targets = [CudaStorage(writer, y.name, element) for y in routine.outputs]
     packet = 16 // element.size
 
     def results(items: Sequence[str]) -> list[str]:

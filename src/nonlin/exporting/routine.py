@@ -1,99 +1,143 @@
-"""What is exported: a program, with names that are safe in every language."""
+"""A program as an exported function: its arguments and results, with names that are safe."""
 
 from __future__ import annotations
 
-import re
-import textwrap
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import numpy as np
-
+from nonlin.codegen.text.names import distinct_identifiers
 from nonlin.codegen.text.rewrites import lower_for
-from nonlin.codegen.text.writer import Scope, Writer
+from nonlin.codegen.text.writer import Writer
+from nonlin.engine.arrays import Array
+from nonlin.expr import ops
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import REDUCTIONS
-from nonlin.expr.program import DY, Program
+from nonlin.expr.passes import Passes
+from nonlin.expr.program import Program
+from nonlin.expr.reductions import REDUCTIONS
 from nonlin.expr.walk import ordered
 
-Array: TypeAlias = np.ndarray[Any, Any]
+
+class Argument(NamedTuple):
+    name: str
+    leaf: Expr
+    is_array: bool
+    """Whether it has a value for each element, and not one for the whole row."""
 
 
-def identifier(text: str) -> str:
-    """ASCII letters and digits, joined by single underscores. May be empty."""
-    return "_".join(re.findall("[A-Za-z0-9]+", unicodedata.normalize("NFKD", text)))
+class Output(NamedTuple):
+    name: str
+    value: Expr
+    is_array: bool
+    accumulates: bool = False
+    """Whether it is added to what its memory holds, as a parameter's gradient is over rows."""
 
 
 @dataclass(frozen=True)
 class Routine:
+    """One pass of one function. It takes the inputs, the outputs, a length and the parameters."""
+
     name: str
-    program: Program  # takes the inputs, then the parameters
+    program: Program
+    inputs: Sequence[Argument]
+    outputs: Sequence[Output]
+    parameters: Sequence[Argument]
     defaults: Mapping[Expr, float]
+    """The value of each parameter leaf, whether it is an argument or fixed."""
+
+    @classmethod
+    def forward(
+        cls, name: str, program: Program, defaults: Mapping[Expr, float], arrays: Set[Expr]
+    ) -> Routine:
+        """`arrays` holds the arguments that have a value for each element."""
+        names = _parameter_names(defaults)
+        leaves = [leaf for leaf in program.arguments if leaf not in defaults]
+        names |= dict(zip(leaves, _numbered("x", len(leaves)), strict=True))
+        arguments = [Argument(names[leaf], leaf, leaf in arrays) for leaf in program.arguments]
+        varying, results = Passes.of(program.results, arrays).per_element, program.results
+        outputs = [
+            Output(y, value, value in varying or not _reads_the_row(results))
+            for y, value in zip(_numbered("y", len(results)), results, strict=True)
+        ]
+        inputs = [x for x in arguments if x.leaf not in defaults]
+        return cls(
+            name, program, inputs, outputs, [x for x in arguments if x.leaf in defaults], defaults
+        )
+
+    def backward(self, program: Program) -> Routine:
+        """Return the backward pass, whose `program` also takes the gradient of each result."""
+        own = {x.leaf: x for x in (*self.inputs, *self.parameters)}
+        leaves = [leaf for leaf in program.arguments if leaf not in own]
+        gradients = [
+            Argument(f"d{y.name}", leaf, y.is_array)
+            for leaf, y in zip(leaves, self.outputs, strict=True)
+        ]
+        outputs = []
+        for position, term in enumerate(program.results):
+            x = own[program.arguments[program.gradient_of.get(position, position)]]
+            value = term if x.is_array else ops.row_sum(term)
+            outputs.append(Output(f"d{x.name}", value, x.is_array, x.leaf in self.defaults))
+        name, inputs = f"{self.name}_backward", [*self.inputs, *gradients]
+        return Routine(name, program, inputs, outputs, self.parameters, self.defaults)
+
+    @property
+    def tensors(self) -> list[Argument | Output]:
+        """The inputs, then the outputs."""
+        return [*self.inputs, *self.outputs]
 
     @cached_property
     def is_elementwise(self) -> bool:
-        return not any(expr.op in REDUCTIONS for expr in ordered(self.program.results))
-
-    @cached_property
-    def inputs(self) -> list[str]:
-        leaves = [leaf for leaf in self.program.arguments if leaf.op == "input"]
-        several = sum(leaf is not DY for leaf in leaves) > 1
-        return ["dy" if x is DY else f"x{i + 1}" if several else "x" for i, x in enumerate(leaves)]
+        """Whether each output is a function of one element of each input, and of numbers."""
+        plain = not any(x.is_array for x in self.parameters)
+        plain &= not any(y.accumulates for y in self.outputs)
+        return plain and not self.reads_the_row
 
     @property
-    def outputs(self) -> list[str]:
-        return [f"d{x}" for x in self.inputs[:-1]] if "dy" in self.inputs else ["y"]
-
-    @property
-    def parameters(self) -> dict[str, float]:
-        """Those that are arguments, with their defaults."""
-        leaves = self.program.arguments[len(self.inputs) :]
-        return {self._names[leaf]: self.defaults[leaf] for leaf in leaves}
-
-    @cached_property
-    def _names(self) -> dict[Expr, str]:
-        """The prefix keeps a parameter clear of every keyword, macro and local name."""
-        names = [identifier(leaf.attr) for leaf in self.defaults]
-        if "" in names or len(set(names)) < len(names):
-            names = [identifier(f"{i} {name}") for i, name in enumerate(names)]
-        return {leaf: f"p_{name}" for leaf, name in zip(self.defaults, names, strict=True)}
+    def reads_the_row(self) -> bool:
+        return _reads_the_row([y.value for y in self.outputs])
 
     def describe(self) -> str:
-        notes = [f"{name} (default {value!r})" for name, value in self.parameters.items()]
-        notes += [f"{self._names[x]} is fixed at {v!r}" for x, v in self.program.fixed.items()]
+        """Return a line about the parameters, for the comment that opens a file."""
+        notes = [
+            f"{x.name} ({'an array' if x.is_array else f'default {self.defaults[x.leaf]!r}'})"
+            for x in self.parameters
+        ]
+        names = _parameter_names(self.defaults)
+        notes += [
+            f"{names[x]} is fixed at {v!r}" for x, v in self.program.fixed.items() if x in names
+        ]
+        notes += [f"{y.name} is one float" for y in self.outputs if not y.is_array]
+        notes += [f"{y.name} is added to" for y in self.outputs if y.accumulates]
         return f"{self.name}: {', '.join(notes) or 'no parameters'}"
 
     def calls(self, inputs: Sequence[str], owner: str = "") -> list[str]:
-        """Each output for one element. `owner` goes before each parameter's name."""
-        arguments = ", ".join([*inputs, *(owner + name for name in self.parameters)])
+        """Return a call for each output, at one element. `owner` precedes each parameter's name."""
+        arguments = ", ".join([*inputs, *(owner + x.name for x in self.parameters)])
         return [f"{name}({arguments})" for name in self._functions]
 
     def write_functions(self, writer: Writer) -> None:
-        """For each output, a function of one element."""
-        names = [*self.inputs, *self.parameters]
-        for name, result in zip(self._functions, self.program.results, strict=True):
-            roots = lower_for(writer.dialect, [result])
-            scope, used = dict(zip(self.program.arguments, names, strict=True)), set(ordered(roots))
-            with writer.function("float", name, dict.fromkeys(names, "float")):
+        """Write a function of one element for each output of an elementwise routine."""
+        names, fixed = (
+            {x.leaf: x.name for x in (*self.inputs, *self.parameters)},
+            self.program.fixed,
+        )
+        for name, y in zip(self._functions, self.outputs, strict=True):
+            roots = lower_for(writer.dialect, [y.value])
+            used = dict.fromkeys(ordered(roots))
+            with writer.function("float", name, dict.fromkeys(names.values(), "float")):
                 if not writer.dialect.shader:
-                    writer.line(*(f"(void){scope[x]};" for x in scope if x not in used))
-                (value,) = writer.compute(roots, scope | self.constants(writer, roots))
+                    writer.line(*(f"(void){names[x]};" for x in names if x not in used))
+                held = {
+                    x: writer.let("float", writer.literal(fixed[x])) for x in used if x in fixed
+                }
+                (value,) = writer.compute(roots, names | held)
                 writer.line(f"return {value};")
-
-    def constants(self, writer: Writer, roots: Sequence[Expr]) -> Scope:
-        """The fixed parameters that `roots` read."""
-        fixed = self.program.fixed
-        return {
-            x: writer.let("float", writer.literal(fixed[x])) for x in ordered(roots) if x in fixed
-        }
 
     @property
     def _functions(self) -> list[str]:
-        outputs = self.outputs
-        return [self.name] if len(outputs) == 1 else [f"{self.name}_{y}" for y in outputs]
+        several = len(self.outputs) > 1
+        return [f"{self.name}_{y.name}" if several else self.name for y in self.outputs]
 
 
 class Table(NamedTuple):
@@ -107,10 +151,20 @@ class Table(NamedTuple):
         return f"{self.name}: {self.scales}"
 
 
-def opening_comment(
-    writer: Writer, paragraphs: Sequence[str], routines: Sequence[Routine | Table]
-) -> None:
-    """Paragraphs are wrapped, unless they are indented."""
-    notes = "\n".join(f"  {routine.describe()}" for routine in routines)
-    blocks = [p if p.startswith(" ") else textwrap.fill(p, 96) for p in (*paragraphs, notes) if p]
-    writer.line(*(f"// {line}".rstrip() for line in "\n\n".join(blocks).split("\n")), "")
+def described(functions: Sequence[Routine | Table]) -> str:
+    """Return an indented paragraph with a line for each function."""
+    return "\n".join(f"  {function.describe()}" for function in functions)
+
+
+def _reads_the_row(roots: Sequence[Expr]) -> bool:
+    return any(x.op in REDUCTIONS or x in {ops.LENGTH, ops.POSITION} for x in ordered(roots))
+
+
+def _numbered(letter: str, count: int) -> list[str]:
+    return [letter] if count == 1 else [f"{letter}{i + 1}" for i in range(count)]
+
+
+def _parameter_names(leaves: Collection[Expr]) -> dict[Expr, str]:
+    """The prefix keeps a parameter clear of every keyword, macro and local name."""
+    names = distinct_identifiers([leaf.attr for leaf in leaves])
+    return {leaf: f"p_{name}" for leaf, name in zip(leaves, names, strict=True)}

@@ -220,14 +220,22 @@ class Network:
         *,
         sparse: Sequence[str] = (),
         nested: Sequence[str] = (),
+        prefix: str = "nonlin",
+        selftest: bool | None = None,
     ) -> None:
-        """Write an ONNX model that gives `outputs`, by default what `predict` gives.
+        """Write the network to a file that runs without nonlin. The suffix chooses the format.
 
-        `sparse` and `nested` name the data layers that are fed sparse rows and sub-sequences.
+        `.onnx` is an ONNX model, `.h` a C99 header that needs no heap, and `.glsl` or `.wgsl` a
+        shader function of one row. The file computes the layers named in `outputs`, by default
+        the one that `predict` gives. A layer that the format cannot hold raises `ConfigError`.
+
+        For ONNX, `sparse` and `nested` name the data layers that are fed sparse rows and
+        sub-sequences. In source code, every name starts with `prefix`. A header has a self-test
+        unless `selftest` is False.
         """
-        from nonlin.net.export import write_onnx
+        from nonlin.net.export import write
 
-        write_onnx(self, path, outputs, sparse, nested)
+        write(self, path, outputs, sparse, nested, prefix, selftest)
 
     def to(self, device: Placement) -> Network:
         """A copy on other devices, which can go on training where this one stands."""

@@ -62,6 +62,8 @@ C = Dialect(
     _COMMON
     | {
         "function": "static inline {0} {1}({2})",
+        "array": "float {0}[{1}]",
+        "constant array": "static const {2} {0}[{1}] = {{@}}",  # the values go in place of the @
         "bits": "nonlin_bits({0})",
         "from_bits": "nonlin_from_bits({0})",
         "signed": "(int32_t){0}",
@@ -86,6 +88,11 @@ GLSL = Dialect(
     _COMMON
     | {
         "function": "highp {0} {1}({2})",
+        "array": "highp float {0}[{1}]",
+        "constant array": "const highp float {0}[{1}] = float[{1}](@)",
+        "array type": "float[{0}]",
+        "vector type": "vec{0}",
+        "matrix type": "mat4",
         "argument": "highp {0} {1}",
         **dict.fromkeys(["let", "var"], "highp {0} {1} = {2}"),
         **dict.fromkeys(["let bool", "var bool"], "{0} {1} = {2}"),
@@ -107,6 +114,11 @@ WGSL = Dialect(
     _COMMON
     | {
         "function": "fn {1}({2}) -> {0}",
+        "array": "var {0}: array<f32, {1}>",
+        "constant array": "const {0} = array<f32, {1}>(@)",
+        "array type": "array<f32, {0}>",
+        "vector type": "vec{0}<f32>",
+        "matrix type": "mat4x4<f32>",
         "argument": "{1}: {0}",
         "let": "let {1}: {0} = {2}",
         "var": "var {1}: {0} = {2}",

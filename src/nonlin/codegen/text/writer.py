@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 
@@ -17,7 +18,13 @@ from nonlin.expr.walk import ordered
 Scope = dict[Expr, str]  # the nodes already computed for one element, and their names
 
 
+_WIDTH = 96  # of a comment's lines
+_PER_LINE = 6  # numbers of an array
+
+
 class Writer:
+    """Gathers lines of source. A method that declares something returns its new name."""
+
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self._lines: list[str] = []
@@ -30,6 +37,11 @@ class Writer:
     def line(self, *lines: str) -> None:
         self._lines += ["    " * self._depth + line if line else "" for line in lines]
 
+    def comment(self, paragraphs: Iterable[str]) -> None:
+        """Write paragraphs as a comment. Each is wrapped, unless it is indented."""
+        blocks = [p if p.startswith(" ") else textwrap.fill(p, _WIDTH) for p in paragraphs if p]
+        self.line(*(f"// {line}".rstrip() for line in "\n\n".join(blocks).split("\n")), "")
+
     @contextmanager
     def block(self, head: str, end: str = "}") -> Iterator[None]:
         self.line(f"{head} {{".lstrip())
@@ -39,18 +51,20 @@ class Writer:
         self.line(end)
 
     @contextmanager
-    def function(self, returns: str, name: str, arguments: Mapping[str, str]) -> Iterator[None]:
-        """`arguments` maps names to types of the graph."""
+    def function(self, returns: str, name: str, arguments: Mapping[str, str]) -> Iterator[str]:
+        """Open a function and yield its signature. `arguments` maps names to types."""
         spell, types = self.dialect.spell, self.dialect.types
-        listed = ", ".join(spell("argument", types[type], x) for x, type in arguments.items())
+        listed = ", ".join(spell("argument", types.get(t, t), x) for x, t in arguments.items())
         self._numbers = count()
-        with self.block(spell("function", types.get(returns, returns), name, listed)):
-            yield
+        with self.block(signature := spell("function", types.get(returns, returns), name, listed)):
+            yield signature
         self.line("")
 
     @contextmanager
     def loop(self, start: object, stop: object, step: object = 1, label: str = "") -> Iterator[str]:
-        i = f"i{next(self._numbers)}"
+        """Open a loop and yield its index. Shaders have no labels, so they ignore `label`."""
+        i = f"k{next(self._numbers)}"  # an "i" would sooner or later make WGSL's type i32
+        label = "" if self.dialect.shader else label
         first = self.dialect.spell("var", self.dialect.types["index"], i, start)
         with self.block(f"{label}{label and ': '}for ({first}; {i} < {stop}; {i} += {step})"):
             yield i
@@ -60,6 +74,27 @@ class Writer:
 
     def var(self, type: str, value: object) -> str:
         return self._declare("var", type, value)
+
+    def array(self, length: int) -> str:
+        """Declare an array of floats, with no initial values."""
+        name = f"v{next(self._numbers)}"
+        self.line(self.dialect.spell("array", name, length) + ";")
+        return name
+
+    def constant_array(self, name: str, values: np.ndarray) -> None:
+        """Declare a constant array of float32 or, in C, of integers."""
+        type = "float" if values.dtype.kind == "f" else f"{values.dtype.name}_t"
+        opening, closing = self.dialect.spell("constant array", name, values.size, type).split("@")
+        items = [self.number(x) if type == "float" else str(x) for x in values.flat]
+        lines = (", ".join(items[i : i + _PER_LINE]) for i in range(0, len(items), _PER_LINE))
+        self.line(opening, *textwrap.indent(",\n".join(lines), "    ").split("\n"), f"{closing};")
+
+    def number(self, value: np.float32) -> str:
+        """Return a float32 as a constant expression. In a shader it must be finite."""
+        if np.isfinite(value):
+            tiny = self.dialect.shader and abs(value) < np.finfo(np.float32).smallest_normal
+            return "0.0" if tiny else f"{value!s}{'' if self.dialect.shader else 'f'}"
+        return "NAN" if np.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
 
     def cast(self, type: str, value: object) -> str:
         return self.dialect.spell("cast", self.dialect.types.get(type, type), value)

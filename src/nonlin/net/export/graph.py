@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from importlib.metadata import version
 from typing import Any, NewType
 
@@ -29,6 +30,8 @@ class Graph:
         self._names: set[str] = set()
         self._literals: dict[str, Value] = {}
         self._bytes = 0
+        self._outputs: dict[str, tuple[Value, Any]] = {}
+        self._failures: list[Value] = []  # how many values each check has found wrong
 
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         return partial(self.node, operator)
@@ -37,7 +40,7 @@ class Graph:
         return self.nodes(operator, 1, *inputs, **attributes)[0]
 
     def nodes(self, operator: str, count: int, *inputs: Any, **attributes: Any) -> list[Value]:
-        """An operator with `count` results."""
+        """Add an operator with `count` results."""
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         results = [self._fresh(operator) for _ in range(count)]
         attributes.setdefault("name", results[0])
@@ -60,7 +63,7 @@ class Graph:
 
     def output(self, name: str, value: Value, dtype: Any, shape: Sequence[int | str]) -> None:
         self._graph.output.append(self._declared(name, dtype, shape))
-        self._graph.node.append(helper.make_node("Identity", [value], [name]))
+        self._outputs[name] = value, dtype
 
     def cast(self, value: Value, dtype: Any) -> Value:
         return self.Cast(value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -69,21 +72,32 @@ class Graph:
         return self.Expand(value, shape)
 
     def length(self, value: Value) -> Value:
-        """The number of rows, as a list of one."""
+        """Return the number of rows, as a tensor of shape (1,)."""
         return self.Shape(value, end=1)
 
     def looked_up(self, keys: Value, table: Mapping[Any, int], default: int) -> Value:
-        """Each key's value. The keys are all strings or all integers."""
+        """Return each key's value in `table`. The keys are all strings or all integers."""
         kind = "keys_strings" if isinstance(next(iter(table)), str) else "keys_int64s"
         entries = {kind: list(table), "values_int64s": list(table.values())}
         return self.LabelEncoder(keys, default_int64=default, domain="ai.onnx.ml", **entries)
 
     def unless(self, wrong: Value, integers: Value, complaint: str) -> Value:
-        """`integers`, or a failure if any is `wrong`, in a node whose name is the `complaint`."""
-        count = self.ReduceSum(self.cast(wrong, np.int64), keepdims=0)
+        """Return `integers`, or fail the run if any is `wrong`, in a node named `complaint`.
+
+        ONNX has no assertion, so the failure is an index out of range. Some runtimes, such as
+        OpenVINO, let that pass, and for those `model` makes every result NaN.
+        """
+        self._failures.append(count := self.ReduceSum(self.cast(wrong, np.int64), keepdims=0))
         return self.Add(integers, self.Gather([0], count, name=self._fresh(complaint)))
 
     def model(self) -> Any:
+        """Finish the graph, and return it as a `ModelProto`."""
+        failed = self.Greater(reduce(self.Add, self._failures), 0) if self._failures else None
+        for name, (value, dtype) in self._outputs.items():
+            result = (
+                self.Where(failed, math.nan, value) if failed and dtype == self.dtype else value
+            )
+            self._graph.node.append(helper.make_node("Identity", [result], [name]))
         domains = {"", *(node.domain for node in self._graph.node)}
         opsets = [helper.make_opsetid(domain, OPSETS[domain]) for domain in sorted(domains)]
         model = helper.make_model_gen_version(

@@ -15,7 +15,7 @@ import nonlin as nl
 from examples import attention, digits, ranker
 from nonlin import net
 from nonlin.net.export import graph as onnx_graph
-from nonlin.net.layers import dense, registry
+from tests.net.export import networks
 from tests.net.graphs import OFFSETS, SUB_OFFSETS, classifier, ids, normal, shaken
 
 TOLERANCE = {"float32": 3e-6, "float64": 1e-13}
@@ -106,6 +106,10 @@ def everything(x, k=0.5, series=(1.0, 2.0)):
     smooth = np.arctan(x) + np.arcsinh(x) + np.logaddexp(x, k) + np.cos(x) * np.sin(k * x)
     special_ones = special.erf(x) + special.erfc(x) + np.expm1(-abs(x)) + np.log1p(abs(x) ** 1.5)
     steps = np.floor(x) + np.sign(x) + np.maximum(x, k) + ((x > 1) ^ (x != 2) | ~(x <= -1))
+    steps += np.round(x) + np.mod(x, 0.75) + np.copysign(k, x) + np.heaviside(x, 0.5)
+    small = np.clip(x, -0.9, 0.9)
+    smooth += np.sinh(small) * np.cosh(small) + np.tan(small) + np.arcsin(small) + np.cbrt(x)
+    smooth += np.arccos(small) + np.arctanh(small) + np.exp2(small) + np.hypot(x, k) + np.sinc(x)
     return series[0] * smooth + series[1] * special_ones + steps
 
 
@@ -218,8 +222,29 @@ def test_a_shared_parameter_is_stored_once(tmp_path):
     assert sum("hidden.w" in each.name for each in stored) == 1
 
 
-class Unexportable(dense.FullyConnected):
-    pass
+def test_a_layer_of_ones_own(exported, monkeypatch):
+    model, feed = networks.with_own_layer(monkeypatch, networks.Halves), {"x": normal(7, 6)}
+    assert_same(*exported(model).run(None, {"x": np.float32(feed["x"])}), model.predict(feed))
+
+
+def test_common_activations_are_one_operator(tmp_path):
+    net.Network(classifier(activation="gelu")).export(tmp_path / "m.onnx")
+    operators = [node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node]
+    assert operators == ["MatMul", "Add", "Gelu", "MatMul", "Add", "Softmax", "Identity"]
+
+
+def test_a_bad_id_gives_nan_where_gather_fills_zeros(tmp_path):
+    """OpenVINO's Gather does. A table of zeros for each check stands in for that here."""
+    graph = net.Graph()
+    graph.embedding("y", graph.data("x", size=3, ids=True), size=2)
+    net.Network(graph).export(tmp_path / "m.onnx")
+    proto = onnx.load(tmp_path / "m.onnx")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(9, int), "zeros"))
+    (check,) = (node for node in proto.graph.node if "must be ids" in node.name)
+    check.input[0] = "zeros"
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    assert np.isfinite(session.run(None, {"x": [0, 2]})).all()
+    assert np.isnan(session.run(None, {"x": [0, -1]})).all()
 
 
 @pytest.mark.parametrize(
@@ -234,13 +259,9 @@ class Unexportable(dense.FullyConnected):
         ({0: {"standardize": True}}, {}, "layer 'x': it has yet to learn"),
         ({0: {"fill": 0.0}}, {"sparse": "x"}, "layer 'x': it cannot be sparse"),
         ({2: {"type": "addto", "size": 5}}, {"sparse": "x"}, "'hidden': it cannot read sparse"),
-        ({2: {"type": "unexportable"}}, {}, "layer 'hidden': its type 'unexportable' has no form"),
     ],
 )
-def test_a_refusal_names_the_layer_and_keeps_the_file(
-    tmp_path, monkeypatch, change, options, complaint
-):
-    monkeypatch.setitem(registry._TYPES, "unexportable", Unexportable)
+def test_a_refusal_names_the_layer_and_keeps_the_file(tmp_path, change, options, complaint):
     graph, path = classifier(), tmp_path / "m.onnx"
     for position, keys in change.items():
         graph["layer"][position].update(keys)

@@ -49,6 +49,14 @@ def test_a_checkpoint_becomes_a_model(model, options, layers):
         np.testing.assert_allclose(got, model.predict(feed, layer), 1e-12)
 
 
+@pytest.mark.parametrize("name", ["m.h", "m.glsl", "M.WGSL"])
+def test_the_suffix_chooses_the_format(model, name):
+    assert export(f"m.safetensors own.py:ripple -o {name} --prefix mine").exit_code == 0
+    model.export(f"expected{name}", prefix="mine")
+    assert Path(name).read_text() == Path(f"expected{name}").read_text()
+    assert "mine_predict(" in Path(name).read_text()
+
+
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
@@ -57,6 +65,8 @@ def test_a_checkpoint_becomes_a_model(model, options, layers):
         ("m.safetensors own.py:ripple -o m.onnx --layer cost", "cannot export layer 'cost'"),
         ("m.safetensors -o m.safetensors", "would overwrite"),
         ("m.safetensors -o m.onnx --dtype float16", "has no meaning for onnx"),
+        ("m.safetensors own.py:ripple -o m.txt", "must end in .onnx"),
+        ("m.safetensors own.py:ripple -o m.h --to onnx", "add -o MODEL.onnx"),
         ("own.py -o m.onnx", "not a checkpoint"),
         ("gelu --layer probs", "has no meaning for c"),
     ],

@@ -1,0 +1,86 @@
+"""Networks that every exporter is tested on, and layers of a user's own."""
+
+import numpy as np
+import pandas as pd
+
+from nonlin import net
+from nonlin.net.layers import dense
+from tests.net.graphs import normal, shaken
+
+CITIES = ["Zürich", 'a "b" \\', "*/ ??/", "x\ny"]
+
+
+def branching(dtype="float32"):
+    """Every row-by-row layer type, with a shared weight and widths around a product's block."""
+    graph = net.Graph()
+    x = graph.data("x", size=5)
+    slopes = {"name": "leaky_relu", "negative_slope": np.linspace(0.1, 0.9, 16).tolist()}
+    a = graph.fc("a", {"layer": x, "parameter": "w"}, size=16, activation=slopes)
+    b = graph.fc("b", {"layer": x, "parameter": "w"}, size=16, activation="gelu", drop_rate=0.5)
+    early = {"layer": b, "output": "pre_activation"}
+    both = graph.addto("both", a, early, b, bias=True, drop_rate=0.2, dropout_scaling="test")
+    wide = graph.fc("wide", graph.concat("joined", both, x, a), size=35, activation="tanh")
+    gate = graph.fc("gate", wide, x, size=1, activation="sigmoid")
+    graph.fc("probs", graph.scaling("gated", gate, wide), size=3, activation="softmax")
+    return shaken(graph, dtype, 0.4)
+
+
+def tabular():
+    """Return a prepared classifier and its table, in which one column has a large mean."""
+    graph = net.Graph(table={"missing": ["-99.5"]})
+    graph.data("numbers", columns=["year", "in\ncome"], standardize=True, fill="median")
+    graph.embedding("place", graph.data("city", size=8, encoding="categories"), size=3)
+    graph.fc("probs", "numbers", "place", size=2, activation="softmax")
+    graph.multi_class_cross_entropy("cost", "probs", graph.data("y", size=2, encoding="labels"))
+    frame = pd.DataFrame({"city": CITIES * 3, "y": ["no", "sí"] * 6})
+    frame["year"] = (1e5 + 0.3 * normal(12)).astype(np.float32)
+    frame["in\ncome"] = np.float32([np.nan, -99.5, *normal(10)])
+    model = shaken(graph, "float32")
+    model.prepare(frame)
+    return model, frame
+
+
+@net.kernel
+def _product(a, b):
+    return a * b
+
+
+class Halves(dense.AddTo):
+    """The product of the input's two halves, through a transposed weight that is squared first."""
+
+    def build(self):
+        self.w = self.weight(0, (4, self.expect(0) // 2), lambda _, shape, dtype: np.ones(shape))
+        return 4
+
+    def forward(self, frame, x):
+        half, device = self.w.shape[1], self.device
+        gated, total = frame.buffer("gated", (x.rows, half)), frame.buffer("sum", (x.rows, 4))
+        device.run(_product, (x.values[:, :half], x.values[:, half:]), (gated,))
+        device.run(_product, (self.w.array, self.w.array), (w := frame.buffer("w", (4, half)),))
+        device.matmul(gated, w.T, total)
+        return net.Signal(total, x.segments)
+
+
+class OnTheHost(dense.AddTo):
+    def forward(self, frame, x):
+        return net.Signal(self.device.from_host(np.sort(self.device.to_host(x.values))))
+
+
+class PerBatch(dense.AddTo):
+    def forward(self, frame, x):
+        self.device.run(_product, (x.values, 1 / x.rows), (y := frame.buffer("y", x.values.shape),))
+        return net.Signal(y)
+
+
+class OverTheBatch(dense.AddTo):
+    def forward(self, frame, x):
+        self.device.run(_product, (x.values, 1.0), (total := frame.buffer("sum", (1, self.size)),))
+        self.device.run(_product, (x.values, total), (y := frame.buffer("y", x.values.shape),))
+        return net.Signal(y)
+
+
+def with_own_layer(monkeypatch, kind):
+    monkeypatch.setitem(net.layers.registry._TYPES, "own", kind)
+    graph = net.Graph()
+    graph.own("mine", graph.data("x", size=6), activation="tanh")
+    return shaken(graph, "float32")
