@@ -33,6 +33,7 @@ class Parameter:
     @value.setter
     def value(self, value: Any) -> None:
         self.array, self._lent = self.on_device(value), False
+        self.device.version = object()
 
     @property
     def grad(self) -> HostArray | None:

@@ -13,8 +13,8 @@ threads. The package knows nothing of layers or of any array library.
     Kernel(trace)(len(rows), rows, weights, result)
 """
 
-from nonlin.netkernel.kernel import Kernel
+from nonlin.netkernel.kernel import Binding, Kernel
 from nonlin.netkernel.operands import ROWS, Rows, Shared, Total, UntraceableError
 from nonlin.netkernel.trace import Trace
 
-__all__ = ["ROWS", "Kernel", "Rows", "Shared", "Total", "Trace", "UntraceableError"]
+__all__ = ["ROWS", "Binding", "Kernel", "Rows", "Shared", "Total", "Trace", "UntraceableError"]

@@ -15,7 +15,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
 
-from nonlin.backends.cpu.runtime.os_calls import yield_core
+from nonlin.backends.cpu.runtime.abi import MAX_OPERANDS
+from nonlin.backends.cpu.runtime.os_calls import now, pause
 from nonlin.backends.cpu.runtime.work_queue import LINE
 from nonlin.codegen.llvm.builder import Module, Value, Variable
 from nonlin.codegen.llvm.isa import Isa
@@ -24,7 +25,6 @@ from nonlin.netkernel.steps import Block, Code
 from nonlin.netkernel.updates import Batch
 
 MAX_ITEMS = 64  # in one phase
-_SPINS_ALONE = 256  # then a waiting thread yields its core to whoever else wants it
 
 
 class Call(IntEnum):
@@ -35,7 +35,7 @@ class Call(IntEnum):
     ROWS = 2
     SEED = 3
     ORDER = 4
-    TABLE = 5  # null, or the address of the operands' addresses, if they are too many to follow
+    BINDING = 5  # for each operand, its address or else its position among those that follow
     SIZE = 6
 
 
@@ -55,7 +55,10 @@ class Job(IntEnum):
     SCRATCH = 10
     SCRATCH_BYTES = 11  # for each thread
     SIGNALS = 12
-    SIZE = 13
+    OPERANDS = 13
+    OPERAND_BYTES = 14  # at the start of each thread's scratch
+    INDEPENDENT = 15  # 1 if there is nothing to agree on: then each "thread" runs one chunk
+    SIZE = 16
 
 
 class Signal(IntEnum):
@@ -88,9 +91,12 @@ class _DriverWriter:
         self._signals, self._threads = job[Job.SIGNALS], job[Job.THREADS]
         self._block = block = f.allocate("i64", Batch.SIZE)
         self._phases, self._awaited = f.variable(0), f.variable(0)
-        inline, table = call.word(Call.SIZE).address(), call[Call.TABLE]
-        block[Block.OPERANDS] = f.select(table.equals(0), inline, table)
-        block[Block.SCRATCH] = job[Job.SCRATCH] + thread * job[Job.SCRATCH_BYTES]
+        block[Block.OPERANDS] = operands = job[Job.SCRATCH] + thread * job[Job.SCRATCH_BYTES]
+        block[Block.SCRATCH] = operands + job[Job.OPERAND_BYTES]
+        with f.loop(0, job[Job.OPERANDS]) as slot:
+            operands[slot] = bound = call[Call.BINDING][slot]
+            with f.when(bound.binary("icmp ult", MAX_OPERANDS)):
+                operands[slot] = call.word(Call.SIZE)[bound]
         block[Block.PANEL_BYTES] = job[Job.PANEL_BYTES]
         block[Block.ORDER], block[Block.SEED] = call[Call.ORDER], call[Call.SEED]
         block[Block.STOP], block[Block.BATCH] = self._signals.word(Signal.STOP), 0
@@ -99,6 +105,9 @@ class _DriverWriter:
             self._rows = f.smaller(call[Call.ROWS] - self._first, job[Job.BATCH_ROWS])
             self._panels = (self._rows + job[Job.PANEL_ROWS] - 1) // job[Job.PANEL_ROWS]
             block[Batch.CHUNKS] = f.smaller(self._panels, job[Job.CHUNKS])
+            with f.when(job[Job.INDEPENDENT].differs(0)):
+                self._run_chunk(thread)
+                f.leave()
             self._phase(block[Batch.CHUNKS], self._run_chunk)
             with f.when(self._signals.word(Signal.STOP).atomic_load().differs(0)):
                 f.leave()
@@ -178,11 +187,9 @@ class _DriverWriter:
         return self._signals.word(Signal.DONE).atomic_load() >= self._awaited.value
 
     def _wait(self) -> None:
-        f, x86 = self.function, self._isa.architecture == "x86_64"
-        spins = f.variable(0)
-        with f.repeat() as stop_if:
-            stop_if(self._is_over())
-            f.call("void", *(["x86.sse2.pause"] if x86 else ["aarch64.hint", f.constant(1, "i32")]))
-            spins.value += 1
-            with f.when(spins.value > _SPINS_ALONE):
-                yield_core(f)
+        f = self.function
+        with f.when(self._is_over() ^ 1):
+            since = now(f)
+            with f.repeat() as stop_if:
+                stop_if(self._is_over())
+                pause(f, self._isa, since)

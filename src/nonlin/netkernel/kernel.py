@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -16,12 +16,14 @@ from nonlin.backends.cpu.runtime.loader import get_num_threads
 from nonlin.backends.layout import Axis
 from nonlin.netkernel import updates
 from nonlin.netkernel.driver import MAX_ITEMS, Call, Job, Signal, driver
-from nonlin.netkernel.schedule import StepList, lay_out
+from nonlin.netkernel.schedule import CACHE_LINE, StepList, lay_out
 from nonlin.netkernel.steps import Panel
 from nonlin.netkernel.trace import Trace
 
 _INSTRUCTIONS_PER_NANOSECOND = 7
 _NANOSECONDS_PER_THREAD = 2_000  # of one batch; less work does not pay for the threads' meeting
+_NANOSECONDS_PER_TASK, _TASKS_PER_THREAD = 20_000, 16
+_MAX_GIVEN = MAX_OPERANDS - Call.SIZE
 _PANELS_PER_CHUNK = 4  # at least, where totals must be added up; then they cost little beside it
 _MAX_TOTALS = 32 * 2**20  # bytes, for all chunks together
 _PAGE = 4096  # the hardware prefetches within one, so threads do not share any
@@ -40,9 +42,27 @@ class _Workspace(NamedTuple):
     launch: Callable[..., None]
     job: int
     signals: Any
-    shared: bool  # between threads
+    meets: bool  # whether threads leave words in `signals`
     spare: tuple[Any, ...]
     memory: tuple[Any, ...]
+
+
+class Binding:
+    """Operands whose addresses are looked up once, for many calls. It keeps them alive.
+
+    `operands` has None in the place of each operand that a call will give.
+    """
+
+    def __init__(self, operands: Sequence[Any]) -> None:
+        given = count()
+        words = [next(given) if x is None else _address(x) for x in operands]
+        self._operands, self._table = list(operands), np.array(words, np.uint64)
+        self.address = _address(self._table)
+
+    def completed(self, given: Sequence[Any], more: Sequence[Any]) -> Binding:
+        """Return a binding of these operands, of those `given`, and of `more` after them."""
+        rest = iter(given)
+        return Binding([*(next(rest) if x is None else x for x in self._operands), *more])
 
 
 class Kernel:
@@ -50,13 +70,13 @@ class Kernel:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._slots = count(trace.operands)
-        self._operations, self._row_slots = trace.live_operations(self._slots)
-        self._spare_slots = [[next(self._slots) for _ in range(3)] for _ in trace.row_updates]
-        self._operands = next(self._slots)
-        self._inline = Call.SIZE + self._operands <= MAX_OPERANDS
+        slots = count(trace.operands)
+        self._operations, self._row_slots = trace.live_operations(slots)
+        self._spare_slots = [[next(slots) for _ in range(3)] for _ in trace.row_updates]
+        self._operands = next(slots)
+        self._unbound = Binding([None] * trace.operands)
         instructions = sum(operation.instructions for operation in self._operations)
-        self.nanoseconds = instructions / trace.panel.lanes / _INSTRUCTIONS_PER_NANOSECOND
+        self.nanoseconds = (instructions + 1) / trace.panel.lanes / _INSTRUCTIONS_PER_NANOSECOND
         """About how long one row takes on one thread."""
         self._few_rows = trace.panel.rows // 8 if trace.suits_single_rows else 0
         self._idle: LaunchCache[list[_Workspace]] = LaunchCache(4)
@@ -65,38 +85,36 @@ class Kernel:
         self,
         rows: int,
         *operands: Any,
+        binding: Binding | None = None,
         omp_parallel: int = 0,
         seed: int = 0,
-        order: Any = None,
+        order: Any = 0,
         batch_size: int = 0,
     ) -> int | None:
         """Run on `rows` rows. Returns None, or the number of the batch whose check failed.
 
-        `operands` are arrays or tensors in the order in which the trace declared them. They are
-        not checked: each must be contiguous, and have the declared shape and dtype. With no rows,
-        nothing is written. `order` is an int64 array of the rows of the inputs to take. Updates
-        run after every `batch_size` rows, or by default after all of them.
+        `operands` are arrays or tensors in the order in which the trace declared them, less those
+        in `binding`. They are not checked: each must be contiguous, and have the declared shape and
+        dtype. With no rows, nothing is written. `order` is an int64 array of the rows of the inputs
+        to take. Updates run after every `batch_size` rows, or by default after all of them.
         """
         if not rows:
             return None
         batch = batch_size or rows
-        key = (batch, rows > batch, get_num_threads())
-        idle = self._idle.get(key)
-        if idle is None:
-            idle = self._idle.put(key, [])
+        key = (batch, rows > batch, len(operands), get_num_threads() if batch > 1 else 1)
+        idle = self._idle.recent.get(key) or self._idle.get(key) or self._idle.put(key, [])
         try:
             workspace = idle.pop()
         except IndexError:
             workspace = self._workspace(*key)
-        launch, job, signals, shared, spare, _ = workspace
-        order = 0 if order is None else order
-        if self._inline:
-            launch(omp_parallel, 0, job, rows, seed, order, 0, *operands, *spare)
-        else:
-            table = np.array([_address(x) for x in (*operands, *spare)], np.uint64)
-            launch(omp_parallel, 0, job, rows, seed, order, table)
+        launch, job, signals, meets, spare, _ = workspace
+        if spare or len(operands) > _MAX_GIVEN:
+            binding, operands = (binding or self._unbound).completed(operands, spare), ()
+        launch(
+            omp_parallel, 0, job, rows, seed, order, (binding or self._unbound).address, *operands
+        )
         stop = signals[0]
-        if shared or stop:
+        if meets or stop:
             signals.obj.fill(0)
         idle.append(workspace)
         return stop - 1 if stop else None
@@ -118,16 +136,22 @@ class Kernel:
             endings.append(updates.update_rows(panel, i, given, self._spare_slots[i], update))
         return _Schedule(panel, StepList(panel, steps, offsets), StepList(panel, endings, {}), size)
 
-    def _workspace(self, batch: int, repeats: bool, threads: int) -> _Workspace:
+    def _workspace(self, batch: int, repeats: bool, given: int, threads: int) -> _Workspace:
         schedule = self._row_by_row if batch <= self._few_rows else self._in_panels
-        panel, work = schedule.panel, self.nanoseconds * batch
+        panel, work, spare = schedule.panel, self.nanoseconds * batch, self._spare(batch)
         chunk_bytes = _whole_pages(self._trace.total_size * panel.size)
         chunks = self._chunks(-(-batch // panel.rows), chunk_bytes)
         threads = max(min(threads, chunks, int(work / _NANOSECONDS_PER_THREAD)), 1)
+        independent = not (repeats or chunk_bytes or spare)
+        if independent:  # more tasks than threads let the pool even out the load
+            each = min(int(work / threads / _NANOSECONDS_PER_TASK) + 1, _TASKS_PER_THREAD)
+            chunks = threads = min(threads * each, chunks) if threads > 1 else 1
         panels = self._panels_per_block(schedule)
-        scratch_bytes = _whole_pages(panels * schedule.panel_bytes)
+        operand_bytes = 8 * self._operands + -8 * self._operands % CACHE_LINE
+        scratch_bytes = _whole_pages(operand_bytes + panels * schedule.panel_bytes)
         scratch, totals = _aligned(threads * scratch_bytes), _aligned(chunks * chunk_bytes)
-        signals = _aligned(8 * (Signal.SIZE if threads > 1 else 1)).view(np.int64)
+        meets = threads > 1 and not independent
+        signals = _aligned(8 * (Signal.SIZE if meets else 1)).view(np.int64)
         fields = {
             Job.STEPS: schedule.steps.address,
             Job.UPDATES: schedule.updates.address,
@@ -136,19 +160,20 @@ class Kernel:
             Job.BLOCK_ROWS: panels * panel.rows,
             Job.PANEL_ROWS: panel.rows,
             Job.PANEL_BYTES: schedule.panel_bytes,
-            Job.CHUNKS: chunks if threads > 1 or chunk_bytes else 1,
+            Job.CHUNKS: chunks,
             Job.CHUNK_BYTES: chunk_bytes,
             Job.TOTALS: _address(totals),
             Job.SCRATCH: _address(scratch),
             Job.SCRATCH_BYTES: scratch_bytes,
             Job.SIGNALS: _address(signals),
+            Job.OPERANDS: self._operands,
+            Job.OPERAND_BYTES: operand_bytes,
+            Job.INDEPENDENT: independent,
         }
         job = np.array([fields[Job(i)] for i in range(Job.SIZE)], np.uint64)
-        launch = self._launch(threads, max(work, 1e6) if repeats else work)
-        memory = (job, scratch, totals)
-        return _Workspace(
-            launch, _address(job), signals.data, threads > 1, self._spare(batch), memory
-        )
+        given *= not spare and given <= _MAX_GIVEN
+        launch = self._launch(given, threads, max(work, 1e6) if repeats else work)
+        return _Workspace(launch, _address(job), signals.data, meets, spare, (job, scratch, totals))
 
     def _chunks(self, panels: int, chunk_bytes: int) -> int:
         """A power of two, which the usual numbers of threads divide."""
@@ -161,9 +186,9 @@ class Kernel:
     def _panels_per_block(self, schedule: _Schedule) -> int:
         return 1
 
-    def _launch(self, threads: int, nanoseconds: float) -> Callable[..., None]:
+    def _launch(self, given: int, threads: int, nanoseconds: float) -> Callable[..., None]:
         """Each thread is one task of the pool, and finds its number in the call's first word."""
-        still = (0,) * (Call.SIZE + self._operands * self._inline)
+        still = (0,) * (Call.SIZE + given)
         axes = [Axis(threads, (1, *still[1:])), Axis(1, still)]
         weight = int(1000 * nanoseconds / threads) + 1
         code: Any = driver(self._trace.panel.isa)

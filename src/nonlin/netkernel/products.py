@@ -54,11 +54,16 @@ def sum_products(panel: Panel, x: Rows, turned: Rows, total: Total, first: bool)
             yield Step(code, (*operands, offset, first, pitch, size, down, across))
 
 
-def sum_rows(panel: Panel, x: Rows, total: Total, first: bool) -> Iterator[Step]:
-    """total += the sum of the rows of x"""
-    for start, size, count in tiles(x.columns, panel.lanes):
-        offset = (total.offset + start) * panel.size
-        yield Step(compiled(_write_sum, panel, size), [x[:, start:], offset, first, count])
+def sum_rows(panel: Panel, x: Rows, y: Rows | None, total: Total, first: bool) -> Iterator[Step]:
+    """total += x.T @ y for a narrow y, or without y the sum of the rows of x.
+
+    Each lane sums its own rows, and the lanes are added up at the end.
+    """
+    columns = y.columns if y else 1
+    for top, height, count in tiles(x.columns, panel.lanes // columns):
+        code = compiled(_write_sums, panel, height, columns, y is not None)
+        offset = (total.offset + top * columns) * panel.size
+        yield Step(code, [x[:, top:], y or 0, offset, first, count])
 
 
 def _tile_numbers(panel: Panel) -> int:
@@ -87,9 +92,13 @@ def _add_term(
     for sums, place in zip(tile, numbers, strict=True):
         number = step.broadcast(place)
         for total, vector in zip(sums, vectors, strict=True):
-            scope = dict(zip(_LEAVES, (number, vector, total.value), strict=True))
-            step.vectors.compute([_FMA], [scope])
-            total.value = scope[_FMA]
+            total.value = _fma(step, number, vector, total.value)
+
+
+def _fma(step: StepWriter, *operands: Value) -> Value:
+    scope = dict(zip(_LEAVES, operands, strict=True))
+    step.vectors.compute([_FMA], [scope])
+    return scope[_FMA]
 
 
 def _write_product(step: StepWriter, columns: int, transposed: bool) -> None:
@@ -142,28 +151,38 @@ def _write_outer_product(step: StepWriter, height: int, vectors: int, masked: bo
         _accumulate(step, fresh, terms)
 
 
-def _write_sum(step: StepWriter, columns: int) -> None:
+def _write_sums(step: StepWriter, height: int, columns: int, weighted: bool) -> None:
     f, vectors, lanes = step.function, step.vectors, step.panel.lanes
-    x, offset, first, count = step.take(4)
+    x, y, offset, first, count = step.take(5)
     total, fresh = _total(step, offset, first)
-    with f.loop(0, count * columns, columns) as left:
-        (sums,) = _empty_tile(step, 1, columns)
+    with f.loop(0, count * height, height) as top:
+        tile = _empty_tile(step, height, columns)
         with step.panels() as (start, _, rows):
-            corner = step.in_panel(start + x, left)
+            corner = step.in_panel(start + x, top)
             for v in range(VECTORS):
                 present = step.first(rows - v * lanes)
-                for j, each in enumerate(sums):
-                    more = add(each.value, step.load(step.in_panel(corner, j, v)))
-                    each.value = f.select(present, more, each.value)
+                factors = [
+                    step.load(step.in_panel(start + y, j, v)) for j in range(columns * weighted)
+                ]
+                for i, sums in enumerate(tile):
+                    term = step.load(step.in_panel(corner, i, v))
+                    for j, each in enumerate(sums):
+                        more = (
+                            _fma(step, term, factors[j], each.value)
+                            if weighted
+                            else add(each.value, term)
+                        )
+                        each.value = f.select(present, more, each.value)
         # Each round halves the vectors, by adding neighbouring lanes of two of them.
-        parts = [each.value for each in sums] + [step.zero] * (lanes - columns)
+        parts = [each.value for sums in tile for each in sums]
+        mask = vectors.first(len(parts)) if len(parts) < lanes else None
+        parts += [step.zero] * (lanes - len(parts))
         while len(parts) > 1:
             parts = [
                 add(*(vectors.shuffle(a, b, range(odd, 2 * lanes, 2)) for odd in (0, 1)))
                 for a, b in zip(parts[::2], parts[1::2], strict=True)
             ]
-        mask = vectors.first(columns) if columns < lanes else None
-        _accumulate(step, fresh, [(total + left * step.panel.size, parts[0], mask)])
+        _accumulate(step, fresh, [(total + top * columns * step.panel.size, parts[0], mask)])
 
 
 def _total(step: StepWriter, offset: Value, first: Value) -> tuple[Value, Value]:

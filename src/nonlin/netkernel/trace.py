@@ -111,10 +111,7 @@ class Trace:
             self.suits_single_rows &= not b.transposed
             self._add(products.multiply, (a, b, out), [a], [out], b.size)
         elif fits and kinds == [(Rows, True), (Rows, False), (Total, False)]:
-            turned = self._padded(b.columns)
-            self._add(transfers.turn, (b, turned), [b], [turned], _MOVE * b.columns)
-            given = (a.T, turned, out, self._is_first_write(out))
-            self._add(products.sum_products, given, [a.T, turned], [], out.size)
+            self._sum_products(a.T, b, out)
         else:
             raise UntraceableError(f"the network kernel has no product {a} @ {b} = {out}")
 
@@ -172,7 +169,7 @@ class Trace:
             self._add(programs.run, given, reads, [result for *_, result in wanted], work)
         for x, total in sums:
             first = self._is_first_write(total)
-            self._add(products.sum_rows, (x, total, first), [x], [], _MOVE * x.columns)
+            self._add(products.sum_rows, (x, None, total, first), [x], [], _MOVE * x.columns)
 
     def check(self, x: Rows) -> None:
         """Stop before a batch's updates, if `x` has an element that is NaN or infinite."""
@@ -221,6 +218,15 @@ class Trace:
 
     def _add(self, *fields: Any) -> None:
         self.operations.append(Operation(*fields))
+
+    def _sum_products(self, x: Rows, y: Rows, total: Total) -> None:
+        first = self._is_first_write(total)
+        if 4 * y.columns <= self.panel.lanes:  # its rows would leave most of a vector empty
+            self._add(products.sum_rows, (x, y, total, first), [x, y], [], _MOVE * total.size)
+            return
+        turned = self._padded(y.columns)
+        self._add(transfers.turn, (y, turned), [y], [turned], _MOVE * y.columns)
+        self._add(products.sum_products, (x, turned, total, first), [x, turned], [], total.size)
 
     def _is_first_write(self, total: Total) -> bool:
         first = total not in self._written

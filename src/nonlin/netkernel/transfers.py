@@ -7,6 +7,7 @@ A last panel that is not full repeats its last row, so that its spare lanes hold
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.random_words import RandomSource
@@ -70,16 +71,34 @@ def _out_of_columns(step: StepWriter, corner: Value, columns: int) -> list[Value
     return transposed(step.vectors, square + [step.zero] * (step.panel.lanes - columns))
 
 
+def _find_rows(
+    step: StepWriter, source: Value, pitch: Value, first: Value, rows: Value, places: Value
+) -> None:
+    """Write the address of each row of a panel to `places`."""
+    f, count = step.function, step.panel.rows
+    wide, order = replace(step.vectors, lanes=count), step.block[Block.ORDER]
+    start = step.block[Block.FIRST] + first
+    found = f.variable(wide.splat(start) + wide.listed(range(count), "i64"))
+    with f.when(order.differs(0) & rows.equals(count)):
+        found.value = order.word(start).load(wide.type("i64"))
+    places.store(wide.splat(source.address()) + found.value * wide.splat(pitch))
+    with f.when(rows < count), f.loop(0, count) as row:
+        places[row] = source + step.data_rows(first)(f.smaller(row, rows - 1)) * pitch
+
+
 def _write_load(step: StepWriter, columns: int, picked: bool) -> None:
     f, panel, lanes = step.function, step.panel, step.panel.lanes
     out, slot, ids, offset, pitch, count = step.take(6)
     source, places = step.operand(slot) + offset, f.allocate("ptr", max(panel.rows, 2))
     mask = step.vectors.first(columns) if columns < lanes else None
     with step.panels() as (start, first, rows):
-        data_row = step.data_rows(first)
-        with f.loop(0, panel.rows) as row:
-            found = data_row(f.smaller(row, rows - 1))
-            places[row] = source + (step.operand(ids)[found] if picked else found) * pitch
+        if picked or panel.single:
+            data_row = step.data_rows(first)
+            with f.loop(0, panel.rows) as row:
+                found = data_row(f.smaller(row, rows - 1))
+                places[row] = source + (step.operand(ids)[found] if picked else found) * pitch
+        else:
+            _find_rows(step, source, pitch, first, rows, places)
         with f.loop(0, count * columns, columns) as left:
             corner, skipped = step.in_panel(start + out, left), left * panel.size
             if panel.single:
@@ -121,7 +140,11 @@ def _write_store(step: StepWriter, columns: int, one_column: bool) -> None:
             # A spare lane goes to the last row, which is then overwritten with its own values.
             last = rows - top - 1
             for i, row in reversed(list(enumerate(_out_of_columns(step, corner, columns)))):
-                step.store(place + f.smaller(last, i) * pitch, row, mask)
+                own = place + f.smaller(last, i) * pitch
+                if columns.bit_count() == 1 or "avx512f" not in panel.isa.features:
+                    own.store(step.vectors.shuffle(row, row, range(columns)))
+                else:
+                    step.store(own, row, mask)
 
 
 def _write_turn(step: StepWriter, columns: int) -> None:

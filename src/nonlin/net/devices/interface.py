@@ -49,6 +49,7 @@ class Device(ABC):
     def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
         self.name, self.dtype = name, dtype
         self.recorder = _Recorder()
+        self.version = object()  # replaced whenever a parameter moves to a new array
 
     @contextmanager
     def recording(self, tape: Tape | None) -> Iterator[None]:

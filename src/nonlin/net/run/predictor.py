@@ -20,7 +20,7 @@ from nonlin.net.run.multi_device import pass_for
 from nonlin.net.run.passes import Pass, copied_output, joined
 from nonlin.net.run.tracer import Tracer, is_repeatable
 from nonlin.net.signals import Frame, Signal
-from nonlin.netkernel import Kernel, UntraceableError
+from nonlin.netkernel import Binding, Kernel, UntraceableError
 
 CALL_NANOSECONDS = 50_000_000  # of work in one call of a kernel, during which Ctrl-C must wait
 _RECYCLED_FROM = 2**15  # elements; fresh pages for a larger result take longer than filling them
@@ -36,39 +36,55 @@ class _FusedForward:
         for node, output in ports:
             tracer.trace.output(tracer.frames[node].outputs[output].values)
         self._kernel, self._dtype = Kernel(tracer.trace), tracer.dtype
+        self._device, self._sizes = layers[0].device, [port.size for port in ports]
         self._parameters, self._constants = list(tracer.parameters), tracer.constants
-        self._sizes = [port.size for port in ports]
-        self._most_rows = max(int(CALL_NANOSECONDS / self._kernel.nanoseconds), 1024)
         self.inputs = tracer.inputs
+        self._first = self.inputs[0].name, self.inputs[0].size
+        self._most_rows = max(int(CALL_NANOSECONDS / self._kernel.nanoseconds), 1024)
+        one_input = len(self.inputs) == 1
+        self._few_rows = min(_RECYCLED_FROM // self._sizes[0], self._most_rows) if one_input else -1
+        self._bound: tuple[object, Binding | None] = None, None
 
     def __call__(self, inputs: Sequence[HostArray]) -> list[HostArray]:
-        rows, most = len(inputs[0]), self._most_rows
-        shared = [parameter.array for parameter in self._parameters] + self._constants
+        rows, most, binding = len(inputs[0]), self._most_rows, self._binding()
         results = [self._empty(rows, size) for size in self._sizes]
-        if rows <= most:
-            self._kernel(rows, *inputs, *shared, *results)
-            return results
         for start in range(0, rows, most):
-            given, wanted = ([x[start : start + most] for x in xs] for xs in (inputs, results))
-            self._kernel(len(given[0]), *given, *shared, *wanted)
+            parts = [x[start : start + most] for x in (*inputs, *results)]
+            self._kernel(len(parts[0]), *parts, binding=binding)
         return results
 
     def on_arrays(self, feed: Mapping[str, Any]) -> HostArray | None:
         """Return the first port's values, or None unless the feed is plain matrices of floats."""
-        inputs: list[HostArray] = []
-        for layer in self.inputs:
-            x = feed.get(layer.name)
-            if type(x) is not np.ndarray or x.shape[1:] != (layer.size,):
+        (name, size), (version, binding) = self._first, self._bound
+        x = feed.get(name)
+        # A few rows take less time than Python does, so their case is written out in full.
+        if (
+            type(x) is np.ndarray
+            and x.ndim == 2
+            and x.shape[1] == size
+            and (rows := len(x)) <= self._few_rows
+            and x.dtype is self._dtype
+            and x.flags.c_contiguous
+            and version is self._device.version
+        ):
+            result = np.empty((rows, self._sizes[0]), self._dtype)
+            self._kernel.__call__(rows, x, result, binding=binding)
+            return result
+        inputs = [feed.get(layer.name) for layer in self.inputs]
+        for x, layer in zip(inputs, self.inputs, strict=True):
+            plain = type(x) is np.ndarray and x.dtype.kind == "f" and x.shape[1:] == (layer.size,)
+            if not (plain and np.shape(x)[0] == np.shape(inputs[0])[0]):
                 return None
-            if x.dtype is not self._dtype or not x.flags.c_contiguous:
-                if x.dtype.kind != "f":
-                    return None
-                with np.errstate(all="ignore"):
-                    x = np.ascontiguousarray(x, self._dtype)
-            if inputs and len(x) != len(inputs[0]):
-                return None
-            inputs.append(x)
-        return self(inputs)[0]
+        with np.errstate(all="ignore"):
+            return self([np.ascontiguousarray(x, self._dtype) for x in inputs])[0]
+
+    def _binding(self) -> Binding | None:
+        (version, binding), now = self._bound, self._device.version
+        if version is not now:
+            shared = [parameter.array for parameter in self._parameters] + self._constants
+            binding = Binding([*[None] * len(self.inputs), *shared, *[None] * len(self._sizes)])
+            self._bound = now, binding
+        return binding
 
     def _empty(self, rows: int, size: int) -> HostArray:
         if rows * size < _RECYCLED_FROM:
