@@ -16,8 +16,8 @@ from nonlin.backends.cpu.runtime.loader import get_num_threads
 from nonlin.backends.layout import Axis
 from nonlin.netkernel import updates
 from nonlin.netkernel.driver import MAX_ITEMS, Call, Job, Signal, driver
-from nonlin.netkernel.schedule import CACHE_LINE, StepList, lay_out
-from nonlin.netkernel.steps import Panel
+from nonlin.netkernel.schedule import StepList, lay_out
+from nonlin.netkernel.steps import CACHE_LINE, Panel
 from nonlin.netkernel.trace import Trace
 
 _INSTRUCTIONS_PER_NANOSECOND = 7
@@ -146,7 +146,7 @@ class Kernel:
         if independent:  # more tasks than threads let the pool even out the load
             each = min(int(work / threads / _NANOSECONDS_PER_TASK) + 1, _TASKS_PER_THREAD)
             chunks = threads = min(threads * each, chunks) if threads > 1 else 1
-        panels = self._panels_per_block(schedule)
+        panels = 2 if chunk_bytes else 1  # in a block; two halve the traffic to the totals
         operand_bytes = 8 * self._operands + -8 * self._operands % CACHE_LINE
         scratch_bytes = _whole_pages(operand_bytes + panels * schedule.panel_bytes)
         scratch, totals = _aligned(threads * scratch_bytes), _aligned(chunks * chunk_bytes)
@@ -182,9 +182,6 @@ class Kernel:
             affordable = _MAX_TOTALS // chunk_bytes
             most = min(most, max(min(panels // _PANELS_PER_CHUNK, affordable, 16), 2))
         return 1 << (most.bit_length() - 1)
-
-    def _panels_per_block(self, schedule: _Schedule) -> int:
-        return 1
 
     def _launch(self, given: int, threads: int, nanoseconds: float) -> Callable[..., None]:
         """Each thread is one task of the pool, and finds its number in the call's first word."""

@@ -13,7 +13,16 @@ from nonlin.codegen.llvm.vectors import add
 from nonlin.expr import ops
 from nonlin.expr.graph import node
 from nonlin.netkernel.operands import Rows, Shared, Total
-from nonlin.netkernel.steps import VECTORS, Block, Panel, Step, StepWriter, compiled, tiles
+from nonlin.netkernel.steps import (
+    CACHE_LINE,
+    VECTORS,
+    Block,
+    Panel,
+    Step,
+    StepWriter,
+    compiled,
+    tiles,
+)
 
 _LEAVES = [ops.input(name) for name in ("a", "b", "sum")]
 _FMA = node("fma", *_LEAVES)
@@ -109,6 +118,8 @@ def _write_product(step: StepWriter, columns: int, transposed: bool) -> None:
     with step.panels() as (start, _, _), f.loop(0, count * columns, columns) as column:
         tile, strip = _empty_tile(step, columns, VECTORS), weight + column * across
         with f.loop(0, depth) as k:
+            if not transposed:  # the next strips' part of this row, which no prefetcher foresees
+                step.prefetch(strip + k * down + CACHE_LINE)
             rows = [step.load(step.in_panel(start + x, k, v)) for v in range(VECTORS)]
             _add_term(step, tile, [strip + k * down + across * j for j in range(columns)], rows)
         corner = step.in_panel(start + out, column)

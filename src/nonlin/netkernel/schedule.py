@@ -8,10 +8,8 @@ import numpy as np
 
 from nonlin.netkernel import programs
 from nonlin.netkernel.operands import Buffer, Rows
-from nonlin.netkernel.steps import Panel, Step
+from nonlin.netkernel.steps import CACHE_LINE, Panel, Step
 from nonlin.netkernel.trace import Operation
-
-CACHE_LINE = 64
 
 
 def lay_out(panel: Panel, operations: Sequence[Operation]) -> tuple[dict[Buffer, int], int]:

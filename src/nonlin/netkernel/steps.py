@@ -25,6 +25,7 @@ from nonlin.codegen.llvm.tile import ENTRY
 from nonlin.codegen.llvm.vectors import Vectors
 from nonlin.netkernel.operands import Rows
 
+CACHE_LINE = 64  # bytes
 VECTORS = 2  # of rows in a panel
 
 

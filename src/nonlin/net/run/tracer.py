@@ -19,7 +19,7 @@ from nonlin.net.signals import Frame, Mode
 from nonlin.netkernel import ROWS, Rows, Shared, Total, Trace, UntraceableError
 from nonlin.netkernel.operands import Ids
 
-_MAX_WEIGHT_BYTES = 2**23  # of one product; BLAS blocks a larger weight for the caches, and wins
+_MAX_WEIGHT_BYTES = 2**21  # of one product; BLAS blocks a larger weight for the caches, and wins
 
 
 def is_repeatable(layers: Sequence[Node], data: Dataset) -> bool:
