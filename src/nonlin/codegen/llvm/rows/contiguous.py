@@ -205,7 +205,7 @@ class ContiguousTile(RowTile):
         start, length = self.extent(self._line, self.function.select(present, index, 0))
         scope = self.constants | self._carried.load(reducing, slot + row, splat=True)
         if self.prefix:
-            count = self.vectors.lane(scope[self.prefix.count]).cast("fptosi", "i64")
+            count = self.vectors.lane(scope[self.prefix.length]).cast("fptosi", "i64")
             length = self.function.smaller(self.function.emit("i64", f"freeze {count}"), length)
         operands = (*self.element_arguments.values(), *self.element_results)
         lines = {i: self.along(i, self._line, index, start) for i in operands}

@@ -20,12 +20,12 @@ _COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": o
 
 
 class Prefix(NamedTuple):
-    """A program whose reductions and `roots` cover only the first `count` elements of each row.
+    """A program whose reductions and `roots` cover only the first `length` elements of each row.
 
     `fills` holds the value of each result beyond them.
     """
 
-    count: Expr
+    length: Expr
     roots: list[Expr]
     fills: list[Expr]
 
