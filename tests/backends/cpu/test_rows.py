@@ -344,6 +344,27 @@ def test_the_masked_end_of_a_row_is_skipped_and_still_counts(isa):
         worker(isa)(check_masked_ends, shape, dtype)
 
 
+@pytest.mark.parametrize("shape", [(9, 1001), (5, 5003)], ids=str)
+def test_aligning_the_stores_of_a_large_array_changes_no_bit(shape):
+    x, weight = fenced(normal(shape)), np.ones(shape[1], np.float32)
+    y = ops.exp(X - ops.row_max(X))
+    y /= ops.row_sum(y)
+    program, found = Program("both", (X, WEIGHT), (y * ops.POSITION, y), {1: 1}), []
+    for cached in (2**25, 0):
+        results = [fenced(np.zeros_like(x)), fenced(np.zeros_like(weight))]
+        with (
+            mock.patch.object(rows, "CACHED_BYTES", cached),
+            mock.patch.object(plan, "CACHED_BYTES", cached),
+            schedules_used() as used,
+        ):
+            run = rows.plan_rows(program, 32, shape, (1,), layouts([x, weight]), layouts(results))
+        run(0, x, weight, *results)
+        found.append(results)
+    assert used == ["AligningTile"]
+    for got, expected in zip(*found, strict=True):
+        assert_same_bits(got, expected)
+
+
 def check_segments(seed, trailing, by_ids):
     rng, dtype = np.random.default_rng(seed), (np.float32, np.float64)[seed % 2]
     lengths = rng.choice([0, 1, 3, 20, 70], 9)

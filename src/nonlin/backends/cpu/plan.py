@@ -24,7 +24,7 @@ MAX_TASKS = 1024
 
 # A call that moves more bytes than this uses non-temporal stores. The inner caches
 # add about half to the last one, and a cache of over 32 MiB is shared with many other cores.
-_CACHED_BYTES = min((system.largest_cache() or 2**25) * 3 // 2, 2**25)
+CACHED_BYTES = min((system.largest_cache() or 2**25) * 3 // 2, 2**25)
 
 # A rough cost, which only decides how many threads are worth using.
 _PICOSECONDS_PER_INSTRUCTION, _PICOSECONDS_PER_BYTE = 90, 6
@@ -82,7 +82,7 @@ class Plan:
         `bytes_moved` is for each point, and stands for the kernel's where operands are broadcast.
         """
         count = len(axes[0].strides)
-        stream_from = _CACHED_BYTES // max(bytes_moved or kernel.bytes_moved * weight, 1) + 1
+        stream_from = CACHED_BYTES // max(bytes_moved or kernel.bytes_moved * weight, 1) + 1
         picoseconds = kernel.picoseconds * weight
         words = [kernel.address, count, len(axes), max_tasks, picoseconds, stream_from]
         words += [flat_inputs, passes, linear]

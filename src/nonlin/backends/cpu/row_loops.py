@@ -31,6 +31,16 @@ class Loops(NamedTuple):
         return self.along.extent
 
     @property
+    def rows(self) -> int:
+        return math.prod(axis.extent for axis in self.outside)
+
+    @property
+    def row_bytes(self) -> int:
+        """How many bytes a row reads and writes, apart from those that all rows share."""
+        sizes = zip(item_sizes(self.layouts), self.roles, strict=True)
+        return self.length * sum(size for size, role in sizes if role == "element")
+
+    @property
     def inner(self) -> Axis:
         return self.outside[0]
 

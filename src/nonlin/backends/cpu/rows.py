@@ -12,11 +12,11 @@ import numpy as np
 from nonlin.backends.cpu.copying import Run, Temporary, plan_through_copies, with_temporaries
 from nonlin.backends.cpu.folded import folds, plan_folded
 from nonlin.backends.cpu.jit import host_isa
-from nonlin.backends.cpu.plan import Kernel, Plan, kernel_for
+from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, kernel_for
 from nonlin.backends.cpu.row_loops import Loops, loops_for, with_all_axes, working_dtype
 from nonlin.backends.cpu.row_programs import Study, summed_along_rows
 from nonlin.backends.layout import Axis, Layout, Shape, item_sizes
-from nonlin.codegen.llvm.rows.contiguous import ContiguousTile, length_class
+from nonlin.codegen.llvm.rows.contiguous import AligningTile, ContiguousTile, length_class
 from nonlin.codegen.llvm.rows.serial import LoneTile
 from nonlin.codegen.llvm.rows.short import ShortTile, groups_for, is_short
 from nonlin.codegen.llvm.rows.strided import MAX_BAND, MAX_CACHED, MIN_BAND, StridedTile
@@ -28,6 +28,7 @@ TILE = 16384  # elements, or more in a large array
 _TASKS = 4  # at least, where the shape allows
 _NARROW_UP_TO = 2**20  # elements
 _BATCHES = 128  # rows: a multiple of every batch of the short schedule
+_SHORTEST_ALIGNED = 3072  # bytes in a row: ordinary stores at its ends stall the non-temporal ones
 _MAX_FUSED_SUMS = 4  # column results, whose totals must fit on a thread's stack
 _PLAIN_ADDITIONS = 128  # the most terms that are added to a column's total without compensation
 
@@ -172,7 +173,7 @@ def _plan_short(program: Program, width: int, loops: Loops, band: int) -> Run:
     passes through them all, and the contiguous schedule serves it with the same bits.
     """
     options, lost = _short_options(program, width, loops), Study.of(program).time_lost
-    loss = _LOST_ON_A_CALL + _LOST_ON_A_ROW * math.prod(axis.extent for axis in loops.outside)
+    loss = _LOST_ON_A_CALL + _LOST_ON_A_ROW * loops.rows
 
     def specialised() -> Run:
         lost[options] = math.inf
@@ -195,8 +196,7 @@ def _plan_short(program: Program, width: int, loops: Loops, band: int) -> Run:
 
 
 def _tile(loops: Loops) -> int:
-    size = loops.length * math.prod(axis.extent for axis in loops.outside)
-    return max(TILE, 32 * math.isqrt(size))
+    return max(TILE, 32 * math.isqrt(loops.rows * loops.length))
 
 
 def _launch(kernel: Kernel, loops: Loops, band: int) -> Run:
@@ -209,12 +209,13 @@ def _launch(kernel: Kernel, loops: Loops, band: int) -> Run:
         (band, lines),
         offsets=[*[0] * len(loops.layouts), length],
         weight=max(length, 1),
+        bytes_moved=loops.row_bytes,
     ).run
 
 
 def _sums_columns(loops: Loops, summed: Sequence[int], width: int) -> bool:
     """Whether the row kernel itself can sum these results over the rows of a tile."""
-    if len(summed) > _MAX_FUSED_SUMS or not all(axis.extent for axis in loops.outside):
+    if len(summed) > _MAX_FUSED_SUMS or not loops.rows:
         return False
     fits = loops.contiguous or is_short(loops.length, host_isa().lanes(width))
     return fits and all(loops.roles[i] == "column" and loops.along.strides[i] for i in summed)
@@ -280,7 +281,18 @@ def _contiguous_kernel(program: Program, width: int, loops: Loops, rows: int) ->
     longest, operands = length_class(loops.length, host_isa()), loops.operands(loops.along.strides)
     if longest is None and rows == 1:
         return kernel_for(LoneTile, program, width, operands)
-    return kernel_for(ContiguousTile, program, width, operands, longest)
+    schedule = AligningTile if _streams_unaligned(program, loops) else ContiguousTile
+    return kernel_for(schedule, program, width, operands, longest)
+
+
+def _streams_unaligned(program: Program, loops: Loops) -> bool:
+    """Whether the call is too large for the caches, and its result's rows start anywhere."""
+    sizes = item_sizes(loops.layouts)
+    return loops.rows * loops.row_bytes > CACHED_BYTES and any(
+        loops.along.strides[i] == sizes[i] and loops.inner.strides[i] % 64
+        for i in range(len(program.arguments), len(sizes))
+        if loops.roles[i] == "element" and loops.length * sizes[i] >= _SHORTEST_ALIGNED
+    )
 
 
 def _short_options(program: Program, width: int, loops: Loops) -> tuple[Hashable, ...]:

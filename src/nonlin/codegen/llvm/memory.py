@@ -13,10 +13,11 @@ from nonlin.codegen.llvm.vectors import FLOATS, Vectors
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr, Type
 
-# How an operand moves from lane to lane. A "scalar" is a float64 in place of an address.
+# How an operand moves from one lane to the next. A "scalar" is passed by value, as a float64.
 Walk = Literal["scalar", "repeated", "dense", "reversed", "strided"]
 
-# How a value becomes a bfloat16. The "quick" instruction flushes subnormals.
+# How a value is rounded to bfloat16: by the "quick" instruction, which flushes subnormals, or by
+# "exact" integer arithmetic, or not at all because that is "done" already.
 Rounding = Literal["quick", "exact", "done"]
 
 
@@ -36,7 +37,7 @@ def walk_of(stride: int, element: Element) -> Walk:
 
 @dataclass(frozen=True)
 class Line:
-    """A line of elements in memory: its first one, and the bytes from one to the next."""
+    """Evenly spaced elements in memory: the first one's address, and the stride in bytes."""
 
     vectors: Vectors
     access: Access
@@ -47,7 +48,7 @@ class Line:
         return replace(self, start=self.start + offset)
 
     def load(self, index: Word, mask: Value | None = None) -> Value:
-        """Working floats from element `index` on. Lanes outside `mask` touch no memory."""
+        """Load working floats from element `index` on. Lanes outside `mask` touch no memory."""
         return decode(self.vectors, self.load_raw(index, mask), self.access.element)
 
     def load_raw(self, index: Word, mask: Value | None = None) -> Value:
@@ -66,7 +67,7 @@ class Line:
     def store_raw(
         self, index: Word, value: Value, mask: Value | None = None, *, streaming: bool = False
     ) -> None:
-        """Store an encoded vector. `streaming` bypasses the cache, and needs an aligned place."""
+        """Store an encoded vector. A `streaming` store is non-temporal, and must be aligned."""
         vectors, function = self.vectors, self.vectors.function
         suffix, unaligned = vectors.suffix(self.raw), function.constant(1, "i32")
         if self.access.walk == "strided" and mask is None:
@@ -117,7 +118,7 @@ class Line:
         return self.vectors.shuffle(x, x, range(self.vectors.lanes)[::-1])
 
     def _pick(self, index: Word) -> Value:
-        """Plain loads, which are quicker than a gather instruction."""
+        """Load a strided vector with plain loads, which are quicker than a gather instruction."""
         vectors, function, size = self.vectors, self.vectors.function, self.access.element.size
         picked = function.variable(vector := function.constant("poison", vectors.type(self.raw)))
         with function.when(every_other := self.stride.equals(2 * size)):
@@ -145,7 +146,7 @@ class Line:
 
 
 def scalar(vectors: Vectors, word: Value) -> Value:
-    """The float64 in `word`, as a vector of working floats."""
+    """Return the float64 whose bits `word` holds, as a working float in every lane."""
     return vectors.splat(word.cast("bitcast", "double").cast("fptrunc", vectors.float))
 
 
@@ -190,7 +191,7 @@ def encode(vectors: Vectors, value: Value, element: Element, rounding: Rounding 
 
 
 def in_pairs(line: Line, values: Sequence[Value]) -> tuple[Line, list[Value]]:
-    """A line with twice the lanes, and its encoded vectors: one instruction rounds two."""
+    """Round vectors to bfloat16 two at a time. Return a line with twice the lanes, and these."""
     vectors, name = replace(line.vectors, lanes=32), "x86.avx512bf16.cvtne2ps2bf16.512"
     pairs = zip(values[1::2], values[::2], strict=True)
     rounded = [vectors.function.call(vectors.type("bfloat"), name, *pair) for pair in pairs]
@@ -202,7 +203,10 @@ def _has_bfloat16(vectors: Vectors) -> bool:
 
 
 def _widened_bfloat16(vectors: Vectors, raw: Value) -> Value:
-    """One masked shuffle. LLVM would make a slower one of a mask that it knew to be constant."""
+    """Widen with one masked shuffle.
+
+    The mask is loaded from memory, because LLVM picks slower instructions for a constant one.
+    """
     function = vectors.function
     function.module.globals["@odd"] = f"@odd = private global i32 {0xAAAAAAAA - 2**32}"
     odd = function.constant("@odd", "ptr").load("i32").cast("bitcast", "<32 x i1>")

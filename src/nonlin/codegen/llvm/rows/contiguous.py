@@ -7,7 +7,7 @@ before it. That hides the first pass's loads and the last one's stores behind ar
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
@@ -36,6 +36,13 @@ def length_class(length: int, isa: Isa) -> int | None:
     return next(limit for limit in _ROWS_IN_A_BATCH if limit is None or length <= limit)
 
 
+def to_cache_line(lines: Iterable[Line]) -> Word:
+    """Return how many elements of the first line come before the start of a cache line."""
+    for line in lines:
+        return ((line.start.address() * -1) & 63) // line.access.element.size
+    return 0
+
+
 class ContiguousTile(RowTile):
     """Serves rows of up to `longest` elements, or of any length if that is None.
 
@@ -43,7 +50,7 @@ class ContiguousTile(RowTile):
     costly values wait in a result, and a column result must be a line of working floats.
     """
 
-    prefetches = skips_masked_ends = True
+    prefetches, skips_masked_ends, aligns = True, True, False
 
     def __init__(
         self, program: Program, isa: Isa, width: int, operands: Operands, longest: int | None
@@ -53,7 +60,7 @@ class ContiguousTile(RowTile):
         self._padded = (self.length + (lanes - 1)) & -lanes
         self._longest, self._block = longest, BLOCK * lanes * self.copies
         self._in_blocks = longest is None or longest > self._block
-        self._in_result = {} if longest else kept_in_result(self)
+        self._in_result = {} if longest or self.aligns else kept_in_result(self)
         waits_on_memory = isa.name == "avx512" or self.operations <= _STREAMED_UP_TO
         self.may_stream = waits_on_memory and not self._in_result  # those lines are cached already
         room = max(longest or 0, _BATCH)
@@ -91,11 +98,27 @@ class ContiguousTile(RowTile):
                 with self.function.when(each.row.present):
                     each.sweep_step(indices, mask)
 
-        if self.prefix:
-            self._run_to_own_lengths(passes)
+        if self.prefix or self.aligns:
+            self._run_to_own_lengths([self.aligned(x) if self.aligns else x for x in passes])
             return
         with self.blocks(passes, self.length) as (start, stop):
             self.sweep(start, stop, self.copies, step)
+
+    def aligned(self, each: RowPass) -> RowPass:
+        """Run the writing pass up to an aligned place, and return the pass for what remains.
+
+        Only that pass may be shifted, because no sum depends on where its vectors start.
+        """
+        if not isinstance(each, WritingPass):
+            return each
+        function, row = self.function, replace(each.row, padded=False)
+        head = function.select(row.present, function.smaller(self.head(row), row.length), 0)
+        self.sweep(0, head, 0, WritingPass(self, row).sweep_step)
+        return WritingPass(self, row.after(head))
+
+    def head(self, row: Row) -> Word:
+        """Return how many elements the writing pass takes before its aligned part."""
+        return to_cache_line(row.outputs.values())
 
     def _run_to_own_lengths(self, passes: Sequence[RowPass]) -> None:
         function, lanes = self.function, self.vectors.lanes
@@ -224,7 +247,11 @@ class ContiguousTile(RowTile):
     ) -> list[Line]:
         """Return the lines that a pass gains by prefetching."""
         lines = inputs if reducing is next(iter(self.reducing), None) else []
-        if self._longest or reducing is not (self.reducing[-1] if self._in_result else None):
+        if (
+            self._longest
+            or self.aligns
+            or reducing is not (self.reducing[-1] if self._in_result else None)
+        ):
             return lines
         if not self.may_stream:
             return lines + outputs
@@ -247,3 +274,9 @@ class ContiguousTile(RowTile):
 
     def _mask(self, batch: Batch) -> Value:
         return self.vectors.first(batch.rows)
+
+
+class AligningTile(ContiguousTile):
+    """Serves large arrays whose rows start anywhere, since non-temporal stores must be aligned."""
+
+    aligns = True

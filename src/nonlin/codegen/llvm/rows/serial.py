@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.memory import Line
-from nonlin.codegen.llvm.rows.contiguous import ContiguousTile
-from nonlin.codegen.llvm.rows.passes import RowPass, WritingPass
+from nonlin.codegen.llvm.rows.contiguous import ContiguousTile, to_cache_line
+from nonlin.codegen.llvm.rows.passes import Row, RowPass, WritingPass
 from nonlin.codegen.llvm.rows.tile import Operands
 from nonlin.expr.program import Program
 
@@ -34,23 +33,13 @@ class LoneTile(ContiguousTile):
         self.sweep(start, stop, self.copies, each.sweep_step)
 
     def write_row(self, each: WritingPass, length: Value) -> None:
-        """Write the results, with the loads aligned, or the stores if they are non-temporal.
+        rest = self.aligned(each)
+        self.sweep_alone(rest, 0, self.function.select(each.row.present, rest.row.length, 0))
 
-        Only this pass may do so, because no sum depends on where its vectors start.
-        """
-        function, row = self.function, each.row
-        stores = self._to_boundary(row.outputs.values())
-        loads = self._to_boundary((row.kept or row.inputs).values())
-        head = function.smaller(function.select(self._streaming.differs(0), stores, loads), length)
-        self.sweep(0, head, 0, each.sweep_step)
-        self.sweep_alone(WritingPass(self, row.after(head)), 0, length - head)
-
-    def _to_boundary(self, lines: Iterable[Line]) -> Word:
-        """Return how many elements of the first line come before an aligned vector."""
-        for line in lines:
-            gap = (line.start.address() * -1) & (line.vector_bytes - 1)
-            return gap // line.access.element.size
-        return 0
+    def head(self, row: Row) -> Word:
+        """Align the loads, unless the stores are non-temporal."""
+        loads = to_cache_line((row.kept or row.inputs).values())
+        return self.function.select(self._streaming.differs(0), super().head(row), loads)
 
 
 def ragged_copies(isa: Isa, width: int, mean_length: float) -> int:
