@@ -91,7 +91,7 @@ class RowTile(Tile):
         count, roots = len(self.roots), self.roots
         skips = self.skips_masked_ends and "column" not in self.roles[len(program.arguments) :]
         if prefix := prefix_of(roots, self.element_arguments) if skips else None:
-            roots = [*prefix.roots, *prefix.fills, prefix.count]
+            roots = [*prefix.roots, *prefix.fills, prefix.length]
         split, self.loops = rolled_up(roots, self.element_arguments)
         self.roots, nodes = list(split.roots), ordered(split.roots)
         self.prefix = prefix and Prefix(self.roots[-1], self.roots[:count], self.roots[count:-1])
