@@ -43,9 +43,14 @@ static inline float nonlin_from_bits(uint32_t bits) {
     return x;
 }
 
+// Masks let a compiler vectorise a loop. Without vector units, a branch takes fewer instructions.
 static inline float nonlin_select(int condition, float chosen, float otherwise) {
+#if (defined(__arm__) && !defined(__ARM_NEON)) || (defined(__riscv) && !defined(__riscv_vector))
+    return condition ? chosen : otherwise;
+#else
     const uint32_t mask = 0u - (uint32_t)condition;
     return nonlin_from_bits((nonlin_bits(chosen) & mask) | (nonlin_bits(otherwise) & ~mask));
+#endif
 }
 #endif
 

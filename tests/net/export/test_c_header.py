@@ -8,10 +8,9 @@ import pytest
 import nonlin as nl
 from nonlin import net
 from tests.backends.gpu.tools import run_tool
-from tests.exporting.test_c import SANITISERS, SELFTEST, build
+from tests.exporting.test_c import SANITISERS, SELFTEST, build, check_on_a_cortex_m4
 from tests.net.export import networks
 from tests.net.graphs import classifier, normal, shaken
-from tests.support import cortex_m4
 
 
 def header(folder, model, *outputs, **options):
@@ -61,7 +60,7 @@ def test_the_selftest_notices_a_fault(tmp_path):
 
 @pytest.mark.parametrize("model", [networks.branching, lambda: networks.tabular()[0]])
 def test_the_selftest_passes_on_a_cortex_m4(tmp_path, model):
-    assert cortex_m4.run(tmp_path, header(tmp_path, model()), "nonlin_selftest()").value == 0
+    check_on_a_cortex_m4(tmp_path, header(tmp_path, model()))
 
 
 def test_the_preparation_of_a_table_is_inside(tmp_path):

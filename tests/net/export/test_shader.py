@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nonlin import net
-from tests.exporting.test_shaders import TARGETS, every_target, validate_glsl
+from tests.exporting.test_shaders import TARGETS, every_target, opengl, validate_glsl
 from tests.net.export import networks
 from tests.net.graphs import normal, shaken
 
@@ -80,3 +80,13 @@ def test_the_function_goes_into_a_fragment_shader(tmp_path, widths, signature):
     shaken(graph).export(path := tmp_path / "net.glsl")
     assert signature in path.read_text()
     validate_glsl(f"#version 300 es\n{path.read_text()}void main() {{}}", "frag")
+
+
+def test_the_sine_example_draws_its_image(tmp_path):
+    opengl()
+    from examples import sine_image
+
+    psnr, difference = sine_image.main(tmp_path, size=64, width=32, epochs=200)
+    assert psnr > 20
+    assert difference < 1e-4
+    assert (tmp_path / "flower.png").exists()

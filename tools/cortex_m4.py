@@ -1,9 +1,11 @@
 """Runs C on a bare Cortex-M4, as qemu's model of Arm's MPS2 AN386 board."""
 
+import subprocess
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
-from tests.backends.gpu.tools import run_tool
-
+COMPILER, EMULATOR = "arm-none-eabi-gcc", "qemu-system-arm"
 FLAGS = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 
 # The code starts at address 0, after the vector table, and the stack lies in the board's SRAM.
@@ -44,17 +46,21 @@ class Outcome(NamedTuple):
     instructions: int
 
 
-def run(folder, source, expression):
+def run(source, expression):
     """Evaluate an int `expression`. The link fails if the source needs a heap or a system call."""
-    program, text = folder / "m4.elf", source + _START.replace("EXPRESSION", expression)
     layout = ["-nostartfiles", "-Wl,--section-start=.vectors=0"]
-    compiler = ["arm-none-eabi-gcc", "-std=c99", "-O2", *FLAGS, *layout]
-    run_tool(*compiler, "-xc", "-", "-o", program, "-lm", input=text)
-    assert "__aeabi_d" not in run_tool("arm-none-eabi-nm", program), "it computes with doubles"
     board = ["-M", "mps2-an386", "-nodefaults", "-nic", "none", "-display", "none", "-icount", "0"]
     console = ["-chardev", "stdio,id=out", "-semihosting-config", "enable=on,chardev=out"]
-    printed = run_tool(
-        "qemu-system-arm", *board, *console, "-kernel", program, input="", timeout=300
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        program, text = Path(folder, "m4.elf"), source + _START.replace("EXPRESSION", expression)
+        _output([COMPILER, "-O2", *FLAGS, *layout, "-xc", "-", "-o", program, "-lm"], text)
+        printed = _output([EMULATOR, *board, *console, "-kernel", program])
     value, ticks = (int(word, 16) for word in printed.split())
     return Outcome(value, ticks * _INSTRUCTIONS_PER_TICK)
+
+
+def _output(command, text=""):
+    done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=300)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} failed:\n{done.stderr[:2000]}")
+    return done.stdout
