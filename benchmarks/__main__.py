@@ -1,36 +1,53 @@
-"""Run every benchmark, each in its own process, then print all their cells, worst first.
+"""Runs every benchmark, each in its own process, then prints all their cells, worst first.
 
-Exits with 1 if any target is missed.
+A benchmark is any module of this package that can run as a command. The results go to
+build/benchmarks.jsonl, from which `python -m benchmarks.figures FILE` updates the manual. The exit
+status is 1 if any target is missed.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks.report import report
+from benchmarks.results import SAVE_TO
 
-CELLS = ["elementwise", "survey", "softmax", "segments", "blocks", "formulas", "pytorch"]
-HELD_TO_AVX2 = ["elementwise", "survey"]
-OTHERS = ["fast", "overhead", "threads", "memory", "networks", "network_scaling", "placement"]
-OTHERS += ["deployment", "export", "learnable", "models", "jax_arrays", "dask_arrays"]
+NOT_RUN = {"__main__", "figures", "report", "cuda"}  # tools/check_cuda.sh runs the last
+ALSO_HELD_TO_AVX2 = ["elementwise", "softmax"]
 SAVED = Path("build/benchmarks.jsonl")
 
 
-def passes(name, *options, **environment):
+def benchmarks():
+    """Return each benchmark's name, and whether it takes the options of `suite.run`."""
+    sources = {path.stem: path.read_text("utf-8") for path in Path(__file__).parent.glob("*.py")}
+    return {
+        name: bool(re.search(r"from benchmarks\.suite import (.*|\([^)]*)\brun\b", source))
+        for name, source in sorted(sources.items())
+        if '\nif __name__ == "__main__":' in source and name not in NOT_RUN
+    }
+
+
+def passes(name, options, **environment):
     command = [sys.executable, "-m", f"benchmarks.{name}", *options]
     return subprocess.run(command, env=os.environ | environment).returncode == 0
 
 
-parser = argparse.ArgumentParser(
-    description=__doc__, epilog="Options such as --quick and --sample N go to the tables of cells."
-)
-options = [*parser.parse_known_args()[1], "--save", SAVED]
-SAVED.parent.mkdir(exist_ok=True)
-SAVED.write_text("")
-met = [passes(name) for name in OTHERS]
-met += [passes(name, *options) for name in CELLS]
-met += [passes(name, *options, NONLIN_ISA="avx2") for name in HELD_TO_AVX2]
-report(SAVED, SAVED.with_suffix(".png"))
-sys.exit(not all(met))
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Options such as --quick and --sample N go to the benchmarks."
+    )
+    options = parser.parse_known_args()[1]
+    SAVED.parent.mkdir(exist_ok=True)
+    SAVED.write_text("")
+    os.environ[SAVE_TO] = str(SAVED)
+    met = [passes(name, options * takes) for name, takes in benchmarks().items()]
+    met += [passes(name, options, NONLIN_ISA="avx2") for name in ALSO_HELD_TO_AVX2]
+    report(SAVED)
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

@@ -12,17 +12,19 @@ import onnxruntime
 from distributed import Client, LocalCluster, wait
 from threadpoolctl import threadpool_limits
 
+from benchmarks.results import record
 from benchmarks.suite import normal, show, verdict
 from benchmarks.timing import Contender, race
 from examples import attention, digits, ranker
 from nonlin import net, set_num_threads
 
 DIGITS = Path(digits.__file__).with_suffix(".toml")
+TITLE = "predict beside the exported ONNX model"
 ROWS, CLUSTER_ROWS, BLOCK = 4096, 2**20, 2**16
 
 
 def examples():
-    """Each network, the name of its input, and rows for it."""
+    """Yield each network's title, the network, the name of its input, and rows for it."""
     yield "digits", net.Network(DIGITS), "pixels", normal((ROWS, 64))
     yield "ranker", net.Network(ranker.ranker()), "left", normal((ROWS, 10))
     words = np.random.default_rng(0).zipf(1.3, (ROWS, 12)) % 20_000
@@ -49,6 +51,8 @@ def in_onnx_runtime(path):
         for count in (1, ROWS):
             *seconds, error = beside_predict(model, session, name, rows[:count])
             table.append((title, str(count), *(f"{s * 1e6:.0f}" for s in seconds), f"{error:.0e}"))
+            ours, theirs = seconds
+            record(TITLE, [title, f"{count:,}"], ours, yardsticks={"ONNX Runtime": theirs})
             worst = max(worst, error)
     show("ONNX", ["network", "rows", "predict, µs", "ONNX Runtime, µs", "difference"], table)
     return verdict("the largest difference, at most 1e-5", f"{worst:.0e}", worst <= 1e-5)
@@ -73,7 +77,10 @@ def on_a_cluster():
             "two workers": lambda: wait(model.predict(held).persist()),
         }
         rounds = [[seconds_for(call) for call in calls.values()] for _ in range(5)]
-    times = [f"{median(each):.2f}" for each in zip(*rounds, strict=True)]
+    medians = [median(each) for each in zip(*rounds, strict=True)]
+    for where, seconds in zip(calls, medians, strict=True):
+        record("Scoring with Dask", [where], seconds)
+    times = [f"{seconds:.2f}" for seconds in medians]
     show(f"digits, {CLUSTER_ROWS:,} rows", ["where", "seconds"], zip(calls, times, strict=True))
     return verdict("the largest difference, at most 1e-6", f"{error:.0e}", error <= 1e-6)
 

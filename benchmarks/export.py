@@ -38,7 +38,7 @@ def library():
         return ctypes.CDLL(built)
 
 
-def exported(_, name, size):
+def exported(name, size):
     x, y = normal(SIZES[size]), np.empty(SIZES[size], np.float32)
     arguments = [ctypes.c_size_t(word) for word in (x.ctypes.data, y.ctypes.data, x.size)]
 
@@ -53,7 +53,7 @@ def exported(_, name, size):
     )
 
 
-def table(_, size):
+def table(size):
     codes = np.random.default_rng(0).integers(-128, 128, SIZES[size], np.int8)
     gelu = nl.quantize("gelu", input=(0.05, 0), output=(0.02, -100))
     entries, places = gelu.table, codes.view(np.uint8)
@@ -69,8 +69,8 @@ def table(_, size):
 
 
 SUITES = [
-    Suite("Exported C", exported, [["c"], list(PLAIN), ["4K", "1M"]], every_cell=3),
-    Suite("int8 table, one thread", table, [["table"], ["4K", "256K", "16M"]], every_cell=5),
+    Suite("Exported C", exported, [list(PLAIN), ["4K", "1M"]], every_cell=3),
+    Suite("int8 table, one thread", table, [["4K", "256K", "16M"]], every_cell=5),
 ]
 
 if __name__ == "__main__":

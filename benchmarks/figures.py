@@ -24,6 +24,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks import chart
 from benchmarks.results import load
 
 ROOT = Path(__file__).parents[1]
@@ -257,6 +258,8 @@ def main():
     texts, processors = [page.read_text("utf-8") for page in pages()], saved_results()
     for page, text in zip(pages(), filled(texts, processors), strict=True):
         page.write_text(text, "utf-8")
+    if processors:
+        chart.draw(processors[0], ROOT / "docs/images/speed.png")
     for mark in unmeasured(texts, processors):
         print(f"nothing is saved for: {mark}", file=sys.stderr)
 

@@ -1,7 +1,7 @@
 """Counts the instructions that exported C takes on a Cortex-M4, under qemu.
 
-The counts are repeatable and need no quiet machine. They are not cycles: on this processor a division
-or a square root is one instruction and 14 cycles.
+The counts are repeatable and need no quiet machine. They are not cycles: on this processor a
+division or a square root is one instruction and 14 cycles.
 """
 
 import sys

@@ -1,7 +1,7 @@
 """A measured figure, and the file of JSON lines that keeps it.
 
 Every benchmark reports through `record`. If the environment variable NONLIN_RESULTS names a file,
-the figure is appended to it, and `benchmarks.report` makes the manual's tables from that file.
+the figure is appended to it, and `benchmarks.figures` makes the manual's tables from that file.
 """
 
 import json

@@ -1,5 +1,6 @@
 """nonlin list, show, plot, info and bench, and the gallery."""
 
+import os
 import re
 import sys
 from importlib.metadata import version
@@ -153,6 +154,13 @@ def test_plot_draws_values_slopes_and_errors(nonlin, saved_figures):
         nonlin(f"plot gelu -o f.png --range={span}", 2)
 
 
+def test_plot_draws_pytorchs_error_beside_ours(nonlin, saved_figures):
+    nonlin("plot gelu squareplus --torch -o f.png")
+    ours, theirs, _ = saved_figures[0].axes[2].lines  # PyTorch has no squareplus
+    assert ours.get_ydata().max() < 8
+    assert theirs.get_ydata().max() > 100
+
+
 def test_plot_shows_where_a_formula_fails(nonlin, saved_figures):
     Path("own.py").write_text(OWN)
     nonlin("plot own.py:softplus -o f.svg --range=-30,120")
@@ -173,6 +181,20 @@ def test_a_range_without_values_is_an_empty_plot():
     values, _, errors = curves.comparison({"log": nl.log}, -2, -1).axes
     assert np.isnan(values.lines[0].get_ydata()).all()
     assert errors.get_ylim() == (0, 1.1)
+
+
+def test_info_hides_what_drivers_print(nonlin, monkeypatch):
+    monkeypatch.setattr(nl, "devices", lambda: [str(os.write(2, b"noise"))], raising=False)
+    saved = os.dup(2)
+    with Path("errors").open("wb") as errors:
+        os.dup2(errors.fileno(), 2)
+        try:
+            nonlin("info")
+            os.write(2, b"later")
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+    assert Path("errors").read_text() == "later"
 
 
 def test_info(nonlin):

@@ -1,4 +1,4 @@
-"""`nonlin bench`."""
+"""`nonlin bench`: times functions beside NumPy and PyTorch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.runtime.loader import get_num_threads
 from nonlin.cli.arguments import NAME_HELP, find
 from nonlin.engine.arrays import Array
-from nonlin.functions.registry import get, names
 
 _USUAL = ("relu", "sigmoid", "tanh", "gelu", "silu", "softplus", "mish", "softmax")
 _SIZES = (2**10, 2**20)
@@ -52,7 +51,7 @@ def _of_one_array(function: Any) -> Any:
 
 
 def _input(name: str, count: int, dtype: str) -> Array:
-    """Normal numbers, in whole rows."""
+    """Draw about `count` normal numbers, in whole rows."""
     shape = (max(count // _ROW, 1), min(count, _ROW))
     x = np.random.default_rng(0).standard_normal(shape, np.float32).astype(dtype)
     return np.abs(x) if name in _POSITIVE_ONLY else x
@@ -62,8 +61,7 @@ def _cells(function: Any, x: Array, libraries: Sequence[str], rounds: int) -> li
     from nonlin.cli import rivals
     from nonlin.cli.timing import Contender, race
 
-    built_in = function.name in names() and function is get(function.name)
-    others = rivals.contenders(function.name, x) if built_in else []
+    others = rivals.contenders(function.name, x) if rivals.is_built_in(function) else []
     function(x)  # compiles
     with np.errstate(all="ignore"):
         times = race(Contender("nonlin", partial(function, x)), others, rounds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from nonlin.cli import figures
+from nonlin.cli import figures, rivals
 from nonlin.engine.arrays import Array
 from nonlin.functions.activation import Activation
 
 _POINTS = 2001
 _BINS, _PER_BIN = 100, 4096
-_JUMP = 10  # a step this many times those near it is not drawn
-_POLE = 2  # a curve with one spans this many times what it does without its few outermost points
+_JUMP = 10  # a step this many times as high as its neighbours is a jump, and is not drawn
+_POLE = 2  # a curve has a pole if its few outermost points stretch its range so many times
 _MOST_LINEAR_ULPS = 16
+_TORCH_LOOK: dict[str, Any] = {"linewidth": 1, "linestyle": ":", "drawstyle": "steps-mid"}
 
 
-def comparison(functions: Mapping[str, Activation], low: float, high: float) -> Figure:
+def comparison(
+    functions: Mapping[str, Activation], low: float, high: float, beside_torch: bool = False
+) -> Figure:
+    """Draw the functions' values, slopes and errors in three panels, from `low` to `high`."""
     figure = Figure((12, 4.2), layout="constrained")
     values, slopes, errors = figure.subplots(1, 3, sharex=True)
     lines = []
@@ -30,6 +34,13 @@ def comparison(functions: Mapping[str, Activation], low: float, high: float) -> 
         lines.append(draw(values, x, value, color=colour))
         draw(slopes, x, slope, color=colour)
         _draw_errors(errors, *worst_errors(function, low, high), colour)
+        if beside_torch and (theirs := rivals.on_arrays(function)):
+            x, ulps = worst_errors(function, low, high, theirs)
+            errors.plot(x, ulps, color=colour, **_TORCH_LOOK)
+    labels = list(functions)
+    if len(errors.lines) > len(lines):
+        lines.append(Line2D([], [], color="0.3", **_TORCH_LOOK))
+        labels.append("PyTorch's error")
     for axes, title in ((values, "value"), (slopes, "slope")):
         figures.style(axes, title, "x")
         frame(axes)
@@ -38,7 +49,7 @@ def comparison(functions: Mapping[str, Activation], low: float, high: float) -> 
     if worst > _MOST_LINEAR_ULPS:
         errors.set_yscale("symlog", linthresh=1, linscale=0.5)
     errors.set(xlim=(low, high), ylim=(0, worst * (2 if worst > _MOST_LINEAR_ULPS else 1.1)))
-    figures.legend(figure, lines, list(functions))
+    figures.legend(figure, lines, labels)
     return figure
 
 
@@ -51,7 +62,7 @@ def _draw_errors(axes: Axes, x: Array, ulps: Array, colour: Any) -> None:
 
 
 def sampled(function: Activation, low: float, high: float) -> tuple[Array, Array, Array]:
-    """Inputs, values and slopes. Where there is no value there is no slope."""
+    """Return inputs, values and slopes. The slope is NaN wherever the value is."""
     x = np.linspace(low, high, _POINTS)
     value = function(x)
     return x, value, np.where(np.isnan(value), np.nan, function.grad(x))
@@ -59,7 +70,7 @@ def sampled(function: Activation, low: float, high: float) -> tuple[Array, Array
 
 @np.errstate(all="ignore")
 def draw(axes: Axes, x: Array, y: Array, **look: Any) -> Line2D:
-    """A curve, with a gap at each jump."""
+    """Draw a curve, with a gap at each jump."""
     steps = np.nan_to_num(np.abs(np.diff(y)))
     around = np.pad(steps, 2, mode="edge")  # a jump can take two steps, as sign(x) does
     jumps = np.flatnonzero(steps > _JUMP * np.maximum(around[:-4], around[4:]) + _noise(y)) + 1
@@ -71,7 +82,7 @@ def _noise(y: Array) -> float:
 
 
 def frame(axes: Axes) -> None:
-    """Keeps a pole from flattening the rest, and marks the axes through the origin."""
+    """Choose limits so that a pole does not flatten the rest, and draw axes through the origin."""
     curves = [y[np.isfinite(y)] for y in (np.asarray(line.get_ydata()) for line in axes.lines)]
     ends = [_worth_showing(y) for y in curves if y.size]
     if ends and (height := np.ptp(ends)):
@@ -89,10 +100,15 @@ def _worth_showing(y: Array) -> tuple[float, float]:
 
 
 @np.errstate(all="ignore")
-def worst_errors(function: Activation, low: float, high: float) -> tuple[Array, Array]:
-    """The middle of each bin, and its worst error: infinite where only float32 gives no number."""
+def worst_errors(
+    function: Activation, low: float, high: float, judged: Callable[[Array], Array] | None = None
+) -> tuple[Array, Array]:
+    """Return the middle of each bin, and the worst error there of `judged`, by default `function`.
+
+    The error is infinite where float32 gives no number, and float64 does.
+    """
     x = np.linspace(low, high, _BINS * _PER_BIN).astype(np.float32).reshape(_BINS, _PER_BIN)
-    got, expected = function(x), function(x.astype(np.float64))
+    got, expected = (judged or function)(x), function(x.astype(np.float64))
     miss, rounded = np.abs(got - expected), expected.astype(np.float32)
     ulps = miss / np.spacing(np.abs(rounded))
     ulps[miss < np.finfo(np.float32).tiny] = 0

@@ -1,4 +1,4 @@
-"""`nonlin plot`."""
+"""`nonlin plot`: draws activations to a picture file."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ def plot(
     output: Annotated[Path, Option("--output", "-o", help="A .png, .svg or .pdf file.")],
     span: Annotated[str, Option("--range", metavar="LOW,HIGH", help="Of the input.")] = "-5,5",
     settings: Settings = None,
+    beside_torch: Annotated[
+        bool, Option("--torch", help="Also draw PyTorch's error, where it has the function.")
+    ] = False,
 ) -> None:
     """Draw functions' values, slopes and float32 errors."""
     from nonlin.cli import curves, figures
@@ -28,8 +31,8 @@ def plot(
     for name in functions:
         function = find(name, settings)
         if function.kind != "elementwise":
-            raise ValueError(f"{name} is no function of one number, so it has no curve")
+            raise ValueError(f"{name} is not a function of one number, so it has no curve")
         changed = ", ".join(facts.assignment(*each) for each in function.overrides.items())
         label = name.rpartition(".py:")[2]
         found[f"{label} ({changed})" if changed else label] = function
-    figures.save(curves.comparison(found, *ends), output)
+    figures.save(curves.comparison(found, ends[0], ends[1], beside_torch), output)

@@ -14,6 +14,7 @@ from scipy import special
 from nonlin.backends.cpu.runtime.loader import get_num_threads
 from nonlin.cli.timing import Contender
 from nonlin.engine.arrays import Array
+from nonlin.functions.registry import get, names
 
 
 def _softmax(x: Array) -> Any:
@@ -51,7 +52,7 @@ IN_NUMPY: dict[str, Callable[[Any], Any]] = {
 
 
 def in_pytorch(name: str) -> Any:
-    """The same function with the same defaults, or None."""
+    """Return PyTorch's version of a built-in, with the same defaults, or None."""
     import torch
     from torch.nn import functional
 
@@ -69,12 +70,25 @@ def in_pytorch(name: str) -> Any:
     return spelled_otherwise.get(name, getattr(functional, name, getattr(torch, name, None)))
 
 
+def is_built_in(function: Any) -> bool:
+    """Return whether `function` is a built-in at its defaults, which rivals know by its name."""
+    return function.name in names() and function is get(function.name)
+
+
+def on_arrays(function: Any) -> Callable[[Array], Array] | None:
+    """Return PyTorch's version of `function` as a function of NumPy arrays, if it has one."""
+    import torch
+
+    theirs = in_pytorch(function.name) if is_built_in(function) else None
+    return (lambda x: theirs(torch.from_numpy(x)).numpy()) if theirs else None
+
+
 def libraries() -> list[str]:
     return ["NumPy", "PyTorch"] if find_spec("torch") else ["NumPy"]
 
 
 def contenders(name: str, x: Array) -> list[Contender]:
-    """Their names start with their library's. PyTorch runs on one thread and on all."""
+    """Return the rivals, each named after its library. PyTorch runs on one thread and on all."""
     found = []
     if name in IN_NUMPY:
         found.append(Contender("NumPy", partial(IN_NUMPY[name], x), threaded=False))
