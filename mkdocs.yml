@@ -18,6 +18,7 @@ validation:
 
 nav:
   - Overview: index.md
+  - tutorial.md
   - Functions:
       - activations.md
       - your-own.md

@@ -138,12 +138,15 @@ def test_toml(page):
 @pages_with("c")
 def test_c(page, tmp_path):
     """Declarations must be the exported ones, and statements must compile against them."""
-    header = nl.export(["gelu", "elu"], to="c")
     for code in samples(page, "c"):
+        header = nl.export(["gelu", "elu"], to="c")
         if "__global__" in code:
             assert code.strip("\n;") in nl.export("gelu", to="cuda")
             continue
-        if not code.startswith("static"):
+        if '#include "net.h"' in code:
+            net.Network(tomllib.loads(CONFIG)).export(tmp_path / "net.h")
+            header = ""
+        elif not code.startswith("static"):
             code = f"void sample(float *x, float *y, float *dy, float *dx, size_t n) {{{code}}}"
         (source := tmp_path / "sample.c").write_text(header + code)
         run_tool("gcc", "-std=c99", "-Werror", "-fsyntax-only", source)

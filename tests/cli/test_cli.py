@@ -27,7 +27,7 @@ import nonlin as nl
 
 @nl.activation
 def softplus(x):
-    return np.log(1 + np.exp(x))
+    return np.log(2 + 2 * np.exp(x)) - np.log(2)
 """
 
 
