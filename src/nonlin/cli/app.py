@@ -1,6 +1,6 @@
-"""The commands, and how their errors end the process.
+"""Gathers the commands, and turns their errors into a message and an exit status.
 
-All of them are imported at every start, so each imports what is slow only when it runs.
+Every command's module is imported at each start, so a command imports slow libraries as it runs.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""What all pictures share: their look, and how they are saved."""
+"""Styles and saves the pictures that the commands draw."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def colours(count: int) -> list[Any]:
-    """Distinct ones for a few lines, and a gradient for many."""
+    """Return distinct colours for a few lines, or a gradient for many."""
     if count <= 10:
         return [f"C{i}" for i in range(count)]
     return [colormaps["turbo"](0.05 + 0.9 * i / (count - 1)) for i in range(count)]
@@ -44,7 +44,10 @@ def style(axes: Axes, title: str, across: str = "") -> None:
 
 
 def legend(figure: Any, lines: Sequence[Artist], labels: Sequence[str]) -> None:
-    """Below the panels. The labels are a user's, so none is read as TeX or hidden."""
+    """Put a legend below the panels. The labels are a user's text, so they are drawn as they are.
+
+    Matplotlib would otherwise read a `$` as TeX, and hide a label that starts with an underscore.
+    """
     drawn = figure.legend(
         lines, ["x"] * len(lines), loc="outside lower center", ncols=_LEGEND_COLUMNS, frameon=False
     )

@@ -1,4 +1,4 @@
-"""A .npy file, read or written a tile at a time."""
+"""Reads and writes a .npy file a tile at a time, so that it need not fit in memory."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Stored:
     shape: tuple[int, int, int]
 
     def read(self, tile: Tile, buffer: Array) -> Array:
-        """Gives the tile, in the first elements of `buffer`."""
+        """Read the tile into the first elements of `buffer`, and return a view of them."""
         shape = tuple(map(len, tile))
         values = buffer[: math.prod(shape)].reshape(shape)
         for run in self._runs(tile, values):
@@ -65,7 +65,7 @@ class Stored:
             self.file.write(run.data)
 
     def _runs(self, tile: Tile, values: Array) -> Iterator[Array]:
-        """Seeks to each contiguous part in turn. A tile of several slabs has all of each."""
+        """Seek to each contiguous part of the tile, and yield it. Several slabs must be whole."""
         _, rows, columns = self.shape
         first = (tile.slabs.start * rows + tile.rows.start) * columns + tile.columns.start
         runs = [values] if len(tile.columns) == columns else values[0]
@@ -76,7 +76,7 @@ class Stored:
 
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[BinaryIO, Header]]:
-    """The file, at its first number. It holds exactly one array, which kernels can read."""
+    """Open a file at its first number, after checking that it holds one array of real numbers."""
     if path.exists() and not path.is_file():
         raise OSError(f"cannot read {path}: it is not a regular file")
     with path.open("rb") as file:

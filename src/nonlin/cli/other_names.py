@@ -18,7 +18,7 @@ ALIASES = {
 
 
 def listed_as(name: str) -> str | None:
-    """The alias's own spelling, for one in any letter case."""
+    """Return the listed spelling of an alias that is given in any letter case, or None."""
     return next((spelling for spelling in ALIASES if spelling.lower() == name.lower()), None)
 
 
@@ -27,19 +27,19 @@ def needs_values(spelling: str) -> bool:
 
 
 def meant_by(spelling: str) -> Any:
-    """The function, with nonlin's defaults where the other library has none."""
+    """Return an alias's function, with nonlin's defaults where the other library has none."""
     return get(str(ALIASES[spelling].target) if needs_values(spelling) else spelling)
 
 
 def translation(spelling: str) -> tuple[str, str]:
-    """Such as "smaug:lrelu(slope=0.2)" and "leaky_relu(x, negative_slope=slope)"."""
+    """Return a pair such as "smaug:lrelu(slope=0.2)", "leaky_relu(x, negative_slope=slope)"."""
     alias = ALIASES[spelling]
     renamed = {ours: theirs for theirs, (ours, _) in alias.parameters.items()}
     return _with_parameters(spelling, alias.defaults), facts.call(meant_by(spelling), **renamed)
 
 
 def of(name: str) -> list[str]:
-    """The other names of a built-in function, each with its own parameters."""
+    """Return the other names of a built-in function, each with its own parameters."""
     plain = [other for other, ours in UNPREFIXED.items() if other and ours == name]
     return plain + [
         _with_parameters(spelling, defaults)

@@ -1,4 +1,4 @@
-"""Fair timing: contenders take turns, nobody's workers spin into another's turn, medians decide."""
+"""Times rival libraries fairly: they take turns, each after the others' threads have gone idle."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from statistics import median
 from typing import TypeAlias
 
 TURN = 0.005  # seconds of calls in one turn
-SETTLING = 0.02  # a worker may wake on the caller's core, and the scheduler takes this to move it
-OUTCLASSED = 3  # a rival this many times slower than the best one, twice, gets no more turns
+SETTLING = 0.02  # seconds for the scheduler to move a worker that wakes on the caller's core
+OUTCLASSED = 3  # after two turns, a rival this many times slower than the best is dropped
 
 Call: TypeAlias = Callable[[], object]
-Measure: TypeAlias = Callable[[Call, int], float]  # seconds a call, from about so many calls
+Measure: TypeAlias = Callable[[Call, int], float]  # the seconds for one call, given a count
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Contender:
     call: Call
     prepare: Call = lambda: None  # before each turn, to choose a thread count
     threaded: bool = True
-    competes: bool = True  # or it is only shown, as a yardstick
+    competes: bool = True  # if not, it is only shown for comparison
 
 
 def wait_until_idle(window: float = 0.005, patience: int = 100) -> None:
@@ -54,7 +54,7 @@ def take_turn(contender: Contender, measure: Measure) -> float:
 def race(
     ours: Contender, rivals: Sequence[Contender], rounds: int, measure: Measure = back_to_back
 ) -> dict[str, float]:
-    """Each contender's median time for one call, in seconds."""
+    """Return each contender's median time for one call, in seconds."""
     times: dict[Contender, list[float]] = {contender: [] for contender in (ours, *rivals)}
     for done in range(1, rounds + 1):
         for contender in (ours, *rivals):

@@ -1,4 +1,4 @@
-"""Lets C choose among several functions at run time: an enum, a parameter struct and a switch."""
+"""Writes an enum, a parameter struct and a switch, with which C chooses a function at run time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An activation on 8-bit codes, as a table of all 256 results."""
+"""Turns an activation into a table of its results for all 256 values of an 8-bit code."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Coding(NamedTuple):
 
 
 class Quantized:
-    """Made by `nonlin.quantize`. `table[q]` is the result for the code q, a negative one too."""
+    """An activation on int8 or uint8 codes, made by `nonlin.quantize`. Call it on an array."""
 
     def __init__(self, name: str, table: Array, input: Coding, output: Coding) -> None:
         self.name, self.input, self.output, self.dtype = name, input, output, table.dtype
@@ -37,10 +37,11 @@ class Quantized:
 
     @property
     def table(self) -> Array:
+        """A copy of the table. `table[q]` is the result for the code q, even if q is negative."""
         return self._table.copy()
 
     def __call__(self, codes: Any, /, *, out: Any = None) -> Any:
-        """The results' codes, as a NumPy array."""
+        """Look up each code, and return the results' codes as a NumPy array."""
         result = self._flat(self._plans, out, codes)
         return self._in_any_layout(codes, out) if result is None else result
 
@@ -84,9 +85,14 @@ def quantize(
     dtype: Any = "int8",
     **parameters: Any,
 ) -> Quantized:
-    """An activation from int8 or uint8 codes to codes. Each side has a (scale, zero point).
+    """Turn an elementwise activation into a lookup table on int8 or uint8 codes.
 
-    The table is computed in float64, rounded half to even and saturated.
+    `input` and `output` are each a pair (scale, zero point), by which a code q stands for
+    (q - zero point)·scale. Each entry is computed in float64, rounded half to even and saturated.
+    Further keywords set the activation's parameters.
+
+        gelu = nl.quantize("gelu", input=(0.05, 0), output=(0.02, -100))
+        codes = gelu(np.int8([-128, 0, 127]))
     """
     activation, dtype = elementwise(act).with_defaults(**parameters), _code_type(dtype)
     given, wanted = _coding("input", input, dtype), _coding("output", output, dtype)
@@ -106,7 +112,7 @@ def quantize(
 
 
 def scalar_parameters(activation: Activation) -> list[float]:
-    """A value for each parameter leaf, for uses that have no place for an array."""
+    """Return the number for each parameter leaf, and refuse a parameter that is an array."""
     signature = activation.formula.signature
     values = signature.flatten(activation.defaults)
     for leaf, value in zip(signature.leaves[len(signature.inputs) :], values, strict=True):

@@ -1,1 +1,1 @@
-"""One printer for C, CUDA, GLSL ES and WGSL."""
+"""Prints expressions as source text in C, CUDA, GLSL ES and WGSL."""

@@ -14,11 +14,13 @@ from nonlin.approx.target import Target
 
 @dataclass(frozen=True, eq=False)
 class Dialect:
+    """A language's types, and a format string for each of its operations and declarations."""
+
     name: str
     target: Target
-    types: Mapping[str, str]  # those of the graph, and "index"
+    types: Mapping[str, str]  # the spelling of each type of the graph, and of "index"
     forms: Mapping[str, str]  # by operation, or by "operation type" where one type has its own
-    shader: bool = False  # the driver may rewrite floats as if none were NaN
+    shader: bool = False  # whether a driver may optimise as if no float were NaN
 
     def spell(self, form: str, *parts: object) -> str:
         return self.forms[form].format(*parts)

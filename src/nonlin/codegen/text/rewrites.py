@@ -1,4 +1,4 @@
-"""The last step of lowering: what a C-like language lacks, or a shader driver gets wrong."""
+"""Rewrites the operations that a C-like language lacks, or that a shader driver gets wrong."""
 
 from collections.abc import Sequence
 
@@ -13,11 +13,12 @@ _INFINITY = 0x7F800000
 
 
 def lower_for(dialect: Dialect, roots: Sequence[Expr]) -> list[Expr]:
+    """Lower `roots` to the operations that `dialect` can print."""
     return adapt(dialect, lower(roots, dialect.target))
 
 
 def adapt(dialect: Dialect, roots: Sequence[Expr]) -> list[Expr]:
-    """For graphs that hold only lowered operations."""
+    """Do the last step of `lower_for`, on a graph that holds only lowered operations."""
     compare = _compare_in_shader if dialect.shader else combine
 
     def step(expr: Expr, *args: Expr) -> Expr:
@@ -32,7 +33,7 @@ def adapt(dialect: Dialect, roots: Sequence[Expr]) -> list[Expr]:
         if dialect.shader and expr.op == "isnan":
             return _size(args[0]) > _INFINITY
         if dialect.shader and expr.op == "sub" and expr.type == "float" and args[0].equals(0):
-            return where(_size(args[1]) == 0, 0, -args[1])  # or 0 - 0 would become -0
+            return where(_size(args[1]) == 0, 0, -args[1])  # a driver would make 0 - 0 into -0
         if dialect.shader and expr.op == "mulhi":
             return _high_product(*args)
         return rebuilt(expr, *args)
@@ -45,7 +46,11 @@ def _size(x: Expr) -> Expr:
 
 
 def _compare_in_shader(op: str, a: Expr, b: Expr) -> Expr:
-    """A driver may turn a comparison round, or a selection into its `max`. Integers stop both."""
+    """Compare floats, and test their bits for NaN.
+
+    A driver may invert a comparison, or turn a selection into its own `max`, and both change what
+    happens to a NaN. It cannot do either to a test on integers.
+    """
     result = combine("eq" if op == "ne" else op, a, b)
     for x in (a, b):
         if x.op != "const":
@@ -61,6 +66,7 @@ def _pick(entries: Sequence[Expr], index: Expr) -> Expr:
 
 
 def _high_product(a: Expr, b: Expr) -> Expr:
+    """Return the high 32 bits of a·b, from products of 16-bit halves."""
     (a_low, a_high), (b_low, b_high) = _halves(a), _halves(b)
     middle = a_high * b_low + ((a_low * b_low) >> 16)
     return a_high * b_high + (middle >> 16) + ((a_low * b_high + (middle & 0xFFFF)) >> 16)

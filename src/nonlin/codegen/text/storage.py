@@ -1,4 +1,4 @@
-"""Elements in a GPU's memory, as raw words: their conversions, loads and stores."""
+"""Prints the loads, stores and conversions of elements that lie in a GPU's memory as raw words."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ template <class Packet> __device__ inline void nonlin_store(void *place, const P
 
 
 def conversions(dialect: Dialect, elements: Collection[Element | None]) -> str:
-    """Functions for the 16-bit formats among `elements`. A shader's own may round either way."""
+    """Return functions that convert the 16-bit formats among `elements` to float32 and back.
+
+    A shader's built-in conversions are not used, because they may round either way.
+    """
     writer = Writer(dialect if dialect.shader else cuda(32))
     for format in (format for element, format in HALVES.items() if element in elements):
         _conversion(writer, f"from_{format}", "int", "float")
@@ -132,7 +135,7 @@ class Storage(ABC):
 
     @abstractmethod
     def load_words(self, index: str, count: int) -> list[str]:
-        """`index` is a multiple of the number of elements in `count` words."""
+        """Load `count` words. `index` must be a multiple of the number of elements in them."""
 
     @abstractmethod
     def store_words(self, index: str, words: Sequence[str]) -> None: ...
@@ -140,7 +143,7 @@ class Storage(ABC):
 
 @dataclass(frozen=True)
 class ShaderStorage(Storage):
-    """An array of 32-bit words. If its halves are written, it must be `atomic`."""
+    """An array of 32-bit words. It must be `atomic` if 16-bit elements are stored in it."""
 
     atomic: bool = False
 
@@ -176,7 +179,7 @@ class ShaderStorage(Storage):
 
 
 class CudaStorage(Storage):
-    """A `void *`."""
+    """A buffer that the kernel takes as a `void *`."""
 
     def load_item(self, index: str) -> str:
         return f"{self._items}[{index}]"

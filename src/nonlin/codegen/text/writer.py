@@ -118,7 +118,7 @@ class Writer:
         return self.dialect.spell("from_bits", self.let("int", word_text))
 
     def compute(self, roots: Sequence[Expr], scope: Scope) -> list[str]:
-        """Add whatever `roots` need to `scope`, and give their names."""
+        """Print each node of `roots` that `scope` lacks, add it there, and return their names."""
         for expr in ordered(roots, scope, _eager_arguments):
             if expr.op == "const":
                 scope[expr] = self.literal(expr.attr, expr.type)
@@ -129,7 +129,7 @@ class Writer:
         return [scope[root] for root in roots]
 
     def apply(self, function: Callable[..., Sequence[Expr]], type: Type, *names: str) -> list[str]:
-        """Print a function of lowered expressions, at values of one type."""
+        """Print `function`, which uses only lowered operations, at variables of one type."""
         leaves = [ops.input(f"({i})", type) for i in range(len(names))]
         roots = adapt(self.dialect, function(*leaves))
         return self.compute(roots, dict(zip(leaves, names, strict=True)))
@@ -144,7 +144,7 @@ class Writer:
     def _operation(self, expr: Expr, scope: Scope) -> str:
         op, given, spell = expr.op, expr.args[-1].type, self.dialect.spell
         args = [scope[arg] for arg in expr.args]
-        if all(arg.op == "const" for arg in expr.args):  # or overflow would fail to compile
+        if all(arg.op == "const" for arg in expr.args):  # a constant overflow does not compile
             args[0] = self.let(expr.args[0].type, args[0])
         if op == "bitcast":
             return spell("from_bits" if expr.type == "float" else "bits", *args)

@@ -105,7 +105,7 @@ def _arctan(g: Graph, x: Value) -> Value:
 
 
 def _log1p(x: Expr) -> Expr:
-    """The quotient undoes the rounding of 1 + x."""
+    """ONNX has no log1p. The quotient x / ((1 + x) - 1) undoes the rounding of 1 + x."""
     rounded = 1 + x
     corrected = ops.log(rounded) * (x / (rounded - 1))
     return where((rounded == 1) | (x == math.inf), x, corrected)

@@ -20,7 +20,10 @@ MAX_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the nodes
 
 
 class Graph:
-    """`graph.Add(a, 1.0)` adds that operator. A float takes the model's dtype, and an int int64."""
+    """Any operator is a method: `graph.Add(a, 1.0)` adds a node and returns its result's name.
+
+    A Python float becomes a constant of the model's dtype, and a Python int one of int64.
+    """
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype

@@ -1,4 +1,4 @@
-"""Runs of rows that offsets mark out, in ONNX's operators."""
+"""Computes over sequences, which are runs of rows between offsets, in ONNX's operators."""
 
 from __future__ import annotations
 
@@ -11,15 +11,18 @@ import numpy as np
 
 from nonlin.net.export.graph import Graph, Value
 
-END = 2**62  # of any slice
+END = 2**62  # beyond the end of any slice
 
 
 class Segments:
-    """`offsets` is called when they are first needed, so that no input is declared in vain."""
+    """The sequences of a matrix's rows.
+
+    `offsets` is called only when they are first needed, so that the model has no unused input.
+    """
 
     def __init__(self, graph: Graph, offsets: Callable[[], Value], *, inner: bool = False) -> None:
         self._graph, self._offsets = graph, offsets
-        self.inner = inner  # found by the model, so unknown to its caller
+        self.inner = inner  # whether the model finds the offsets itself, and so must output them
         self.finest = self
 
     @classmethod
@@ -48,7 +51,7 @@ class Segments:
 
     @cached_property
     def owners(self) -> Value:
-        """Each row's segment: how many have stopped by then."""
+        """Each row's segment, which is the number of segments that end at or before that row."""
         g = self._graph
         none = g.filled(g.Add(g.Slice(self.offsets, [-1], [END]), 1), 0)
         ones = g.filled(g.length(self.stops), 1)
@@ -62,18 +65,18 @@ class Segments:
         return g.Sub(positions(g, self.owners), self.spread(self.starts))
 
     def spread(self, each: Value) -> Value:
-        """From one row for each segment, one for each of its rows."""
+        """Repeat each segment's row of `each` for all the rows of that segment."""
         return self._graph.Gather(each, self.owners)
 
     def sum(self, rows: Value, zero: Any = 0.0) -> Value:
         return self._reduced(rows, "add", zero)
 
     def max(self, rows: Value) -> Value:
-        """-inf for an empty segment. A NaN may be passed over."""
+        """Return each segment's maximum, or -inf for an empty one. A NaN may be ignored."""
         return self._reduced(rows, "max", -math.inf)
 
     def _reduced(self, rows: Value, reduction: str, start: Any) -> Value:
-        """Not ScatterND: ONNX Runtime spreads that over threads, though indices repeat."""
+        """Uses ScatterElements, since ONNX Runtime's ScatterND has a race where indices repeat."""
         g = self._graph
         table = g.filled(g.Concat(g.length(self.stops), g.Shape(rows, start=1), axis=0), start)
         targets = g.Expand(g.Unsqueeze(self.owners, [1]), g.Shape(rows))
@@ -85,7 +88,7 @@ class Rows(NamedTuple):
 
     values: Value
     segments: Segments | None
-    csr: tuple[Value, Segments] | None = None  # the column of each, and the rows
+    csr: tuple[Value, Segments] | None = None  # each stored value's column, and the rows' spans
 
 
 def positions(graph: Graph, rows: Value) -> Value:
@@ -93,7 +96,7 @@ def positions(graph: Graph, rows: Value) -> Value:
 
 
 def running_total(graph: Graph, counts: Value) -> Value:
-    """From 0 to the sum of all."""
+    """Return the offsets of runs with these lengths, from 0 to their sum."""
     return graph.CumSum(graph.Concat([0], counts, axis=0), 0)
 
 
