@@ -37,7 +37,8 @@ from nonlin.engine.operation import as_outs
 from nonlin.expr.formula import Requirement
 
 F = TypeVar("F", bound=Callable[..., Any])
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 _MAX_ENTRIES = 16  # for one key, which all tensors of one size share
 

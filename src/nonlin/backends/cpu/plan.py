@@ -1,14 +1,13 @@
-"""Compiled kernels, and plans: a kernel with the loops that take it over an array."""
+"""Compiled kernels, and plans. A plan is a kernel with the loops that take it over an array."""
 
 from __future__ import annotations
 
 import math
+import struct
 import weakref
-from array import array
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +21,8 @@ from nonlin.expr.program import Program
 
 MAX_TASKS = 1024
 
-# A call that moves more bytes than this uses non-temporal stores. The inner caches
-# add about half to the last one, and a cache of over 32 MiB is shared with many other cores.
+# A call that moves more bytes than this uses non-temporal stores. The inner caches add about half
+# to the last one, and a cache of over 32 MiB is shared with many other cores.
 CACHED_BYTES = min((system.largest_cache() or 2**25) * 3 // 2, 2**25)
 
 # A rough cost, which only decides how many threads are worth using.
@@ -31,6 +30,8 @@ _PICOSECONDS_PER_INSTRUCTION, _PICOSECONDS_PER_BYTE = 90, 6
 
 
 class Kernel:
+    """The machine code of a tile, with an estimate of what one element costs."""
+
     def __init__(self, tile: Tile) -> None:
         self._code = Compiled(tile.source(), tile.vectors.isa)
         self.address = self._code.address(ENTRY)
@@ -47,16 +48,18 @@ _KERNELS: weakref.WeakKeyDictionary[Program, dict[Hashable, Kernel]] = weakref.W
 
 
 def kernel_for(schedule: Callable[..., Tile], program: Program, *options: Hashable) -> Kernel:
-    """`schedule(program, isa, *options)`, compiled once, and kept as long as the program is."""
+    """Compile `schedule(program, isa, *options)` once, and keep it as long as the program lives.
+
+    No option may refer to the program, which could then never be freed.
+    """
     kernels, key = _KERNELS.setdefault(program, {}), (schedule, *options)
     if key not in kernels:
         kernels.setdefault(key, Kernel(schedule(program, host_isa(), *options)))
     return kernels[key]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """`run(omp_parallel, *operands)` runs it, on our own threads if `omp_parallel` is 0."""
+class Plan(NamedTuple):
+    """The words that `abi.PlanField` describes, and `run(omp_parallel, *operands)` to run them."""
 
     words: bytes
     run: Callable[..., None]
@@ -77,31 +80,40 @@ class Plan:
         linear: bool = False,
         bytes_moved: int = 0,
     ) -> Plan:
-        """`weight` is how many elements one point of `axes` stands for.
+        """Plan a kernel over `axes`, innermost first, with tiles that span the first two.
 
-        `bytes_moved` is for each point, and stands for the kernel's where operands are broadcast.
+        `weight` is how many elements one point of `axes` stands for. `bytes_moved` is for each
+        point, and replaces the kernel's own figure where operands are broadcast.
         """
-        count = len(axes[0].strides)
-        stream_from = CACHED_BYTES // max(bytes_moved or kernel.bytes_moved * weight, 1) + 1
-        picoseconds = kernel.picoseconds * weight
-        words = [kernel.address, count, len(axes), max_tasks, picoseconds, stream_from]
-        words += [flat_inputs, passes, linear]
-        words += [axis.extent for axis in axes] + [*tile] + [1] * (len(axes) - 2)
-        words += [*(offsets or [0] * count), *(task_steps or [0] * count)]
-        words += [stride for axis in axes for stride in axis.strides]
-        packed = array("q", words).tobytes()
+        count, depth = len(axes[0].strides), len(axes)
+        stream_from = CACHED_BYTES // (bytes_moved or kernel.bytes_moved * weight or 1) + 1
+        header = kernel.address, count, depth, max_tasks, kernel.picoseconds * weight, stream_from
+        words = [*header, flat_inputs, passes, linear]
+        strides: list[int] = []
+        for axis in axes:
+            words.append(axis.extent)
+            strides += axis.strides
+        words += tile
+        words += [1] * (depth - 2)
+        words += offsets or [0] * count
+        words += task_steps or [0] * count
+        packed = _packed(words + strides)
         run = partial(runtime().launch, packed)
-        vars(run)["kernel"] = kernel  # the words hold only its address
+        run.kernel = kernel  # type: ignore[attr-defined]  # the words hold only its address
         return cls(packed, run)
 
 
 def access_of(layout: Layout | None, stride: int) -> Access:
-    """An operand without a layout is a float."""
+    """Return how a kernel walks an operand. An operand without a layout is a float."""
     return Access(element := layout.element, walk_of(stride, element)) if layout else SCALAR
 
 
 def allocator(layout: Layout) -> Callable[[], np.ndarray[Any, Any]]:
-    """Makes arrays of a packed `layout`, in recycled memory if they are large."""
-    size = min(math.prod(layout.shape) * layout.dtype.itemsize, 2**62)
-    words = array("q", [size, len(layout.shape), *layout.shape, *layout.strides])
-    return partial(runtime().empty, layout.dtype, words.tobytes())
+    """Return a function that makes arrays of a packed `layout`, in recycled memory if large."""
+    shape, strides, dtype = layout
+    size = min(math.prod(shape) * dtype.itemsize, 2**62)
+    return partial(runtime().empty, dtype, _packed([size, len(shape), *shape, *strides]))
+
+
+def _packed(words: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(words)}q", *words)

@@ -6,7 +6,7 @@ from nonlin import system
 from nonlin.codegen.llvm.builder import Function, Value, Word
 from nonlin.codegen.llvm.isa import Isa
 
-_SPIN_BEFORE_YIELDING = 4_000  # nanoseconds
+SPIN_BEFORE_YIELDING = 20_000  # nanoseconds
 
 
 def now(f: Function) -> Value:
@@ -32,7 +32,7 @@ def pause(f: Function, isa: Isa, since: Value) -> Value:
     x86 = isa.architecture == "x86_64"
     f.call("void", *(["x86.sse2.pause"] if x86 else ["aarch64.hint", f.constant(1, "i32")]))
     waited = now(f) - since
-    with f.when(waited > _SPIN_BEFORE_YIELDING):
+    with f.when(waited > SPIN_BEFORE_YIELDING):
         yield_core(f)
     return waited
 

@@ -12,7 +12,7 @@ from enum import IntEnum
 
 from nonlin.backends.cpu.runtime.abi import MAX_THREADS, SHARED_BYTES, PlanField
 from nonlin.backends.cpu.runtime.objects import api, call, drop, integer
-from nonlin.backends.cpu.runtime.os_calls import Affinity, now, pause, start_thread
+from nonlin.backends.cpu.runtime.os_calls import SPIN_BEFORE_YIELDING, Affinity, now, pause, start_thread
 from nonlin.backends.cpu.runtime.tasks import (
     Job,
     default_float_state,
@@ -21,7 +21,7 @@ from nonlin.backends.cpu.runtime.tasks import (
     write_run_tasks,
 )
 from nonlin.backends.cpu.runtime.work_queue import LINE, LONG_JOB, Queue, WorkQueues, unclaimed
-from nonlin.codegen.llvm.builder import Function, Module, Value, Word
+from nonlin.codegen.llvm.builder import Function, Module, Value, Variable, Word
 from nonlin.codegen.llvm.isa import Isa
 
 # An `omp_parallel` for a library whose thread count applies, but that has no threads to lend.
@@ -33,6 +33,7 @@ _WORK_PER_OPENMP_THREAD = 3_000
 _WORK_TO_SHARE = 150_000
 _FREE_GAP, _GAP_WEIGHT = 1_000, 4  # a longer gap between jobs cancels this many times its work
 _SPIN = 100_000  # an idle worker then sleeps
+_LOST_CORE, _CROWDED_FOR = 500_000, 100_000_000  # see `_has_idled_enough`
 
 _OPENMP_GRAIN = 32768  # elements: PyTorch's operators leave any more in several cores' caches
 
@@ -76,11 +77,12 @@ class PoolWriter:
         queue, idle_since = self._queues.of(thread), f.variable(now(f))
         affinity = Affinity(queue.word(Queue.AFFINITY))
         affinity.note_thread()
+        crowded_until = f.variable(0)
         with f.repeat():
             with f.when(unclaimed(queue.atomic_load()) > 0):
                 f.call("void", self._work, thread)
                 idle_since.value = now(f)
-            with f.when(pause(f, self._isa, idle_since.value) > _SPIN):
+            with f.when(self._has_idled_enough(idle_since.value, crowded_until)):
                 asleep = queue.word(Queue.ASLEEP)
                 asleep.atomic("xchg", 1)
                 # Whoever clears the flag first decides: we stay up, or a caller releases the lock.
@@ -92,6 +94,22 @@ class PoolWriter:
                     affinity.restore()
                     idle_since.value = now(f)
         return f
+
+    def _has_idled_enough(self, since: Value, crowded_until: Variable) -> Value:
+        """Emit one turn of an idle worker's wait. Return whether it should now go to sleep.
+
+        BLAS and OpenMP workers spin for milliseconds after their own work. A worker that yields to
+        one loses its core for a whole time slice, and calls get one thread meanwhile. But a worker
+        that is woken from sleep takes the core at once. So after one such loss, it stops yielding.
+        """
+        f, start = since.function, now(since.function)
+        is_crowded = start < crowded_until.value
+        tired = start - since > f.select(is_crowded, SPIN_BEFORE_YIELDING, _SPIN)
+        with f.when(tired ^ 1):
+            pause(f, self._isa, since)
+            with f.when(now(f) - start > _LOST_CORE):
+                crowded_until.value = start + _CROWDED_FOR
+        return tired
 
     def _write_openmp_worker(self) -> Function:
         """A borrowed thread goes by its OpenMP number, so that it gets the same share each time."""
