@@ -89,7 +89,7 @@ def _cpu_quotas(root: Path) -> Iterator[int]:
 
     A container sees its own group at the top of the hierarchy, so every ancestor is tried.
     """
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text("utf-8", "replace").splitlines():
             _, controllers, path = line.split(":", 2)  # version 2 lists no controllers
             files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
@@ -99,7 +99,7 @@ def _cpu_quotas(root: Path) -> Iterator[int]:
                 with suppress(OSError, ValueError):  # "max" is no number, and means no quota
                     text = " ".join((folder / name).read_text() for name in files)
                     quota, period = map(int, text.split())
-                    if quota > 0:
+                    if quota > 0 and period > 0:
                         yield math.ceil(quota / period)
 
 

@@ -12,6 +12,7 @@ import pytest
 import nonlin as nl
 from nonlin.backends.cpu.runtime.replay import native_tier
 from tests.support.layouts import assert_same_bits, normal
+from tests.support.processes import run_alone
 
 
 class Unusual(np.ndarray):
@@ -22,12 +23,12 @@ def as_tuple(results):
     return results if isinstance(results, tuple) else (results,)
 
 
-def python_frames(call):
-    """Count the Python functions that the fourth call enters, besides `call` and its wrapper."""
+def python_frames(call, warm_up=3):
+    """Count the Python functions that a warm call enters, besides `call` and its wrapper."""
     if not native_tier():
         pytest.skip("the native call cache is off")
     events = []
-    for _ in range(3):
+    for _ in range(warm_up):
         call()
     sys.setprofile(lambda frame, event, _: events.append((event, frame.f_code.co_name)))
     try:
@@ -220,3 +221,40 @@ def test_an_activation_is_freed_at_once_and_a_subclass_keeps_its_own_call():
     reference = weakref.ref(act)
     del act
     assert reference() is None
+
+
+def test_a_call_in_use_outlives_thousands_of_others():
+    memory = normal(4000)
+    for _ in range(3):
+        nl.elu(X, 2.0)
+    for length in range(1, 2000):
+        nl.elu(memory[: 2 * length : 2], 2.0)
+        if length % 100 == 0:
+            nl.elu(X, 2.0)
+    assert python_frames(lambda: nl.elu(X, 2.0), warm_up=1) == 0
+
+
+def test_no_type_is_patched():
+    class Plain:
+        def __call__(self):
+            pass
+
+    for call in NATIVE.values():
+        call(), call(), call()
+    has_vectorcall = 1 << 11
+    assert type(nl.relu).__flags__ & has_vectorcall == Plain.__flags__ & has_vectorcall
+    assert inspect.isfunction(nl.dropout)
+    assert inspect.ismethod(nl.relu.backward)
+
+
+def test_calls_work_after_a_failed_self_check():
+    def script():
+        import warnings
+
+        from nonlin.backends.cpu.runtime import replay
+
+        replay.TYPE -= 1  # as if objects had another layout
+        with warnings.catch_warnings(record=True) as caught:
+            print(*(nl.leaky_relu(np.float32([-4]), 0.5) for _ in range(4)), len(caught))
+
+    assert run_alone(script, NONLIN_CALL_CACHE="1") == "[-2.] [-2.] [-2.] [-2.] 1\n"

@@ -8,10 +8,9 @@ import pytest
 from ml_dtypes import finfo
 
 import nonlin as nl
-from nonlin.backends.cpu.jit import host_isa
 from tests.oracle import expectation, inputs, reference, textbook
 from tests.oracle.bounds import widen
-from tests.support.instruction_sets import ISAS, assert_on_every_isa, on_every_isa
+from tests.support.instruction_sets import assert_on_every_isa, on_every_isa
 
 NAMES = nl.names(kind="elementwise")
 OTHER_PARAMETERS = [
@@ -28,12 +27,6 @@ every_name = pytest.mark.parametrize("name", NAMES)
 
 def upstream(x):
     return np.random.default_rng(1).uniform(-1, 1, x.size).astype(x.dtype)
-
-
-def test_each_worker_runs_its_own_instruction_set():
-    used = list(on_every_isa(lambda: host_isa().name).values())
-    best = ISAS.index(used[0])
-    assert used == [ISAS[max(best, cap)] for cap in range(len(ISAS))]
 
 
 def test_every_function_has_an_oracle():

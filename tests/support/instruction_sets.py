@@ -12,15 +12,20 @@ from pathlib import Path
 
 import cloudpickle
 
-ISAS = ["avx512", "avx2", "baseline"]  # caps: a machine that lacks one runs the next best
+from nonlin.backends.cpu.jit import host_isa
+
+# A worker for a set that is not available runs the next best. So conftest.py skips the cases that
+# have such a set as their parameter `isa`, and `on_every_isa` leaves it out.
+ISAS = ["avx512", "avx2", "baseline"]
+AVAILABLE = ISAS[ISAS.index(host_isa().name) :]
 
 
 class Worker:
     """A Python process that calls what it is sent, with warnings as errors."""
 
-    def __init__(self, isa):
+    def __init__(self, isa, python=sys.executable):
         self.process = subprocess.Popen(
-            [sys.executable, "-W", "error", "-m", __name__],
+            [python, "-W", "error", "-m", __name__],
             cwd=Path(__file__).parents[2],
             env=os.environ | {"NONLIN_ISA": isa, "OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.PIPE,
@@ -53,7 +58,7 @@ def worker(isa):
 
 
 def on_every_isa(function, /, *args, **kwargs):
-    return {isa: worker(isa)(function, *args, **kwargs) for isa in ISAS}
+    return {isa: worker(isa)(function, *args, **kwargs) for isa in AVAILABLE}
 
 
 def assert_on_every_isa(expected, function, /, *args, **kwargs):

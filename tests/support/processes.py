@@ -10,10 +10,18 @@ import tracemalloc
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 import nonlin as nl
 
 ROOT = Path(__file__).parents[2]
 _PRELUDE = "import numpy as np\nimport nonlin as nl\n"
+
+# Under qemu-user, /proc and resource limits describe the emulator.
+on_linux = pytest.mark.skipif(
+    sys.platform != "linux" or "QEMU_CPU" in os.environ, reason="needs a real Linux kernel"
+)
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX signals")
 
 
 def run_alone(function, *args, timeout=120, **environment):
@@ -25,7 +33,7 @@ def run_alone(function, *args, timeout=120, **environment):
     call = f"if __name__ == '__main__':\n    {function.__name__}(*{args!r})\n"
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
-        script.write_text(_PRELUDE + source + call)
+        script.write_text(_PRELUDE + source + call, "utf-8")
         done = subprocess.run(
             [sys.executable, "-X", "faulthandler", script],
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"} | environment,

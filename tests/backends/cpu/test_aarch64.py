@@ -1,15 +1,13 @@
-"""The kernels that are generated for AArch64 pass the other tests' checks, under qemu-user."""
+"""On AArch64, under qemu-user, kernels pass the other tests' checks."""
 
 import os
 import shutil
-from functools import partial
+import sys
 
-import numpy as np
 import pytest
 
 import nonlin as nl
-from nonlin.engine.rows import AlongAxes
-from nonlin.formulas.statistics import SUMMARY
+from nonlin.backends.cpu.jit import host_isa
 from tests.engine import test_array_layouts as layouts
 from tests.functions import test_dropout as dropout
 from tests.functions import test_fused as fused
@@ -17,21 +15,24 @@ from tests.functions import test_segments as segments
 from tests.functions import test_softmax as softmax
 from tests.functions import test_stats as stats
 from tests.oracle import expectation, inputs
-from tests.support import aarch64
 from tests.support.instruction_sets import Worker
+from tests.support.processes import ROOT
+
+TOOLS = "qemu-aarch64", "micromamba"
 
 pytestmark = pytest.mark.slow
 every_dtype = pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES, ids=str)
 
 
 @pytest.fixture(scope="module")
-def on_aarch64(tmp_path_factory):
-    if missing := [tool for tool in aarch64.TOOLS if not shutil.which(tool)]:
+def on_aarch64():
+    """The reference values are computed outside the emulator, which is far quicker."""
+    if sys.version_info[:2] != (3, 11) or not all(map(shutil.which, TOOLS)):
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"no {', '.join(missing)}: install binutils-aarch64-linux-gnu and qemu-user")
-    worker = Worker("baseline")
-    worker(aarch64.install, tmp_path_factory.mktemp("aarch64"))
-    yield partial(worker, aarch64.emulated)
+        give_up(f"needs Python 3.11, {' and '.join(TOOLS)}")
+    worker = Worker("baseline", ROOT / ".ci/python/arm64")
+    assert worker(host_isa).architecture == "aarch64"
+    yield worker
     worker.close()
 
 
@@ -64,12 +65,6 @@ def test_segments(on_aarch64, form):
         on_aarch64(segments.check_segments, form, columns, dtype, scrambled=False)
 
 
-def summarise_rows(x):
-    """`nl.stats` hands its kernel bare addresses, which cannot travel to the emulator."""
-    return AlongAxes(SUMMARY, (1,), keepdims=False)(x)
-
-
 def test_stats(on_aarch64):
-    x = stats.DATA["1e9 ± 0.001"][:9000].reshape(9, 1000)
-    rows = on_aarch64(summarise_rows, x)
-    stats.assert_summarises(nl.Stats.merged(np.transpose(rows)), x)
+    x = stats.DATA["1e9 ± 0.001"][:9000]
+    stats.assert_summarises(on_aarch64(nl.stats, x), x)

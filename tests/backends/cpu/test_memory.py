@@ -1,14 +1,12 @@
 """Calls allocate only their results, and recycled memory is capped and never shared."""
 
-import sys
-
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 import nonlin as nl
 from tests.support.layouts import normal
-from tests.support.processes import peak_bytes, run_alone
+from tests.support.processes import on_linux, peak_bytes, run_alone
 
 MIB = 2**20
 X = normal((1024, 1024))
@@ -92,6 +90,7 @@ class TestTheCache:
 
     def test_numpys_own_arrays_stay_out_of_it(self):
         y = nl.relu(X)
+        assert y.flags.owndata
         np.ones(X.shape), y.copy(), y + 1
         assert nl.cached_memory() == 0
 
@@ -130,6 +129,7 @@ def growth(kind, count):
 
     ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE: no growth in steps of 2 MiB
     x, small = np.ones(40_000, np.float32), np.ones(64, np.float32)
+    kept = []
 
     def calls(i):
         nl.relu(small), nl.relu(small, out=small), nl.leaky_relu(small, float(i))
@@ -142,9 +142,13 @@ def growth(kind, count):
         act = nl.activation(lambda x, a=1.0: np.tanh(x) * a + i)
         act(small), act.backward(small, small)
 
+    def kernels(i):
+        kept.append(act := nl.activation(lambda x: np.tanh(x) + i))
+        act(small)
+
     def resident(steps):
         for i in steps:
-            {"calls": calls, "shapes": shapes, "formulas": formulas}[kind](i)
+            {"calls": calls, "shapes": shapes, "formulas": formulas, "kernels": kernels}[kind](i)
         gc.collect()
         nl.release_memory()
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
@@ -153,12 +157,13 @@ def growth(kind, count):
     print(resident(range(count // 4, count + count // 4)) - warm)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@on_linux
 @pytest.mark.parametrize(
     ("kind", "count", "allowed"),
     [
         ("calls", 20_000, MIB / 2),
         ("formulas", 24, 2 * MIB),
+        ("kernels", 40, 40 * 0.15 * MIB),
         pytest.param("calls", 200_000, MIB, marks=pytest.mark.slow),  # five calls a step
         pytest.param("shapes", 120_000, 4 * MIB, marks=pytest.mark.slow),
         pytest.param("formulas", 1000, 8 * MIB, marks=pytest.mark.slow),

@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import platform
+import subprocess
 import sys
 import threading
 import time
@@ -12,9 +13,7 @@ import pytest
 
 import nonlin as nl
 from tests.support.layouts import assert_same_bits, normal
-from tests.support.processes import run_alone, threads
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc or sets an rlimit")
+from tests.support.processes import needs_fork, on_linux, run_alone, threads
 
 
 def test_import_and_a_call_load_no_framework():
@@ -30,12 +29,11 @@ def test_import_and_a_call_load_no_framework():
     assert not set(heavy.split()) & set(run_alone(script).split())
 
 
-@on_linux
 def test_the_default_thread_count():
     def script():
-        import os
+        from nonlin import system
 
-        print(nl.get_num_threads(), len(os.sched_getaffinity(0)))
+        print(nl.get_num_threads(), system.usable_cpus())
 
     assert run_alone(script, OMP_NUM_THREADS="5").split()[0] == "5"
     assert len(set(run_alone(script, OMP_NUM_THREADS="").split())) == 1
@@ -49,6 +47,30 @@ def test_an_unknown_instruction_set_is_named():
             print(error)
 
     assert "NONLIN_ISA must be avx512 or avx2 or baseline" in run_alone(script, NONLIN_ISA="sse")
+
+
+@on_linux
+def test_a_process_without_executable_memory_gets_an_error():
+    def script():
+        import ctypes
+
+        if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE, from Linux 6.3
+            return
+        try:
+            nl.gelu(np.ones(3))
+        except PermissionError as error:
+            print(error)
+        else:
+            print("it ran")
+
+    if not (printed := run_alone(script)):
+        pytest.skip("this kernel cannot deny executable memory")
+    assert "denied executable memory" in printed
+
+
+def test_threadpoolctl_is_optional():
+    code = "import sys; sys.modules['threadpoolctl'] = None; import nonlin; print(nonlin.relu(2.0))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "2.0\n"
 
 
 def test_eight_threads_call_and_compile_at_once():
@@ -81,7 +103,7 @@ def test_eight_threads_call_and_compile_at_once():
     assert run_alone(script) == "0 1 2 3 4 5 6 7\n"
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=needs_fork), "spawn"])
 def test_a_pool_of_processes_after_a_threaded_call(method):
     def script(method):
         import multiprocessing
@@ -96,6 +118,7 @@ def test_a_pool_of_processes_after_a_threaded_call(method):
     assert run_alone(script, method, PYTHONWARNINGS="ignore::DeprecationWarning") == "True True\n"
 
 
+@needs_fork
 def test_fork_while_other_threads_call_and_compile():
     def script():
         import os
@@ -144,6 +167,7 @@ def test_exit_with_workers_alive_results_held_and_a_call_under_way():
     assert run_alone(script) == "1.0\n"
 
 
+@needs_fork
 def test_ctrl_c_interrupts_calls_and_compilations_and_leaves_them_working():
     def script():
         import os
@@ -219,6 +243,7 @@ def test_memory_error_is_raised_and_survived_and_the_cache_gives_way_first():
     assert run_alone(script).split() == ["refused"] * 3 + ["False"]
 
 
+@on_linux
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="uses x86's constants")
 @pytest.mark.parametrize("size", [100, 10**6])
 def test_the_floating_point_state_is_ignored_and_left_as_found(size):

@@ -106,3 +106,38 @@ def test_the_profiler_names_each_call_even_one_that_is_cached():
     names = [event.name for event in profile.events()]
     for name in ("gelu", "gelu.backward", "softmax"):
         assert names.count(f"nonlin::{name}") == 4
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_empty_tensors_give_empty_results_and_zero_gradients(dtype):
+    x, slope = X.to(dtype, copy=True).requires_grad_(), torch.tensor(0.1, requires_grad=True)
+    for _ in range(3):
+        (nl.gelu(x[x > 99]).sum() + nl.leaky_relu(x[x > 99], slope).sum()).backward()
+        assert nl.sigmoid(torch.zeros(0, 5, dtype=dtype)[:, 4]).shape == (0,)
+        assert nl.swiglu(torch.zeros(0, dtype=dtype), torch.ones(1, dtype=dtype)).shape == (0,)
+    assert not x.grad.any()
+    assert slope.grad == 0
+
+
+def test_an_inference_tensor_is_written_only_in_inference_mode():
+    with torch.inference_mode():
+        out = torch.zeros(6, 6)
+        for _ in range(3):
+            nl.square(X, out=out)
+    for call in (nl.square, nl.softmax, nl.dropout, nl.glu):
+        with pytest.raises(RuntimeError, match="inference tensor"):
+            call(torch.cat([X, X], 1) if call is nl.glu else X + 1, out=out)
+    assert torch.equal(out, X**2)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_memory_limit_of_zero_gives_ordinary_tensors(requires_grad):
+    x = torch.ones(2**23 // (1 + 7 * requires_grad), requires_grad=requires_grad).view(1024, -1)
+    calls = [nl.relu, nl.softmax, nl.glu, lambda x: nl.sequence_softmax(x, [0, 1024])]
+    for _ in range(3):
+        assert not nl.relu(x).untyped_storage().resizable()
+    nl.set_memory_limit(0)
+    try:
+        assert all(call(x).untyped_storage().resizable() for call in calls)
+    finally:
+        nl.set_memory_limit(512 * 2**20)

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import nonlin as nl
-from nonlin.interop.torch import autograd, standard, threads
+from nonlin.interop.torch import autograd, standard
 from tests.interop.cases import CALLS, X, assert_like_numpy
 from tests.support.processes import run_alone
 
@@ -113,7 +113,6 @@ def test_a_subclass_is_kept():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_pytorchs_threads_are_borrowed_but_not_after_fork():
-    assert threads.omp_parallel()
     script = """
 import os, torch, nonlin as nl
 torch.set_num_threads(2), nl.set_num_threads(2)

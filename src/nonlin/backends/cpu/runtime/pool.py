@@ -12,7 +12,13 @@ from enum import IntEnum
 
 from nonlin.backends.cpu.runtime.abi import MAX_THREADS, SHARED_BYTES, PlanField
 from nonlin.backends.cpu.runtime.objects import api, call, drop, integer
-from nonlin.backends.cpu.runtime.os_calls import SPIN_BEFORE_YIELDING, Affinity, now, pause, start_thread
+from nonlin.backends.cpu.runtime.os_calls import (
+    SPIN_BEFORE_YIELDING,
+    Affinity,
+    now,
+    pause,
+    start_thread,
+)
 from nonlin.backends.cpu.runtime.tasks import (
     Job,
     default_float_state,
