@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import nonlin as nl
 import nonlin.sklearn
+from benchmarks.results import record
 from benchmarks.suite import normal, show, verdict
 from benchmarks.timing import wait_until_idle
 from nonlin import net
@@ -65,12 +66,13 @@ def step(width, batch, steps, target):
     x, y = normal((batch * steps, 784)), np.random.default_rng(0).integers(10, size=batch * steps)
     model = perceptron(width)
     calls = {"nonlin": lambda: model.fit({"x": x, "y": y}, 1, batch)}
-    calls |= {f"PyTorch, {n} threads": torch_epoch(width, batch, x, y, n) for n in THREADS}
+    calls |= {f"PyTorch/{n}": torch_epoch(width, batch, x, y, n) for n in THREADS}
     times = in_turns(calls, 9)
     title = f"Adam step, 784-{width}-{width}-10 at batch {batch}"
     show(title, ["who", "µs"], [(name, f"{t / steps * 1e6:.0f}") for name, t in times.items()])
-    ours = times.pop("nonlin")
-    ratio = min(times.values()) / ours
+    times = {name: t / steps for name, t in times.items()}
+    tags = [f"784-{width}-{width}-10", batch]
+    ratio = record("An Adam step with gelu and dropout", tags, times.pop("nonlin"), times).speed_up
     return verdict(title, f"{ratio:.2f}×, target {target}×", ratio >= target)
 
 
@@ -84,44 +86,55 @@ def wide():
 
 
 FITS = {
-    "digits": (digits, {"max_iter": 60}),
-    "digits-32": (digits, {"hidden_layer_sizes": (64, 64), "batch_size": 32, "max_iter": 15}),
-    "wide": (wide, {"hidden_layer_sizes": (256, 128), "max_iter": 6}),
+    "digits, defaults": (digits, {}),
+    "digits, 64-64, batch 32": (digits, {"hidden_layer_sizes": (64, 64), "batch_size": 32}),
+    "digits, lbfgs": (digits, {"solver": "lbfgs"}),
+    "300 features, 256-128": (wide, {"hidden_layer_sizes": (256, 128), "max_iter": 6}),
 }
 
 
 def fit(name, dtype):
+    """Both sides start from the same weights, and stop by the same rule."""
     load, settings = FITS[name]
     x, y = load()
     x_train, x_test, y_train, y_test = train_test_split(x.astype(dtype), y, random_state=0)
-    scores = {}
+    models = {}
 
     def fitting(who, module, threads=None):
         def call():
-            seed = len(scores.setdefault(who, []))
-            model = module.MLPClassifier(**settings, n_iter_no_change=1000, random_state=seed)
+            model = module.MLPClassifier(**settings, random_state=len(models.setdefault(who, [])))
             with threadpool_limits(threads) if threads else warnings.catch_warnings():
-                scores[who].append(model.fit(x_train, y_train))
+                models[who].append(model.fit(x_train, y_train))
 
         return who, call
 
     calls = [fitting("nonlin", nonlin.sklearn)]
-    calls += [fitting(f"scikit-learn, {n} threads", neural_network, n) for n in THREADS]
-    times = in_turns(dict(calls), 5)
-    accuracy = {who: np.mean([m.score(x_test, y_test) for m in ms]) for who, ms in scores.items()}
+    calls += [fitting(f"scikit-learn/{n}", neural_network, n) for n in THREADS]
+    times = in_turns(dict(calls), 3)
+    accuracy = {who: np.mean([m.score(x_test, y_test) for m in ms]) for who, ms in models.items()}
+    epochs = {who: np.mean([m.n_iter_ for m in ms]) for who, ms in models.items()}
     title = f"MLPClassifier.fit, {name}, {dtype}"
-    rows = [(who, f"{t * 1e3:.0f}", f"{accuracy[who]:.1%}") for who, t in times.items()]
-    show(title, ["who", "ms", "held-out accuracy"], rows)
-    ours = times.pop("nonlin")
-    ratio, as_good = min(times.values()) / ours, accuracy["nonlin"] > max(accuracy.values()) - 0.01
-    return verdict(title, f"{ratio:.2f}×, target 2× as accurately", ratio >= 2 and as_good)
+    rows = [
+        (who, f"{t * 1e3:.0f}", f"{epochs[who]:.0f}", f"{accuracy[who]:.1%}")
+        for who, t in times.items()
+    ]
+    show(title, ["who", "ms", "iterations", "held-out accuracy"], rows)
+    ratio = record("MLPClassifier.fit", [name, dtype], times.pop("nonlin"), times).speed_up
+    target = 6 if not settings else 2
+    as_good = accuracy["nonlin"] > max(accuracy.values()) - 0.01
+    met = ratio >= target and as_good
+    return verdict(title, f"{ratio:.2f}×, target {target}× as accurately", met)
 
 
 def main(words):
     warnings.simplefilter("ignore", ConvergenceWarning)
     jobs = {f"step {name}": (step, settings) for name, settings in STEPS.items()}
     jobs |= {f"fit {n} {d}": (fit, (n, d)) for n in FITS for d in ("float64", "float32")}
-    met = [job(*given) for label, (job, given) in jobs.items() if set(words) <= set(label.split())]
+    met = [
+        job(*given)
+        for label, (job, given) in jobs.items()
+        if set(words) <= set(label.replace(",", "").split())
+    ]
     return all(met)
 
 

@@ -15,6 +15,8 @@ from types import ModuleType
 from typing import Any
 
 ENTRY_POINTS = {
+    "MLPClassifier": "nonlin.sklearn:MLPClassifier",
+    "MLPRegressor": "nonlin.sklearn:MLPRegressor",
     "accelerated": "nonlin.torch.accelerated:blank",
     "activation": "nonlin.functions.authoring:from_formula",
     "built-in": "nonlin.functions.registry:get",
@@ -24,6 +26,7 @@ ENTRY_POINTS = {
     "formula": "nonlin.expr.formula:restored",
     "fused": "nonlin.functions.fused:FusedBlock",
     "gated": "nonlin.functions.gates:gated",
+    "network": "nonlin.net.network:unpickled",
     "quantized": "nonlin.functions.quantization:Quantized",
     "static": "nonlin.functions.authoring:from_specialisations",
     "stats": "nonlin.engine.summary:Stats",

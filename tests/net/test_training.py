@@ -141,3 +141,10 @@ def test_attention_example(tmp_path):
     ]
     (tmp_path / "sentences.tsv").write_text("".join(lines))
     assert importlib.import_module("examples.attention").main(tmp_path / "sentences.tsv") > 0.99
+
+
+def test_one_seed_gives_one_network_in_either_dtype():
+    graph = classifier()
+    graph.parameter("hidden.bias", initial_std=1)
+    single, double = (net.Network(graph, 5, dtype) for dtype in ("float32", "float64"))
+    assert_all_close(values(single), values(double), 1e-6)

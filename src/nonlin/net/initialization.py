@@ -25,14 +25,16 @@ def zeros(_: np.random.Generator, shape: Shape, dtype: Any) -> HostArray:
 
 
 def normal(std: float, mean: float = 0) -> Initializer:
-    return lambda random, shape, dtype: _scaled(random.standard_normal(shape, dtype), std, mean)
+    return lambda random, shape, dtype: _scaled(random.standard_normal, shape, dtype, std, mean)
 
 
 def uniform(limit: float) -> Initializer:
-    return lambda random, shape, dtype: _scaled(random.random(shape, dtype), 2 * limit, -limit)
+    return lambda random, shape, dtype: _scaled(random.random, shape, dtype, 2 * limit, -limit)
 
 
-def _scaled(values: HostArray, factor: float, shift: float) -> HostArray:
+def _scaled(draw: Any, shape: Shape, dtype: Any, factor: float, shift: float) -> HostArray:
+    """The draws are always float32, so that one seed gives one network in either dtype."""
+    values: HostArray = draw(shape, np.float32).astype(dtype, copy=False)
     values *= factor
     values += shift
     return values

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
+from nonlin import pickling
 from nonlin.net import checkpoint as checkpoints
 from nonlin.net.config import TableOptions, read_config, validated
 from nonlin.net.dask import is_lazy, predict_lazily
@@ -250,11 +251,21 @@ class Network:
             parameter.clear_state()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return checkpoints.restore, (type(self), checkpoints.snapshot(self))
+        state, tensors = checkpoints.snapshot(self)
+        state["history"] = [list(epoch) for epoch in state["history"]]
+        subclass = [] if type(self) is Network else [type(self)]
+        return pickling.recipe("network", state, dict(tensors), *subclass)
 
     def __repr__(self) -> str:
         numbers = sum(int(np.prod(parameter.shape)) for parameter in self.parameters.values())
         return f"<network of {len(self.layers)} layers and {numbers:,} {self.dtype} parameters>"
+
+
+def unpickled(
+    state: dict[str, Any], tensors: Mapping[str, HostArray], kind: type[Network] = Network
+) -> Network:
+    """Make a pickled network again, from what a checkpoint would hold."""
+    return checkpoints.restore(kind, checkpoints.Snapshot(state, tensors))
 
 
 def load(path: FilePath, device: Placement = None) -> Network:

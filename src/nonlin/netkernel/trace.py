@@ -82,12 +82,15 @@ class Trace:
 
     def total(self, shape: Sequence[int]) -> Total:
         """Declare an array in C order that receives a sum over the rows."""
-        total = self.sum(shape)
-        self.updates.append((total, Update(_COPY, (), (), [self.shared(shape)])))
+        self.output_sum(total := self.sum(shape))
         return total
 
+    def output_sum(self, total: Total) -> None:
+        """Declare an array in C order that receives a sum."""
+        self.updates.append((total, Update(_COPY, (), (), [self.shared(total.shape)])))
+
     def sum(self, shape: Sequence[int]) -> Total:
-        """Make a sum over the rows of a batch that only `update` reads."""
+        """Make a sum over the rows of a batch, for `update` or `output_sum`."""
         total = Total(self.total_size, tuple(shape))
         self.total_size += total.size + -total.size % ALIGNMENT
         self.suits_single_rows = False

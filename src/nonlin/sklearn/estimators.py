@@ -11,6 +11,7 @@ from sklearn import neural_network
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils._param_validation import Interval
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from nonlin.net.devices import HostArray
@@ -39,11 +40,12 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         tags.classifier_tags.multi_label = True
         return tags
 
+    @available_if(Perceptron._is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch. The first call must list all the `classes`."""
-        if classes is None and not hasattr(self, "network_"):
+        if classes is None and not hasattr(self, "classes_"):
             raise ValueError("classes must be passed on the first call to partial_fit")
-        return self._fit_once(X, y, sample_weight, classes=classes)
+        return self._fit_once(X, y, sample_weight, classes=classes, partial=True)
 
     def predict(self, X: Any) -> HostArray:
         decided = self._decided(self._outputs(X))
@@ -59,18 +61,20 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
-    def _target(self, y: Any, fresh: bool, classes: Any = None) -> HostArray:
+    def _target(self, y: Any, fresh: bool, classes: Any = None, partial: bool = False) -> HostArray:
         check_classification_targets(y)
         multilabel = y.ndim == 2
-        if fresh:
+        if fresh or not hasattr(self, "classes_"):
             self.classes_ = LabelBinarizer().fit(y if classes is None else classes).classes_
             count = len(self.classes_)
             self.n_outputs_ = count if multilabel or count > 2 else 1
             self.out_activation_ = "softmax" if count > 2 and not multilabel else "logistic"
         if classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
             raise ValueError(f"classes must stay {self.classes_}, as on the first call")
-        if not np.isin(present := unique_labels(y), self.classes_).all():
-            raise ValueError(f"y has the classes {present}, and the network only {self.classes_}")
+        present = unique_labels(y)
+        complete = partial or len(present) == len(self.classes_)
+        if not (complete and np.isin(present, self.classes_).all()):
+            raise ValueError(f"y has the classes {present}, and the network has {self.classes_}")
         if multilabel:
             return y.toarray() if hasattr(y, "toarray") else y  # type: ignore[no-any-return]
         return self.classes_.searchsorted(y)  # type: ignore[no-any-return]
@@ -90,6 +94,7 @@ class MLPRegressor(RegressorMixin, Perceptron):
         tags.target_tags.positive_only = self.loss == "poisson"
         return tags
 
+    @available_if(Perceptron._is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch."""
         return self._fit_once(X, y, sample_weight)
@@ -98,7 +103,7 @@ class MLPRegressor(RegressorMixin, Perceptron):
         return self._decided(self._outputs(X))
 
     def _target(self, y: Any, fresh: bool) -> HostArray:
-        if fresh:
+        if fresh or not hasattr(self, "n_outputs_"):
             self.n_outputs_ = y.shape[1] if y.ndim == 2 else 1
-            self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
+        self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
         return np.asarray(y, np.float64)

@@ -157,7 +157,7 @@ class Predictor:
     def _fused(
         self, layers: Sequence[Node], data: Dataset, ports: Sequence[Port]
     ) -> _FusedForward | None:
-        if not (ports and is_repeatable(layers, data) and layers[0].device.kind == "cpu"):
+        if not (ports and is_repeatable(layers, data)):
             return None
         key = (*layers, *ports)
         if key not in self._kernels:

@@ -55,6 +55,8 @@ class Tracer(Device):
 
     def __init__(self, layers: Sequence[Node]) -> None:
         self._layers, self._device = layers, layers[0].device
+        if self._device.kind != "cpu":
+            raise UntraceableError("the network kernel runs on the CPU")
         super().__init__(self._device.name, self._device.dtype)
         self.trace = trace = Trace(self.dtype)
         self.inputs = [layer for layer in layers if isinstance(layer, Data)]
@@ -78,6 +80,14 @@ class Tracer(Device):
     def backward(self) -> None:
         with self._standing_in():
             self._run.backward((), ROWS)
+
+    def operands(self, data: Dataset) -> list[HostArray]:
+        """Return the kernel's first operands, for a call that may change the parameters."""
+        return [
+            *(data.whole[layer.name].values for layer in self.inputs),
+            *(p.array if p.static else p.writable() for p in self.parameters),
+            *self.constants,
+        ]
 
     def next_term(self, parameter: Parameter) -> Total:
         """`Parameter.next_term`. Every term is the same total, because the kernel adds to it."""

@@ -155,9 +155,7 @@ class FusedSteps:
         steps = -(-rows // size)
         costs = np.empty((len(self._plain.costs), rows), tracer.dtype)
         operands = [
-            *(data.whole[layer.name].values for layer in tracer.inputs),
-            *(p.array if p.static else p.writable() for p in tracer.parameters),
-            *tracer.constants,
+            *tracer.operands(data),
             *costs,
             *optimizer.settings(steps, size, rows - (steps - 1) * size),
             *(slot for p in self._trained for slot in optimizer.slots_of(p)),
