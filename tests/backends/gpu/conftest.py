@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tests.backends.gpu.tools import need_card, webgpu
 class Gpu:
     put: Callable
     get: Callable
+    device: Callable  # gives the `Device` that an array is on
     limited: object  # what holds its limits
     shader: bool = False
 
@@ -31,16 +33,26 @@ class Gpu:
         return tuple(map(self.get, results)) if type(results) is tuple else self.get(results)
 
 
+def cupy_device(_):
+    return import_module("nonlin.interop.cupy").CupyDevice()
+
+
+def torch_device(x):
+    return import_module("nonlin.interop.torch.cuda").TorchDevice(x.device)
+
+
 @contextmanager
 def on_webgpu(backend):
     device = webgpu(backend)
-    yield Gpu(lambda x: nl.to_device(x, device.name), np.asarray, device, shader=True)
+    yield Gpu(
+        lambda x: nl.to_device(x, device.name), np.asarray, lambda _: device, device, shader=True
+    )
 
 
 @contextmanager
 def on_host():
     with cuda_on_host.emulated():
-        yield Gpu(cuda_on_host.asarray, cuda_on_host.ndarray.get, CudaDevice)
+        yield Gpu(cuda_on_host.asarray, cuda_on_host.ndarray.get, cupy_device, CudaDevice)
 
 
 @contextmanager
@@ -60,7 +72,7 @@ def on_card(library):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NONLIN_CUDA", "native")
         moves = (to_tensor, from_tensor) if library == "torch" else (module.array, module.asnumpy)
-        yield Gpu(*moves, CudaDevice)
+        yield Gpu(*moves, torch_device if library == "torch" else cupy_device, CudaDevice)
 
 
 DEVICES = {

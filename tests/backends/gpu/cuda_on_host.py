@@ -26,15 +26,15 @@ FLAGS += ["-fsanitize=alignment,shift", "-fno-sanitize-recover"]
 def built(source):
     """NVRTC must accept whatever runs here."""
     need_module("cuda.core")
-    driver.compiled(source, "90")
-    exposed = "".join(
-        f"EXPOSE({name})\n" for name in re.findall(r"__global__ void (?:\S+\n)?(\w+)", source)
-    )
+    driver.compiled(source, 90)
+    names = re.findall(r"__global__ void (?:__.*\n)?(\w+)", source)
+    cluster = [f"-DCLUSTER={n}" for n in re.findall(r"__cluster_dims__\((\d+)\)", source)]
+    own = r"\1 *exchange = (\1 *)shared_memory[blockIdx.x % CLUSTER];"
+    text = re.sub(r"__shared__ (\w+) exchange\[\d+\];", own, source)
+    text += "".join(f"EXPOSE({name})\n" for name in names)
     with tempfile.TemporaryDirectory() as folder:
         shim, library = Path(__file__).with_suffix(".h"), Path(folder, f"{abs(hash(source))}.so")
-        run_tool(
-            "g++", *FLAGS, "-include", shim, "-xc++", "-", "-o", library, input=source + exposed
-        )
+        run_tool("g++", *FLAGS, *cluster, "-include", shim, "-xc++", "-", "-o", library, input=text)
         return ctypes.CDLL(library)
 
 
@@ -93,17 +93,20 @@ def asarray(array, dtype=None):
 
 
 @contextmanager
-def emulated():
+def emulated(architecture=90):
     """Gives the stream, which keeps the `launches` on it and may be set `capturing`."""
     stream = SimpleNamespace(ptr=1234, launches=[], capturing=False)
     stream.is_capturing = lambda: stream.capturing
     cuda = SimpleNamespace(get_device_id=lambda: 0, get_current_stream=lambda: stream)
     cupy = SimpleNamespace(ndarray=ndarray, empty=empty, asarray=asarray, cuda=cuda)
 
-    def launch_here(ordinal, handle, kernel, groups, arguments):
+    def launch_here(ordinal, handle, source, groups, threads, arguments):
         assert handle == stream.ptr
-        stream.launches.append(kernel)
-        launch(kernel.source, ENTRY, groups, kernel.threads, arguments)
+        assert threads % 32 == 0
+        assert threads <= int(re.search(r"BOUNDS (\d+)", source)[1])
+        stream.launches.append(source)
+        words = [np.ctypeslib.as_ctypes(np.array(x)) for x in arguments]
+        launch(source, ENTRY, groups, threads, words)
 
     with pytest.MonkeyPatch.context() as patch:
         with pytest.MonkeyPatch.context() as importing:
@@ -112,5 +115,6 @@ def emulated():
             adapter = import_module("nonlin.interop.cupy")
         patch.setattr(adapter, "cupy", cupy)
         patch.setattr(driver, "launch", launch_here)
+        patch.setattr(driver, "architecture", lambda _: architecture)
         patch.setenv("NONLIN_CUDA", "native")
         yield stream

@@ -27,7 +27,7 @@ def stream():
 
 @pytest.fixture
 def planned(stream, monkeypatch):
-    """Each launch's kernel and arguments. Nothing runs."""
+    """Each launch's source, grid and arguments. Nothing runs."""
     need_module("cuda.core")
     launches = []
     monkeypatch.setattr(driver, "launch", lambda *given: launches.append(given[2:]))
@@ -38,7 +38,7 @@ def ptx(kernel):
     """cuda-core makes PTX only where there is a driver to ask."""
     from cuda.bindings import nvrtc
 
-    _, program = nvrtc.nvrtcCreateProgram(kernel.source.encode(), b"kernel", 0, [], [])
+    _, program = nvrtc.nvrtcCreateProgram(kernel.encode(), b"kernel", 0, [], [])
     nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=compute_90"])
     text = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
     nvrtc.nvrtcGetPTX(program, text)
@@ -60,15 +60,15 @@ def test_elementwise_kernels_move_16_bytes_at_a_time(planned, dtype):
 def test_a_softmax_row_is_read_once(planned, length):
     nl.softmax(asarray(normal((4, length))))
     ((kernel, *_),) = planned
-    assert "for (" not in kernel.source.partition("__global__")[2]
+    assert "for (" not in kernel.partition("__global__")[2]
     assert wide_accesses(kernel, "ld") == wide_accesses(kernel, "st") >= 1
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", ["75", "80", "120"])
+@pytest.mark.parametrize("architecture", [75, 80, 120])
 def test_kernels_compile_for_other_cards(planned, architecture):
     nl.softmax(nl.dropout(asarray(normal((4, 100), "bfloat16")), seed=1))
-    assert all(driver.compiled(kernel.source, architecture).code for kernel, *_ in planned)
+    assert all(driver.compiled(kernel, architecture).code for kernel, *_ in planned)
 
 
 def test_indices_have_64_bits(stream):

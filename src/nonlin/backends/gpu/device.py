@@ -11,7 +11,8 @@ import numpy as np
 
 from nonlin.backends.gpu.launch import Launch
 from nonlin.backends.gpu.plan import Plan
-from nonlin.backends.gpu.planning import COPY, Call, Placed, plan_call
+from nonlin.backends.gpu.planning import Call, Placed, plan_call
+from nonlin.backends.gpu.programs import COPY
 from nonlin.backends.gpu.scheduling import Limits
 from nonlin.backends.gpu.segments import Segments, plan_segments
 from nonlin.backends.gpu.view import Memory, View
@@ -92,13 +93,14 @@ class Device(ABC):
         if isinstance(seed, int):
             numbers += [seed % 2**32, (seed >> 32) % 2**32]
         call = Call(
-            program, width, shape, axes, given, tuple(map(placed, results)),
+            width, shape, axes, given, tuple(map(placed, results)),
             random and random._replace(seed=0), stored_seed,
         )  # fmt: skip
         if segments is None:
-            plan = plan_call(call, self.limits, len(memories))
+            in_place = any(x.is_at(y) for x in results for y in arguments if isinstance(y, View))
+            plan = plan_call(program, call, self.limits, len(memories), in_place)
         else:
-            plan = plan_segments(call, segments, Plan(self.limits, len(memories)))
+            plan = plan_segments(program, call, segments, Plan(self.limits, len(memories)))
         return self.submit(plan.launches, [*memories, *map(self._scratch, plan.scratch)], numbers)
 
     def _scratch(self, wanted: int | np.ndarray[Any, Any]) -> Memory:

@@ -1,26 +1,22 @@
-"""From a call's layouts to its jobs."""
+"""Turns a call's layouts into jobs, with further jobs for the gradients that must be summed."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache
-from itertools import chain
 from typing import NamedTuple
 
-from nonlin.backends.gpu.job import Job, Operand, leader_of
+from nonlin.backends.gpu.job import Job, Operand
 from nonlin.backends.gpu.plan import Plan
+from nonlin.backends.gpu.programs import expanded, per_program, row_values_apart
 from nonlin.backends.gpu.scheduling import Limits
-from nonlin.backends.layout import Axis, Layout, Shape, axes_of, merged, packed_strides
-from nonlin.codegen.element import Element
+from nonlin.backends.layout import Layout, Shape, packed_strides
+from nonlin.codegen.gpu.schedule import COUNTER
 from nonlin.expr import ops
+from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program, RandomWords
 
-_X = ops.input("x")
-COPY = Program("copy", (_X,), (_X,))
-
-_INDEX = Element("uint", 8)  # so that its bytes count its positions
+Results = Sequence[tuple[Expr, Operand]]
 
 
 class Placed(NamedTuple):
@@ -31,15 +27,16 @@ class Placed(NamedTuple):
     layout: Layout
 
     def over(self, shape: Shape) -> Operand:
-        size = self.layout.dtype.itemsize
-        strides = tuple(stride // size for stride in self.layout.broadcast(shape))
+        """Broadcast to `shape`. The stride is 0 only along axes where the array does not change."""
+        size, own = self.layout.dtype.itemsize, (1,) * len(shape) + self.layout.shape
+        steps = zip(self.layout.broadcast(shape), own[len(own) - len(shape) :], strict=True)
+        strides = tuple(stride // size if n else 1 for stride, n in steps)
         return Operand(self.slot, self.layout.element, self.start // size, strides)
 
 
 class Call(NamedTuple):
-    """All that a plan depends on. An argument that is None is a number."""
+    """All that a program's plan depends on. An argument that is None is a number."""
 
-    program: Program
     width: int
     shape: Shape
     axes: tuple[int, ...] | None
@@ -48,82 +45,91 @@ class Call(NamedTuple):
     random: RandomWords | None = None
     seed: Placed | None = None
 
-    def job(self, reduced: Sequence[int] | None) -> Job:
-        operands, count = self._operands(), len(self.arguments)
-        end = count + len(self.results)
-        leader = leader_of(operands[:count], operands[count:end])
-        axes = axes_of(self.shape, [x.strides for x in operands])
-        kept = [axis for i, axis in enumerate(axes) if i not in (reduced or ())]
-        groups = [kept] if reduced is None else [kept, [axes[i] for i in reduced]]
-        groups = [_loops(group, leader, len(operands)) for group in groups]
-        extents, steps = zip(*chain(*groups), strict=True)
-        moved = tuple(
-            x._replace(strides=s) for x, s in zip(operands, zip(*steps, strict=True), strict=True)
-        )
-        job = Job(
-            self.program, self.width, extents, len(groups[0]), moved[:count], moved[count:end]
-        )
-        index = moved[end] if self.random else None
-        return replace(job, index=index, seed=self.seed and self.seed.over(()))
-
-    def _operands(self) -> list[Operand]:
-        """The arguments, the results, and any index into the random stream."""
-        shape, placed = self.shape, (*self.arguments, *self.results)
-        still = (0,) * len(shape)
-        operands = [
-            x.over(shape) if x else Operand(i, None, 0, still) for i, x in enumerate(placed)
+    def job(self, program: Program) -> Job:
+        """Return the job with a loop for each axis. `LENGTH` and `POSITION` become counters."""
+        shape, axes, still = self.shape, self.axes or (), (0,) * len(self.shape)
+        arguments = [
+            x.over(shape) if x else Operand(i, None, 0, still) for i, x in enumerate(self.arguments)
         ]
-        if self.random:
-            strides = self.random.strides or packed_strides(shape, 1)
-            operands.append(Operand(0, _INDEX, self.random.origin, strides))
-        return operands
+        row = tuple(n if i in axes else 1 for i, n in enumerate(shape))
+        steps = tuple(step * (n != 1) for step, n in zip(packed_strides(row, 1), row, strict=True))
+        arguments += [Operand(-1, COUNTER, math.prod(row), still), Operand(-1, COUNTER, 0, steps)]
+        results = tuple(x.over(shape) for x in self.results)
+        index = self.random and Operand(
+            -1, COUNTER, self.random.origin, self.random.strides or packed_strides(shape, 1)
+        )
+        seed = self.seed and self.seed.over(())
+        return Job(
+            expanded(program), self.width, shape, len(shape), tuple(arguments), results, index, seed
+        )
 
 
-@lru_cache(maxsize=1024)
-def plan_call(call: Call, limits: Limits, memories: int) -> Plan:
-    plan = Plan(limits, memories)
-    if call.axes is not None:
-        plan.add(call.job(call.axes))
+@per_program
+def plan_call(program: Program, call: Call, limits: Limits, memories: int, in_place: bool) -> Plan:
+    """Plan a call that is given `memories`. `in_place` says that a result is also an argument."""
+    plan, job = Plan(limits, memories), call.job(program)
+    if call.axes is None:
+        add_elementwise(plan, job, results_of(job))
         return plan
-    for axes, positions in _passes(call, limits):
-        summed = tuple(i for i in positions if _summed_axes(call, i))
-        program = _part_of(call.program, tuple(positions), summed)
-        part = call._replace(program=program, results=tuple(call.results[i] for i in positions))
-        plan.add(part.job(axes or None))
+    row = tuple(i for i in call.axes if call.shape[i] != 1)
+    direct, summed = [], []
+    for i, (root, result) in enumerate(results_of(job)):
+        axes = summed_axes(job, result) if i in program.gradient_of else ()
+        if not axes:
+            direct.append((root, result))
+        elif axes == row:
+            direct.append((ops.row_sum(root), result))
+        else:
+            summed.append((root, result))
+    if summed:
+        _add_sums_over_rows(plan, job, call.axes, summed, [] if in_place else direct)
+    if direct and (in_place or not summed):
+        plan.add(job.computing(direct).arranged(call.axes))
     return plan
 
 
-def _loops(axes: Sequence[Axis], leader: int, operands: int) -> list[Axis]:
-    count = math.prod(axis.extent for axis in axes)
-    return merged(axes, leader) if count > 1 else [Axis(count, (0,) * operands)]
+def results_of(job: Job) -> list[tuple[Expr, Operand]]:
+    return list(zip(job.program.results, job.results, strict=True))
 
 
-def _summed_axes(call: Call, result: int) -> tuple[int, ...]:
-    own = call.results[result].layout.shape
-    padded = (1,) * (len(call.shape) - len(own)) + own
-    return tuple(
-        i for i, (n, whole) in enumerate(zip(padded, call.shape, strict=True)) if n != whole
-    )
+def summed_axes(job: Job, result: Operand) -> tuple[int, ...]:
+    """Return the axes of a job that is not yet arranged, along which `result` does not change."""
+    return tuple(i for i, n in enumerate(job.extents) if n != 1 and not result.strides[i])
 
 
-def _passes(call: Call, limits: Limits) -> list[tuple[tuple[int, ...], list[int]]]:
-    """Each pass's summed axes and results. Whole ones join the last, as they may spoil an input."""
-    groups: dict[tuple[int, ...], list[int]] = {}
-    for i in range(len(call.results)):
-        groups.setdefault(_summed_axes(call, i), []).append(i)
+def add_elementwise(
+    plan: Plan, job: Job, results: Results, known: dict[Expr, Operand] | None = None
+) -> None:
+    """Add a launch for each set of axes that results are summed over.
+
+    The results that are not summed join the last launch, because they may overwrite an argument.
+    """
+    groups: dict[tuple[int, ...], list[tuple[Expr, Operand]]] = {}
+    for root, result in results:
+        axes = summed_axes(job, result)
+        groups.setdefault(axes, []).append((ops.row_sum(root) if axes else root, result))
     whole = groups.pop((), [])
-    spare = limits.buffers - len({x.slot for x in call.arguments if x}) - len(whole)
-    most = max(spare // 2, 1)  # a long sum needs a second buffer, for its parts
-    passes = [
+    read = {x.slot for x in (*job.arguments, *(known or {}).values()) if x.in_memory}
+    most = max(plan.limits.buffers - len(read) - len(whole), 1)
+    launches = [
         (axes, sums[i : i + most])
         for axes, sums in groups.items()
         for i in range(0, len(sums), most)
     ]
-    axes, sums = passes.pop() if passes else ((), [])
-    return [*passes, (axes, sums + whole)]
+    axes, sums = launches.pop() if launches else ((), [])
+    for own_axes, own in [*launches, (axes, sums + whole)]:
+        plan.add(job.computing(own, known).arranged(own_axes or None))
 
 
-@lru_cache(maxsize=256)
-def _part_of(program: Program, positions: tuple[int, ...], summed: tuple[int, ...]) -> Program:
-    results = [ops.row_sum(x) if i in summed else x for i, x in enumerate(program.results)]
-    return replace(program, results=tuple(results[i] for i in positions), gradient_of={})
+def _add_sums_over_rows(
+    plan: Plan, job: Job, axes: tuple[int, ...], summed: Results, direct: Results
+) -> None:
+    """A row kernel saves what the terms need of each row, and then the terms are summed."""
+    terms = job.computing(summed)
+    values, roots = row_values_apart(terms.program, terms.arranged(axes).varying)
+    rows = tuple(1 if i in axes else n for i, n in enumerate(job.extents))
+    saved = plan.arrays(len(values), job.width, rows)
+    if first := [*direct, *zip(values.values(), saved, strict=True)]:
+        plan.add(job.computing(first).arranged(axes))
+    results = list(zip(roots, terms.results, strict=True))
+    add_elementwise(plan, job, results, dict(zip(values, saved, strict=True)))

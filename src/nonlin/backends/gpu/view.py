@@ -34,6 +34,11 @@ class View(NamedTuple):
     start: int  # bytes
     layout: Layout
 
+    def is_at(self, other: View) -> bool:
+        """Return whether both views start at the same byte."""
+        same = self.memory.address + self.start == other.memory.address + other.start
+        return same and self.memory.space is other.memory.space
+
     def phantom(self) -> Phantom:
         shape, strides, dtype = self.layout
         interface = {

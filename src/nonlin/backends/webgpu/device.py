@@ -60,7 +60,7 @@ class WebGpu(Device):
             Wgsl,
             packet_bytes=8,
             threads=256,
-            resident=16,
+            resident=32,
             span=min(limits["max-storage-buffer-binding-size"], 2**28),  # indices are 32-bit
             buffers=limits["max-storage-buffers-per-shader-stage"],
             shares_buffers=True,

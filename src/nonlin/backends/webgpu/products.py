@@ -35,7 +35,7 @@ def matmul(device: WebGpu, a: View, b: View, out: View) -> Dispatches:
     for first in range(0, depth or 1, _MAX_DEPTH):
         parts = [_skipping(a, 1, first), _skipping(b, 0, first), out]
         words = [rows, min(depth - first, _MAX_DEPTH), columns, first > 0]
-        launches.append(_launch(device, tiled_product(lanes), groups, parts, words))
+        launches.append(_launch(device, tiled_product(lanes), groups, lanes**2, parts, words))
     return device.submit(launches, [a.memory, b.memory, out.memory], ())
 
 
@@ -77,7 +77,7 @@ def combine_rows(device: WebGpu, reduction: str, runs: Runs, a: View, out: View)
     table = device.upload(np.concatenate(lists, dtype=np.int32, casting="unsafe"))
     words = [count, columns, *np.cumsum([len(part) for part in lists[:-1]]).tolist()]
     groups = -(-count * columns // ROW_THREADS)
-    launch = _launch(device, combined_rows(reduction), groups, [a, out, table], words)
+    launch = _launch(device, combined_rows(reduction), groups, ROW_THREADS, [a, out, table], words)
     device.submit([launch], [a.memory, out.memory, table.memory], ())
 
 
@@ -86,7 +86,12 @@ def _skipping(x: View, axis: int, count: int) -> View:
 
 
 def _launch(
-    device: WebGpu, kernel: Kernel, groups: int, arrays: Sequence[View], words: list[int]
+    device: WebGpu,
+    kernel: Kernel,
+    groups: int,
+    threads: int,
+    arrays: Sequence[View],
+    words: list[int],
 ) -> Launch:
     sizes, span = [x.memory.owner.size for x in arrays], device.limits.span
     if max(sizes) > span:
@@ -97,4 +102,4 @@ def _launch(
     matrices = [x for x in arrays if len(x.layout.shape) == 2]
     places = [size // 4 for x in matrices for size in (x.start, *x.layout.strides)]
     windows = [Window(slot, 0, size) for slot, size in enumerate(sizes)]
-    return Launch(kernel, groups, windows, places + words, {})
+    return Launch(kernel, groups, threads, windows, places + words, {})

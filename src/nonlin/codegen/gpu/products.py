@@ -121,4 +121,4 @@ def _kernel(
         "    work(i32(id.y * grid.x + id.x), i32(thread));",
         "}",
     ]
-    return Kernel("\n".join(lines), 32, threads, tuple((word, "index") for word in words))
+    return Kernel("\n".join(lines), 32, tuple((word, "index") for word in words))

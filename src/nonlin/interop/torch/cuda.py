@@ -19,7 +19,7 @@ from nonlin.interop.library import numpy_dtype
 __all__ = ["enabled", "run"]
 
 
-class _Tensors(CudaDevice):
+class TorchDevice(CudaDevice):
     def __init__(self, place: torch.device) -> None:
         super().__init__(place.index, torch.cuda.current_stream(place).cuda_stream)
         self._place = place
@@ -66,6 +66,6 @@ def run(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> l
     if any(out.device != place or out.is_neg() for out in given):
         raise ValueError(f"out must be a plain tensor on {place}")
     with torch.cuda.device(place):
-        results = on_device.run(_Tensors(place), operation, arguments, outs)
+        results = on_device.run(TorchDevice(place), operation, arguments, outs)
     torch.autograd.graph.increment_version(given)
     return results
