@@ -31,6 +31,19 @@ _PRELUDE = """\
 
 #ifndef NONLIN_PRELUDE
 #define NONLIN_PRELUDE
+#if (defined(__arm__) && !defined(__ARM_NEON)) || (defined(__riscv) && !defined(__riscv_vector))
+#define NONLIN_NO_VECTORS
+#endif
+
+// Keeps 16 sums in registers. GCC does not vectorise a loop that it has unrolled completely.
+#if !defined(__GNUC__) || __GNUC__ < 8
+#define NONLIN_UNROLL
+#elif defined(NONLIN_NO_VECTORS)
+#define NONLIN_UNROLL _Pragma("GCC unroll 16")
+#else
+#define NONLIN_UNROLL _Pragma("GCC unroll 4")
+#endif
+
 static inline uint32_t nonlin_bits(float x) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
@@ -45,7 +58,7 @@ static inline float nonlin_from_bits(uint32_t bits) {
 
 // Masks let a compiler vectorise a loop. Without vector units, a branch takes fewer instructions.
 static inline float nonlin_select(int condition, float chosen, float otherwise) {
-#if (defined(__arm__) && !defined(__ARM_NEON)) || (defined(__riscv) && !defined(__riscv_vector))
+#ifdef NONLIN_NO_VECTORS
     return condition ? chosen : otherwise;
 #else
     const uint32_t mask = 0u - (uint32_t)condition;

@@ -110,13 +110,14 @@ class _Steps(Steps):
         whole = y.width - y.width % _BLOCK
 
         def write_blocks(label: str, start: int, stop: int, size: int) -> None:
-            with body.loop(start, stop, size, label=f"{label}_from{start}") as j:
-                sums = [body.var("float", "0.0f") for _ in range(size)]
-                with body.loop(0, x.width, label=f"{label}_from{start}_terms") as i:
+            label = f"{label}_from{start}"
+            with body.loop(start, stop, size, label=label) as j:
+                sums = body.array(size)
+                _write_unrolled(body, size, f"{sums}[k] = 0.0f")
+                with body.loop(0, x.width, label=f"{label}_terms") as i:
                     w = body.let("float *", f"{name} + {j} * {x.width} + {i} * {size}")
-                    factor = body.let("float", x.value(i))
-                    body.line(*(f"{s} += {factor} * {w}[{k}];" for k, s in enumerate(sums)))
-                body.line(*(f"{y(f'{j} + {k}')} = {s};" for k, s in enumerate(sums)))
+                    _write_unrolled(body, size, f"{sums}[k] += {x.value(i)} * {w}[k]")
+                _write_unrolled(body, size, f"{y(f'{j} + k')} = {sums}[k]")
 
         def write(label: str) -> None:
             for start, stop in (0, whole), (whole, y.width):
@@ -125,3 +126,8 @@ class _Steps(Steps):
 
         self.add([x.value], [y], write)
         return y
+
+
+def _write_unrolled(writer: Writer, count: int, statement: str) -> None:
+    """Write a loop over k that a compiler vectorises or, without vector units, unrolls."""
+    writer.line(f"NONLIN_UNROLL for (int k = 0; k < {count}; k++) {statement};")
