@@ -18,6 +18,8 @@ from nonlin.net.devices import Array, Device, HostArray
 from nonlin.net.kernels import kernel
 from nonlin.net.parameter import Parameter
 
+_STEPS_AHEAD = 256  # whose scalars are computed together, to spare short epochs that work
+
 
 class Optimizer(ABC):
     """Its program takes the gradient, the value, the `slots`, 1/samples and then `scalars`.
@@ -162,6 +164,7 @@ class OptimizerState:
     steps: int = 0
     slots: dict[str, Sequence[Array]] = field(default_factory=dict)
     _scalars: dict[tuple[Device, bool], tuple[Array, list[Array]]] = field(default_factory=dict)
+    _ahead: tuple[Optimizer | None, int, Any] = (None, 0, None)  # `settings`, from some step on
 
     def use(self, optimizer: Optimizer | None) -> None:
         """Other settings for the same method keep its state."""
@@ -196,15 +199,18 @@ class OptimizerState:
 
         The first table is for the parameters without decay, and the second for those with it.
         """
-        numbers = np.arange(self.steps + 1.0, self.steps + steps + 1)
-        plain = self.optimizer.scalars(numbers, 0.0)
-        decay = self.optimizer.weight_decay
-        tables = np.empty((2, steps, 1 + len(plain)))
+        optimizer, first, known = self._ahead
+        if optimizer != self.optimizer or not 0 <= self.steps - first <= known.shape[1] - steps:
+            optimizer, first = self.optimizer, self.steps
+            numbers = np.arange(first + 1.0, first + max(steps, _STEPS_AHEAD) + 1)
+            columns = [(0, *optimizer.scalars(numbers, d)) for d in (0.0, optimizer.weight_decay)]
+            known = np.empty((2, len(numbers), len(columns[0])))
+            for table, scalars in zip(known, columns, strict=True):
+                for column, scalar in enumerate(scalars):
+                    table[:, column] = scalar
+            self._ahead = optimizer, first, known
+        tables = known[:, self.steps - first :][:, :steps].copy()
         tables[:, :, 0], tables[:, -1, 0] = 1 / samples, 1 / last_samples
-        decayed = self.optimizer.scalars(numbers, decay) if decay else plain
-        for table, scalars in zip(tables, (plain, decayed), strict=True):
-            for column, scalar in enumerate(scalars, 1):
-                table[:, column] = scalar
         return tables
 
     def _scalars_now(self, device: Device, decays: bool) -> HostArray:

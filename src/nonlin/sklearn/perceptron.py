@@ -205,7 +205,14 @@ class Perceptron(BaseEstimator):
         data = network.prepare({**feed, "weight": feed["weight"] / mean})
         wanted = 200 if self.batch_size == "auto" else self.batch_size
         batch = rows if self.solver == "lbfgs" else min(wanted, rows)
-        return _Job(network, data, batch, float(self.alpha / (batch * mean)))
+        decay = float(self.alpha / (batch * mean))
+        network.trainer.state.optimizer.use(self._optimizer_at(self.learning_rate_init, decay))
+        return _Job(network, data, batch, decay)
+
+    def _optimizer_at(self, rate: float, decay: float) -> net.SGD | net.Adam:
+        if self.solver == "sgd":
+            return net.SGD(rate, self.momentum, bool(self.nesterovs_momentum), decay)
+        return net.Adam(rate, self.beta_1, self.beta_2, self.epsilon, decay, False)
 
     def _minimize(self, feed: dict[str, Any]) -> bool:
         network, data, _, decay = self._job(feed)
@@ -268,18 +275,12 @@ class Perceptron(BaseEstimator):
 
     def _epoch(self, job: _Job) -> None:
         network, data, batch_size, decay = job
-        optimizer: net.SGD | net.Adam
-        rate = self.learning_rate_init
-        if self.solver == "sgd":
-            rate *= 1 if self.learning_rate == "constant" else self._slowing
-            optimizer = net.SGD(rate, self.momentum, bool(self.nesterovs_momentum), decay)
-        else:
-            optimizer = net.Adam(rate, self.beta_1, self.beta_2, self.epsilon, decay, False)
-        network.trainer.state.optimizer.use(optimizer)
+        if self.solver == "sgd" and self.learning_rate != "constant":
+            rate = self.learning_rate_init * self._slowing
+            network.trainer.state.optimizer.use(self._optimizer_at(rate, decay))
         epoch = network.trainer.epoch(data, batch_size, self.shuffle, None)
         # BLAS would wake its own threads for a long dot product, and they would spin on our cores.
-        with np.errstate(over="ignore"):
-            squares = sum(float(np.einsum("ij,ij", p.array, p.array)) for p in matrices(network))
+        squares = sum(float(np.einsum("ij,ij", p.array, p.array)) for p in matrices(network))
         averaged = self.n_outputs_ if self.out_activation_ == "identity" else 1
         self._count_iteration(epoch.train["cost"] / averaged + decay * squares / 2)
         self.loss_curve_.append(self.loss_)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ class Node(ABC):
                 raise ConfigError(f"{options.type} has no use for parameter {given.parameter!r}")
         self.needs_gradient: bool = self.wants_gradient()
 
-    @property
+    @cached_property
     def logs(self) -> bool:
         """Whether it logs something for every batch."""
         return self.options.show_layer_stat or getattr(self.options, "log_error_clipping", False)

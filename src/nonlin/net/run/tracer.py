@@ -24,9 +24,9 @@ _MAX_WEIGHT_BYTES = 2**21  # of one product; BLAS blocks a larger weight for the
 
 def is_repeatable(layers: Sequence[Node], data: Dataset) -> bool:
     """Whether every batch makes the same calls, all on one device."""
-    dense = not any(fed.sparse or fed.segments is not None for fed in data.whole.values())
-    one_device = len({layer.device for layer in layers}) == 1
-    return dense and one_device and all(x.repeatable and not x.logs for x in layers)
+    if any(fed.sparse or fed.segments is not None for fed in data.whole.values()):
+        return False
+    return all(x.repeatable and not x.logs and x.device is layers[0].device for x in layers)
 
 
 class _TracedIds:
