@@ -18,7 +18,6 @@ from typing import Any, Generic, ParamSpec
 from nonlin.functions.activation import Activation
 from nonlin.functions.gates import Glu
 from nonlin.functions.segments import SegmentSoftmax, SequenceSoftmax
-from nonlin.functions.softmax import LogSumExp, Softmax
 
 _P = ParamSpec("_P")
 
@@ -33,8 +32,10 @@ def declaration(name):
     function = getattr(builtin, name)
     if not isinstance(function, Activation):
         return f"{name}: {type(function).__name__}"
-    inputs = [f"{x}: Any" for x in function.formula.signature.inputs]
-    parameters = [f"{p}: Any = {default!r}" for p, default in function.defaults.items()]
+    inputs = [f"{x}: Any" for x in function.family.signature.inputs]
+    parameters = [
+        f"{p}: Any = {default!r}" for p, default in function.family.signature.defaults.items()
+    ]
     arguments = ", ".join([*inputs, "/", *parameters, "*", "out: Any = None"])
     return f'@_activation\ndef {name}({arguments}) -> Any:\n    """{function.__doc__}"""\n'
 

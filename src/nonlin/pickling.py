@@ -19,7 +19,8 @@ ENTRY_POINTS = {
     "MLPRegressor": "nonlin.sklearn:MLPRegressor",
     "accelerated": "nonlin.torch.accelerated:blank",
     "activation": "nonlin.functions.authoring:from_formula",
-    "built-in": "nonlin.functions.registry:get",
+    "built-in": "nonlin.functions.registry:built_in",
+    "configured": "nonlin.functions.registry:configured",
     "expression": "nonlin.expr.walk:_replayed",
     "fast": "nonlin.functions.registry:_fast",
     "foreign": "nonlin.functions.registry:_foreign",
@@ -28,6 +29,7 @@ ENTRY_POINTS = {
     "gated": "nonlin.functions.gates:gated",
     "network": "nonlin.net.network:unpickled",
     "quantized": "nonlin.functions.quantization:Quantized",
+    "specialisations": "nonlin.functions.authoring:specialisations",
     "static": "nonlin.functions.authoring:from_specialisations",
     "stats": "nonlin.engine.summary:Stats",
     "with defaults": "nonlin.functions.activation:with_defaults",
@@ -37,6 +39,8 @@ ENTRY_POINTS = {
 MOVED = {
     "nonlin.functions.authoring:_from_formula": "nonlin.functions.authoring:from_formula",
     "nonlin.functions.exporting": "nonlin.exporting.api",
+    "nonlin.functions.softmax:LogSumExp": "nonlin.functions.softmax:unpickled",
+    "nonlin.functions.softmax:Softmax": "nonlin.functions.softmax:unpickled",
     "nonlin.functions.stats": "nonlin.engine.summary",
     "nonlin.net.checking": "nonlin.net.inspect.checking",
     "nonlin.net.diagnosis": "nonlin.net.inspect.diagnosis",
@@ -46,7 +50,7 @@ MOVED = {
 }
 """Where each "module" or "module:name" of an unversioned pickle is now.
 
-A module that still exists, and has lost a name, ends with `__getattr__ = forwarding(__name__)`.
+A module that still exists, and has lost a name, sets its `__getattr__` to `forwarding(__name__)`.
 """
 
 Recipe = tuple[Callable[..., Any], tuple[Any, ...]]

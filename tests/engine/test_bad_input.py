@@ -142,7 +142,7 @@ BAD_CALLS = {
     "glu, dy": (lambda: nl.glu.backward(WIDE, WIDE), "dy"),
     "softmax, dy": (lambda: nl.softmax.backward(X, WIDE), "dy"),
     "logsumexp, dy": (lambda: nl.logsumexp.backward(X, X[0]), "dy"),
-    "segments, 3-d": (lambda: nl.sequence_softmax(X[..., None], OFFSETS), "x"),
+    "segments, 0-d": (lambda: nl.sequence_softmax(X[0, 0], OFFSETS), "x"),
     "segments, dy": (lambda: nl.segment_softmax.backward(X, WIDE, INDEX), "dy"),
     "fused, rate": (lambda: nl.fused("relu", dropout=2), "dropout"),
     "fused, clip": (lambda: nl.fused("relu", error_clip=0), "error_clip"),

@@ -139,7 +139,7 @@ REFUSED = {
     "a complex constant": (lambda x: x * 1j, "real"),
     "& between numbers": (lambda x: x & x, r"\(x > 0\) & "),
     "no result": (lambda x: None, "return"),
-    "two results": (lambda x: (x, x), "one value"),
+    "no results": (lambda x: (), "must return a value"),
     "no input": (lambda a=1.0: a, "input"),
     "*args": (lambda *xs: xs[0], "xs"),
     "a reserved name": (lambda x, out=1.0: x, "out"),

@@ -32,7 +32,7 @@ def test_the_kinds_divide_the_names():
     kinds = {kind: nl.names(kind=kind) for kind in ("elementwise", "axis", "gated")}
     assert sorted(name for names in kinds.values() for name in names) == nl.names()
     softmaxes = {"softmax", "log_softmax", "logsumexp", "sequence_softmax", "segment_softmax"}
-    assert set(kinds["axis"]) == softmaxes
+    assert set(kinds["axis"]) >= softmaxes | {"layer_norm", "cross_entropy"}
     assert set(kinds["gated"]) == {"glu", "swiglu", "geglu", "reglu"}
     with pytest.raises(ValueError, match="kind"):
         nl.names(kind="row")

@@ -13,9 +13,9 @@ import numpy as np
 from nonlin.cli.npy import Header, Stored, Tile
 from nonlin.engine.arrays import Array, DType
 from nonlin.engine.elementwise import Elementwise
-from nonlin.formulas.rows import RowForm
+from nonlin.expr.program import forward
 from nonlin.functions.activation import Activation
-from nonlin.interop.passes import COMBINERS, steps_of
+from nonlin.interop.passes import steps_of
 
 TILE = 2**20  # elements
 MIN_RUN = 2**11  # elements that are worth a seek
@@ -37,7 +37,7 @@ class Job:
     @classmethod
     def of(cls, function: Any, header: Header, dtype: DType) -> Job:
         result = header._replace(dtype=dtype)
-        if isinstance(function, Activation):
+        if isinstance(function, Activation) and function.kind != "axis":
             return cls(function, (1, 1, math.prod(header.shape)), 1, result)
         before, along, after = _split(header.shape, function.defaults["axis"])
         slabs, rows, columns = map(math.prod, (before, along, after))
@@ -90,32 +90,37 @@ def _in_passes(
     function: Any, band: Tile, source: Stored, buffer: Array, target: Stored
 ) -> Iterator[float]:
     """For rows that fit in no tile: reads them once for each reduction, and once for the result."""
-    scale, reduces = float(function.defaults["scale"]), function.name == "logsumexp"
-    program = RowForm(function.name, scaled=scale != 1).program
-    *reductions, (_, _, last) = steps_of(program, reduces)
+    program = forward(function.formula)
+    (reductions, (last,)), reduces = steps_of(program), bool(program.row_results)
     tiles = [band._replace(rows=rows) for rows in _spans(len(band.rows), TILE // len(band.columns))]
     share = 1 / (len(tiles) * (len(reductions) + (not reduces)))
     working = np.promote_types(target.dtype, np.float32)
     wide = np.float64 if working == np.float32 else np.longdouble  # so that long sums do not drift
-    known: dict[Any, Any] = dict.fromkeys(program.arguments, scale)
+    known: dict[Any, Any] = dict(
+        zip(
+            program.arguments[1:],
+            function.formula.signature.flatten(function.defaults),
+            strict=True,
+        )
+    )
 
     def run(step: Elementwise, tile: Tile | None) -> Any:
         if tile:
             known[program.arguments[0]] = source.read(tile, buffer).astype(working, copy=False)
-        return step(*(known[leaf] for leaf in step.program.arguments))[0]
+        return step(*(known[leaf] for leaf in step.program.arguments))
 
-    for op, leaf, step in reductions:
-        combine, start = COMBINERS[op]
-        total = np.full((1, 1, len(band.columns)), start, wide)
+    for step, totals in reductions:
+        sums = [np.full((1, 1, len(band.columns)), each.identity, wide) for _, each in totals]
         for tile in tiles:
-            total = combine(total, combine.reduce(run(step, tile), 1, wide, keepdims=True))
+            for total, (_, each), terms in zip(sums, totals, run(step, tile), strict=True):
+                each.ufunc(total, each.ufunc.reduce(terms, 1, wide, keepdims=True), out=total)
             yield share
-        known[leaf] = total.astype(working)
+        known |= {leaf: x.astype(working) for (leaf, _), x in zip(totals, sums, strict=True)}
     if reduces:
-        target.write(band._replace(rows=range(1)), run(last, None))
+        target.write(band._replace(rows=range(1)), run(last, None)[0])
         return
     for tile in tiles:
-        target.write(tile, run(last, tile))
+        target.write(tile, run(last, tile)[0])
         yield share
 
 

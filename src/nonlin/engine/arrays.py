@@ -9,18 +9,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nonlin.backends.layout import Layout, Shape
-from nonlin.codegen.element import element_of
+from nonlin.backends.layout import Layout
+from nonlin.codegen.element import BFLOAT16_BITS, element_of
 
 Array: TypeAlias = np.ndarray[Any, Any]
 DType: TypeAlias = np.dtype[Any]
 
 FLOAT64 = np.dtype(np.float64)
-_OVERLAP_EFFORT = 10_000  # the exact question is NP-hard; past this, assume the worst
+_OVERLAP_EFFORT = 10_000  # Overlap is NP-hard to decide, so past this effort it is assumed.
 
 
 def as_operand(name: str, value: Any) -> Array | float:
-    """An array that kernels can read, or a float for a Python number."""
+    """Return an array that kernels can read, or a float for a Python number."""
     if type(value) is float:
         return value
     if isinstance(value, numbers.Real) and not isinstance(value, np.generic):
@@ -48,7 +48,7 @@ def as_real(name: str, value: Any) -> float:
 
 
 def float_dtype(dtypes: Sequence[DType]) -> DType:
-    """NumPy's promotion, with float64 where that gives no float."""
+    """Promote dtypes as NumPy does, and give float64 where that gives no float."""
     return _promoted(*dtypes)
 
 
@@ -63,10 +63,22 @@ def _promoted(*dtypes: DType) -> DType:
     return promoted if promoted.kind == "f" else FLOAT64
 
 
-def check_broadcasts(name: str, shape: Shape, to: Shape) -> None:
-    pairs = zip(shape[::-1], to[::-1], strict=False)
-    if len(shape) > len(to) or any(own not in (1, wanted) for own, wanted in pairs):
-        raise ValueError(f"{name} has shape {shape}, which does not broadcast to {to}")
+def numpy_dtype(name: str, dtype: Any) -> DType:
+    """Return NumPy's counterpart of any library's dtype, found by what it is called."""
+    if isinstance(dtype, np.dtype) and element_of(dtype):
+        return dtype
+    called = str(dtype).rpartition(".")[2]
+    if called == "bfloat16":
+        return BFLOAT16_BITS
+    if called not in np.sctypeDict or element_of(np.dtype(called)) is None:
+        raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {dtype}")
+    return np.dtype(called)
+
+
+def kinds_of(name: str, value: Any) -> set[str]:
+    """Return the kinds, such as "f" and "i", of an array's dtype or of a table's columns."""
+    dtypes = [value.dtype] if hasattr(value, "dtype") else dict(value.dtypes).values()
+    return {getattr(x, "kind", None) or numpy_dtype(name, x).kind for x in dtypes}
 
 
 def check_out_kind(out: object) -> Array:
@@ -77,11 +89,7 @@ def check_out_kind(out: object) -> Array:
     return out
 
 
-def check_out_layout(out: Array, shape: Shape, dtype: DType) -> None:
-    if out.shape != shape:
-        raise ValueError(f"out must have the result's shape {shape}, not {out.shape}")
-    if out.dtype not in (dtype, dtype.newbyteorder()):
-        raise TypeError(f"out must have the result's dtype {dtype}, not {out.dtype}")
+def check_no_self_overlap(out: Array) -> None:
     if out.size and not out.flags.forc and _overlaps_itself(np.asarray(out)):
         raise ValueError("out overlaps itself: two of its elements share memory")
 
@@ -106,8 +114,18 @@ def overlap(a: Array, b: Array) -> bool:
         return True
 
 
+def apart_from(outs: Sequence[Any], operands: list[Any]) -> list[Any]:
+    """Return the operands, with a copy in place of any that writing `outs` would spoil."""
+    given = [check_out_kind(out) for out in outs if out is not None]
+    for i, out in enumerate(given):
+        if any(overlap(out, other) for other in given[:i]):
+            raise ValueError("the arrays in out overlap each other")
+        operands = [unaffected_by(out, x) for x in operands]
+    return operands
+
+
 def unaffected_by(out: Array, array: Any) -> Any:
-    """`array`, or a copy of it if writing `out` in step with reading it would change it."""
+    """Return `array`, or a copy of it if writing `out` in step with reading it would change it."""
     if array is out or not isinstance(array, np.ndarray) or not overlap(array, out):
         return array
     in_step = (
@@ -119,7 +137,7 @@ def unaffected_by(out: Array, array: Any) -> Any:
 
 
 def like_input(result: Array, inputs: Sequence[Any]) -> Any:
-    """A scalar for scalars, and an input's subclass of ndarray for one."""
+    """Turn a result into a scalar if no input is an array, or into an input's ndarray subclass."""
     arrays = [x for x in inputs if isinstance(x, np.ndarray)]
     for array in arrays:
         if type(array) is not np.ndarray and array.shape == result.shape:

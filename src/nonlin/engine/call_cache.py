@@ -32,8 +32,7 @@ from nonlin.engine.cached_call import (
 )
 from nonlin.engine.dispatch import adapter_for, compilable
 from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.launching import ProgramOperation
-from nonlin.engine.operation import as_outs
+from nonlin.engine.operation import Operation, as_outs
 from nonlin.expr.formula import Requirement
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,7 +50,7 @@ class Call(NamedTuple):
     lists all conditions on them, if any, and one cached call serves every value that meets these.
     """
 
-    operation: ProgramOperation
+    operation: Operation
     arguments: Sequence[Any]
     out: Any
     single: bool = True  # the function returns the first result, and not a tuple
@@ -115,7 +114,7 @@ class CallCache:
 class CachedOperation(CallCache):
     """Returns `operation(*arguments)`, for callers that have no public function."""
 
-    def __init__(self, operation: ProgramOperation) -> None:
+    def __init__(self, operation: Operation) -> None:
         super().__init__()
         self._operation = operation
 

@@ -1,8 +1,9 @@
 """Finds the adapter for an array of another library, which is imported only when one arrives.
 
-An adapter is a module with `apply(operation, arguments, outs)` and `stack(parts)`. It may also
-have `is_symbolic(value)`, `new_seed()` and `without_labels(function, args, kwargs, forward)`. One
-that gives the runtime probes for its types has `routine(operation, arguments, outs, distinct)`.
+An adapter is a module with `apply(operation, arguments, outs)`, `stack(parts)` and `stats(x)`. It
+may also have `is_symbolic(value)`, `to_host(value)`, `new_seed()` and `without_labels(function,
+args, kwargs, forward)`. One whose calls can be cached natively has `repeat_of(operation, arguments,
+outs, distinct)`.
 """
 
 from __future__ import annotations
@@ -53,6 +54,11 @@ def is_symbolic(values: Iterable[object]) -> bool:
     return False
 
 
+def to_host(value: Any) -> np.ndarray[Any, Any]:
+    """Return the values of any array that is not symbolic, in order to check them."""
+    return np.asarray(getattr(adapter_for([value]), "to_host", np.asarray)(value))
+
+
 def library_seed(arrays: Iterable[object]) -> Any:
     """A seed from the generator of the arrays' library, or None if it has none to follow."""
     draw = getattr(adapter_for(arrays), "new_seed", None)
@@ -75,7 +81,7 @@ def compilable(function: F) -> F:
 
 
 def by_position(method: F) -> F:
-    """For a method that slices or reshapes its arrays: labels come off first, and go back on.
+    """Decorate a method that slices its arrays, so that labels come off first and go back on.
 
     A `backward` also hands over its forward call, whose result has the labels that `dy` must have.
     """

@@ -3,35 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nonlin.backends.cpu.elementwise import plan_elementwise, plan_packed
 from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout, packed_strides
-from nonlin.engine.launching import Launch, ProgramOperation
-from nonlin.expr.program import DY, RandomWords
+from nonlin.caching import cached_on_owner
+from nonlin.engine.operation import Launch, Operation
+from nonlin.expr.program import DY, Program
 
 
-class Elementwise(ProgramOperation):
-    random: RandomWords | None = None
+class Elementwise(Operation):
+    """Computes each result's element from the arguments' elements at the same position."""
 
-    def drawing(self, random: RandomWords) -> Elementwise:
-        """This operation with the words that its program's `RANDOM` reads."""
-        drawn = object.__new__(Elementwise)
-        drawn.__dict__.update(self.__dict__, random=random)
-        return drawn
+    def _sibling(self, program: Program) -> Any:
+        return elementwise(program)
 
-    @property
-    def variant(self) -> Hashable:
-        return self.random and self.random.strides
-
-    def on_host(
-        self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
-    ) -> tuple[Any, ...]:
-        if random := self.random:
-            return self._launch(arguments, outs, omp_parallel, (random.origin, random.seed))
-        return self._launch(arguments, outs, omp_parallel)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves out the random words, which differ from one block of an array to the next."""
+        return elementwise, (self.program,)
 
     def launch_of(self, layouts: Sequence[Layout | None], outs: Sequence[Any] = ()) -> Launch:
         """Arrays that are all packed alike have nothing to promote, broadcast or merge."""
@@ -52,3 +43,9 @@ class Elementwise(ProgramOperation):
         strides = (self.random.strides or packed_strides(whole.shape, 1)) if self.random else None
         width = whole.element.working_width
         return plan_elementwise(self.program, width, whole.shape, arguments, results, strides)
+
+
+@cached_on_owner
+def elementwise(program: Program) -> Elementwise:
+    """Return the program's own operation, so that all of its callers share their launches."""
+    return Elementwise(program)

@@ -10,13 +10,15 @@ import numpy as np
 
 from nonlin.engine.call_cache import Call
 from nonlin.engine.dispatch import adapter_for
-from nonlin.engine.launching import ProgramOperation
 from nonlin.engine.operation import Operation
 from nonlin.expr.signature import Signature
 
 
 class Gradients:
-    """A vector parameter has a leaf for each coefficient, so its gradients are stacked."""
+    """The gradients that a `wrt` names.
+
+    A parameter that is a tuple has a leaf for each coefficient, whose gradients are stacked.
+    """
 
     def __init__(self, signature: Signature, wrt: str | Sequence[str]) -> None:
         self._single = isinstance(wrt, str)
@@ -32,13 +34,11 @@ class Gradients:
             for name, group in zip(names, groups, strict=True)
         ]
 
-    def call(
-        self, operation: ProgramOperation, arguments: Sequence[Any], out: Any, repeatable: bool
-    ) -> Any:
-        """A `Call`, or the gradients themselves where they must be stacked."""
+    def stacked(self, call: Call) -> Any:
+        """Return the call, or make it and return its gradients if some must be stacked."""
         if not any(self._lengths):
-            return Call(operation, arguments, out, self._single, repeatable)
-        gradients = self._run_stacking(operation, arguments, out)
+            return call._replace(single=self._single)
+        gradients = self._run_stacking(call.operation, call.arguments, call.out)
         return gradients[0] if self._single else gradients
 
     def _run_stacking(

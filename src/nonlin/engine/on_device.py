@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -13,13 +13,9 @@ from nonlin.backends.gpu.segments import Segments
 from nonlin.backends.gpu.view import View
 from nonlin.backends.layout import Layout
 from nonlin.engine import arrays
-from nonlin.engine.device_stats import summarise
-from nonlin.engine.operation import remember
-from nonlin.engine.rows import AlongAxes, Segmented
-from nonlin.engine.summary import Summarise
+from nonlin.engine.rows import Segmented
+from nonlin.engine.shapes import check_outs
 from nonlin.expr.program import RandomWords
-
-_LAYOUTS: dict[Hashable, tuple[Layout, list[Layout]]] = {}
 
 
 def run(
@@ -27,8 +23,6 @@ def run(
 ) -> list[Any]:
     """The results, as the device's arrays. Any argument that is on the host is uploaded."""
     given: list[Any] = [x if type(x) is float else device.view_of(x) or x for x in arguments]
-    if isinstance(operation, Summarise):
-        return [summarise(device, given[0])]
     views = _run(device, operation, given, [_out(device, out) for out in outs])
     return [device.array_of(x) if out is None else out for x, out in zip_longest(views, outs)]
 
@@ -36,7 +30,7 @@ def run(
 def _run(
     device: Device, operation: Any, arguments: Sequence[Any], outs: Sequence[View | None]
 ) -> list[View]:
-    listed = arguments[-1] if isinstance(operation, Segmented) else None
+    listed = arguments[-1] if operation.by else None
     leaves = zip(operation.names, operation.program.arguments, arguments, strict=False)
     operands = [_operand(device, name, leaf.op == "parameter", x) for name, leaf, x in leaves]
     whole, layouts = _layouts(device, operation, operands)
@@ -44,10 +38,12 @@ def _run(
     _check_outs(outs, layouts)
     for out in filter(None, outs):
         operands = [_unaffected_by(device, out, x, whole) for x in operands]
-    results = targets = [out or device.allocate(x) for x, out in zip_longest(layouts, outs)]
-    axes = operation.axes if isinstance(operation, AlongAxes) else None
-    if axes and operation.reduces and not operation.keepdims:
-        targets = [x._replace(layout=x.layout.expanded(axes)) for x in results]
+    results = [out or device.allocate(x) for x, out in zip_longest(layouts, outs)]
+    seen: list[Any] = [*operands, *results]
+    for i in operation.squeezed:
+        if isinstance(x := seen[i], View):
+            seen[i] = x._replace(layout=operation.with_row_axes(i, x.layout, whole))
+    operands, targets, axes = seen[: len(operands)], seen[len(operands) :], operation.axes
     width, random = whole.element.working_width, _random(device, operation)
     device.run(
         operation.program, width, whole.shape, operands, targets,
@@ -90,9 +86,9 @@ def _layouts(
     device: Device, operation: Any, operands: Sequence[View | float]
 ) -> tuple[Layout, list[Layout]]:
     given = tuple([x.layout if isinstance(x, View) else None for x in operands])
-    rows = (operation.axes, operation.keepdims) if isinstance(operation, AlongAxes) else None
-    key = (operation.program, rows, given, device.widest)
-    if found := _LAYOUTS.get(key):
+    key = ("device", given, device.widest)
+    found: tuple[Layout, list[Layout]] | None = operation.launches.get(key)
+    if found:
         return found
     whole, results = operation.layouts(given)
     if whole.element.bits > device.widest:
@@ -105,7 +101,8 @@ def _layouts(
         x if x.element.bits <= device.widest else Layout.packed(x.shape, widest, x.order())
         for x in results
     ]
-    return remember(_LAYOUTS, key, (whole, narrowed))
+    operation.launches.put(key, (whole, narrowed))
+    return whole, narrowed
 
 
 def _segments(device: Device, operation: Segmented, listed: Any, whole: Layout) -> Segments:
@@ -115,11 +112,10 @@ def _segments(device: Device, operation: Segmented, listed: Any, whole: Layout) 
 
 
 def _check_outs(outs: Sequence[View | None], layouts: Sequence[Layout]) -> None:
-    if len(outs) > len(layouts):
-        raise ValueError(f"out holds {len(outs)} arrays, for {len(layouts)} results")
-    for i, (out, layout) in enumerate(zip(outs, layouts, strict=False)):
+    check_outs([out and out.layout for out in outs], layouts)
+    for i, out in enumerate(outs):
         if out:
-            arrays.check_out_layout(out.phantom(), layout.shape, layout.dtype)
+            arrays.check_no_self_overlap(out.phantom())
             if any(other and _overlap(out, other) for other in outs[:i]):
                 raise ValueError("the arrays in out overlap each other")
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.engine import arrays
+from nonlin.engine.dispatch import adapter_for, is_symbolic, to_host
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program, argument_name
 from nonlin.expr.walk import ordered
@@ -17,13 +18,31 @@ _SMALLEST, _OVERFLOWS = 2.0**-126, 2.0**128 - 2.0**103
 
 
 def check_numbers(program: Program, arguments: Sequence[Any]) -> None:
-    """For a call on arrays of any library."""
+    """Check the numbers and the float64 parameters of a call on arrays of any library."""
     pairs = (*zip(program.arguments, arguments, strict=False), *program.fixed.items())
     for leaf, x in pairs:
-        if isinstance(x, float | int) and x and not _SMALLEST <= abs(x) < _OVERFLOWS:
-            dtypes = [_dtype(y) for own, y in pairs if own.op == "input" and not _is_number(y)]
-            if arrays.float_dtype(dtypes).itemsize < 8:
-                check_float32(program, [(leaf, x)])
+        is_extreme = isinstance(x, float | int) and x and not _SMALLEST <= abs(x) < _OVERFLOWS
+        if is_extreme and _is_float32(program, arguments):
+            check_float32(program, [(leaf, x)])
+    for leaf, x in narrowed_arrays(program, arguments):
+        sizes = abs(to_host(x))
+        largest, least = (
+            sizes.max(where=sizes < np.inf, initial=0),
+            sizes.min(where=sizes > 0, initial=1),
+        )
+        check_float32(program, [(leaf, float(largest)), (leaf, float(least))])
+
+
+def narrowed_arrays(program: Program, arguments: Sequence[Any]) -> list[tuple[Expr, Any]]:
+    """List the float64 parameters that this call rounds to float32, if their values can be read."""
+    wide = [
+        (leaf, x)
+        for leaf, x in zip(program.arguments, arguments, strict=False)
+        if leaf.op == "parameter" and not isinstance(x, float | int) and _is_float64(leaf, x)
+    ]
+    if not wide or not _is_float32(program, arguments):
+        return []
+    return [(leaf, x) for leaf, x in wide if not is_symbolic([x])]
 
 
 def check_float32(program: Program, numbers: Iterable[tuple[Expr, float]]) -> None:
@@ -45,13 +64,23 @@ def _divides_by(roots: Sequence[Expr], leaf: Expr) -> bool:
     )
 
 
-def _is_number(x: object) -> bool:
-    return type(x) is float or type(x) is int
+def _is_float64(leaf: Expr, x: Any) -> bool:
+    if isinstance(x, list | tuple) and not adapter_for(x):
+        x = arrays.as_array(argument_name(leaf), x)
+    dtype = getattr(x, "dtype", None)
+    return dtype.char == "d" if isinstance(dtype, np.dtype) else str(dtype).endswith("float64")
+
+
+def _is_float32(program: Program, arguments: Sequence[Any]) -> bool:
+    """Return whether the call is computed in float32, as the 16-bit dtypes are too."""
+    pairs = zip(program.arguments, arguments, strict=False)
+    inputs = [x for leaf, x in pairs if leaf.op == "input" and type(x) not in (float, int)]
+    return arrays.float_dtype([_dtype(x) for x in inputs]).itemsize < 8
 
 
 def _dtype(x: object) -> arrays.DType:
     dtype = getattr(x, "dtype", None)
     if isinstance(dtype, np.dtype):
         return dtype
-    narrow = str(dtype).lower().endswith(("float16", "float32"))  # such as torch.bfloat16
-    return np.dtype(np.float32) if narrow else arrays.FLOAT64
+    is_narrow = str(dtype).lower().endswith(("float16", "float32"))  # such as torch.bfloat16
+    return np.dtype(np.float32) if is_narrow else arrays.FLOAT64

@@ -3,97 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from nonlin.backends.cpu.rows import plan_rows
 from nonlin.backends.cpu.scattered import plan_scattered
 from nonlin.backends.cpu.sequences import plan_sequences
 from nonlin.backends.layout import Layout
+from nonlin.caching import cached_on_owner
 from nonlin.engine import arrays
 from nonlin.engine.arrays import Array
-from nonlin.engine.launching import ProgramOperation
-from nonlin.expr.passes import Stages
+from nonlin.engine.elementwise import elementwise
+from nonlin.engine.operation import Operation
 from nonlin.expr.program import Program
-from nonlin.formulas.rows import Direction, RowForm
 
 
-class AlongAxes(ProgramOperation):
-    """A row is all the elements that differ only along `axes`, which are not negative.
+class AlongAxes(Operation):
+    """A row is all the elements that differ only along `axes`, as `row_axes` gives them."""
 
-    Every array broadcasts to the first. A result for each row keeps `axes`, at length 1, if
-    `keepdims`. `form` is None for a program outside the softmax family.
-    """
+    axes: tuple[int, ...]
 
-    def __init__(
-        self, program: Program, axes: tuple[int, ...], keepdims: bool, form: RowForm | None = None
-    ) -> None:
+    def __init__(self, program: Program, axes: tuple[int, ...]) -> None:
         super().__init__(program)
-        self.axes, self.keepdims, self.form = axes, keepdims, form
-        per_row = Stages.of(program.results).per_row
-        self.reduces = program.results[0] in per_row
+        self.axes = axes
 
-    def turned(self, direction: Direction) -> AlongAxes:
-        """The same function in another direction. logsumexp's takes a dy that has kept `axes`."""
-        assert self.form is not None
-        return along_axes(self.form._replace(direction=direction), self.axes, self.keepdims)
-
-    def on_host(
-        self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
-    ) -> tuple[Any, ...]:
-        results = self._launch(_as_arrays(self, arguments), outs, omp_parallel)
-        scalars = self.reduces or not isinstance(arguments[0], np.ndarray)
-        if scalars and not outs and not results[0].ndim:
-            return tuple(result[()] for result in results)
-        return results
-
-    def layouts(self, arguments: Sequence[Layout | None]) -> tuple[Layout, list[Layout]]:
-        whole, results = super().layouts(_fitting_the_first(self, arguments))
-        if not self.reduces:
-            return whole, results
-        kept = [i for i in range(len(whole.shape)) if self.keepdims or i not in self.axes]
-        shape = tuple(1 if i in self.axes else whole.shape[i] for i in kept)
-        order = [kept.index(i) for i in whole.order() if i in kept]
-        return whole, [Layout.packed(shape, whole.dtype, order)] * len(results)
+    def _sibling(self, program: Program) -> Any:
+        return operation_for(program, self.axes)
 
     def _plan(
         self, whole: Layout, arguments: Sequence[Layout | None], results: Sequence[Layout]
     ) -> Callable[..., None]:
-        if self.reduces and not self.keepdims:
-            results = [result.expanded(self.axes) for result in results]
         width = whole.element.working_width
         return plan_rows(self.program, width, whole.shape, self.axes, arguments, results)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operation_for, (self.program, self.axes)
 
-class Segmented(ProgramOperation):
-    """A row is one column of one segment of axis 0. The last argument gives the segments.
 
-    It is their offsets, or each element's segment id, which is below `count` if that is given.
+class Segmented(Operation):
+    """A row is one column of one segment of axis 0. A further, last argument gives the segments.
+
+    That is their offsets, or each element's segment id, which is below `count` if that is given.
     """
 
-    def __init__(self, form: RowForm, by: Literal["offsets", "index"], count: int | None) -> None:
-        super().__init__(form.program)
-        self.form, self.by, self.count = form, by, count
+    by: str
 
-    def turned(self, direction: Direction) -> Segmented:
-        return segmented(self.form._replace(direction=direction), self.by, self.count)
+    def __init__(self, program: Program, by: str, count: int | None) -> None:
+        super().__init__(program)
+        self.by, self.count = by, count
+
+    def _sibling(self, program: Program) -> Any:
+        return segmented(program, self.by, self.count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return segmented, (self.program, self.by, self.count)
 
     def on_host(
         self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
     ) -> tuple[Any, ...]:
-        values = _as_arrays(self, arguments[:-1])
-        extra = self.checked_segments(arguments[-1], values[0].shape)
-        for out in outs:
-            if isinstance(out, np.ndarray) and arrays.overlap(out, extra[0]):
-                extra = (extra[0].copy(), extra[1])
-        return self._launch(values, outs, omp_parallel, extra)
+        x, *more, segments = arguments
+        x = x if isinstance(x, np.ndarray) else arrays.as_array(self.names[0], x)
+        segments, count = self.checked_segments(segments, x.shape)
+        if any(isinstance(out, np.ndarray) and arrays.overlap(out, segments) for out in outs):
+            segments = segments.copy()
+        return self._launch([x, *more], outs, omp_parallel, (segments, count))
 
     def checked_segments(self, segments: Any, shape: Sequence[int]) -> tuple[Array, int]:
-        """The offsets or ids as contiguous int64, and how many segments they make."""
-        if len(shape) not in (1, 2):
-            raise ValueError(f"x must have shape (n,) or (n, k), not {tuple(shape)}")
+        """Return the offsets or ids as contiguous int64, and how many segments they make."""
+        if not shape:
+            raise ValueError("x must have an axis to divide into segments, but has shape ()")
         array = arrays.as_array(self.by, segments)
         if array.size and array.dtype.kind not in "iu":
             raise TypeError(f"{self.by} must hold integers, not {array.dtype}")
@@ -103,9 +83,6 @@ class Segmented(ProgramOperation):
             return _checked_offsets(array.astype(np.int64, order="C"), shape[0])
         return _checked_ids(np.ascontiguousarray(array, np.int64), shape[0], self.count)
 
-    def layouts(self, arguments: Sequence[Layout | None]) -> tuple[Layout, list[Layout]]:
-        return super().layouts(_fitting_the_first(self, arguments))
-
     def _plan(
         self, whole: Layout, arguments: Sequence[Layout | None], results: Sequence[Layout]
     ) -> Callable[..., None]:
@@ -113,30 +90,34 @@ class Segmented(ProgramOperation):
         return plan(self.program, whole.element.working_width, whole.shape, arguments, results)
 
 
-@lru_cache(maxsize=256)
-def along_axes(form: RowForm, axes: tuple[int, ...], keepdims: bool) -> AlongAxes:
-    return AlongAxes(form.program, axes, keepdims, form)
+@cached_on_owner
+def operation_for(program: Program, axes: tuple[int, ...] | None) -> Operation:
+    """Return the program's own operation along `axes`, or its elementwise one for None."""
+    return elementwise(program) if axes is None else AlongAxes(program, axes)
 
 
-@lru_cache(maxsize=256)
-def segmented(form: RowForm, by: Literal["offsets", "index"], count: int | None) -> Segmented:
-    return Segmented(form, by, count)
+def segmented(program: Program, by: str, count: int | None) -> Segmented:
+    """Return the program's own operation over segments. Every `count` shares its launches."""
+    operation = object.__new__(Segmented)
+    operation.__dict__.update(_uncounted(program, by).__dict__, count=count)
+    return operation
 
 
-def _as_arrays(operation: ProgramOperation, arguments: Sequence[Any]) -> Sequence[Any]:
-    """Only the first must be an array: a number elsewhere leaves the dtype alone."""
-    if isinstance(arguments[0], np.ndarray):
-        return arguments
-    return (arrays.as_array(operation.names[0], arguments[0]), *arguments[1:])
+@cached_on_owner
+def _uncounted(program: Program, by: str) -> Segmented:
+    return Segmented(program, by, None)
 
 
-def _fitting_the_first(
-    operation: ProgramOperation, arguments: Sequence[Layout | None]
-) -> Sequence[Layout | None]:
-    assert arguments[0] is not None
-    for name, layout in zip(operation.names, arguments, strict=True):
-        arrays.check_broadcasts(name, layout.shape if layout else (), arguments[0].shape)
-    return arguments
+def row_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """Turn a user's `axis`, which is an integer, a tuple or None for all, into sorted axes."""
+    if axis is None or (ndim == 0 and axis in (0, -1)):
+        return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    try:
+        return tuple(sorted(normalize_axis_tuple(axis, ndim, "axis")))
+    except (TypeError, OverflowError):
+        raise TypeError(f"axis must be an integer, a tuple of them or None, not {axis!r}") from None
 
 
 def _checked_offsets(offsets: Array, length: int) -> tuple[Array, int]:
@@ -153,12 +134,12 @@ def _checked_ids(ids: Array, length: int, count: int | None) -> tuple[Array, int
         raise ValueError(
             f"index must have an id for each of the {length} rows of x, not {ids.size}"
         )
-    unsigned = ids.view(np.uint64)  # which makes a negative id the largest
+    unsigned = ids.view(np.uint64)  # This makes a negative id the largest.
     used = int(unsigned.max()) + 1 if length else 0
     if used > (2**63 if count is None else count):
         row, allowed = unsigned.argmax(), "0 or more" if count is None else f"in [0, {count})"
         raise ValueError(f"index must be {allowed}, but is {ids[row]} in row {row}")
-    if used > 4 * length + 1024:  # ids such as hashes: number them, so memory follows the data
+    if used > 4 * length + 1024:  # Renumber ids such as hashes, so that memory follows the data.
         distinct, ids = np.unique(ids, return_inverse=True)
         used = distinct.size
     return ids, used

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ from nonlin.backends.cpu.rows import plan_rows
 from nonlin.backends.layout import Layout
 from nonlin.engine import arrays
 from nonlin.engine.arrays import Array
-from nonlin.engine.dispatch import compilable
-from nonlin.engine.operation import Operation
+from nonlin.engine.dispatch import adapter_for, compilable
 from nonlin.formulas.statistics import FIELDS, MAX_ROW, SUMMARY
+from nonlin.pickling import Recipe, recipe
 
 _BUFFER = 64 * MAX_ROW  # elements of an irregular view that are gathered at a time
 
@@ -33,9 +33,12 @@ class Stats(NamedTuple):
     nans: int
     infs: int
 
+    def __reduce__(self) -> Recipe:
+        return recipe("stats", *self)
+
     @classmethod
     def merged(cls, parts: Any) -> Stats:
-        """The statistics of a whole, from its parts': an array with a row of fields for each."""
+        """Merge the statistics of an array's parts, given as a row of fields for each part."""
         parts = np.asarray(parts, np.float64).reshape(-1, len(FIELDS))
         if len(parts) == 1 and parts[0, 0]:
             total, *moments, zeros, nans, infs = parts[0].tolist()
@@ -54,30 +57,25 @@ class Stats(NamedTuple):
         return cls(int(count.sum()), center, spread, least, most, size, zeros, nans, infs)
 
 
-class Summarise(Operation):
-    """Takes one array, and gives its `Stats`. `program` summarises rows of at most `MAX_ROW`."""
-
-    program = SUMMARY
-
-    def on_host(
-        self, arguments: Sequence[Any], outs: Sequence[Any] = (), omp_parallel: int = 0
-    ) -> tuple[Any, ...]:
-        parts = [np.empty((0, len(FIELDS)))]
-        for rows in _in_rows(arrays.as_array("x", arguments[0])):
-            parts.append(np.empty((len(rows), len(FIELDS))))
-            first = parts[-1].ctypes.data
-            _plan(Layout.of(rows))(omp_parallel, rows, *range(first, first + 8 * len(FIELDS), 8))
-        return (Stats.merged(np.concatenate(parts)),)
-
-
 @compilable
 def stats(x: Any) -> Stats:
-    """The mean, standard deviation (ddof 0), min, max and mean |x| of the finite values.
+    """Return the mean, standard deviation (ddof 0), min, max and mean |x| of the finite values.
 
-    Also counts them, and the zeros, NaNs and infinities.
+    It also counts those values, and the zeros, NaNs and infinities, all in one pass over memory.
     """
-    summary: Stats = Summarise()(x)[0]
+    adapter = adapter_for([x])
+    summary: Stats = adapter.stats(x) if adapter else host_stats(x)
     return summary
+
+
+def host_stats(x: Any, omp_parallel: int = 0) -> Stats:
+    """Summarise short rows of a NumPy array in a kernel, and merge their summaries."""
+    parts = [np.empty((0, len(FIELDS)))]
+    for rows in _in_rows(arrays.as_array("x", x)):
+        parts.append(np.empty((len(rows), len(FIELDS))))
+        first = parts[-1].ctypes.data
+        _plan(Layout.of(rows))(omp_parallel, rows, *range(first, first + 8 * len(FIELDS), 8))
+    return Stats.merged(np.concatenate(parts))
 
 
 @lru_cache(maxsize=64)

@@ -1,37 +1,38 @@
-"""A program compiled for any parameters, and for the default ones."""
+"""A formula's program, compiled for any parameters and for the default ones."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from nonlin.engine.elementwise import Elementwise
+from nonlin.caching import cached_on_owner
 from nonlin.expr.formula import Formula
 from nonlin.expr.program import Program
 
 
 class Variants:
-    """A program whose last arguments are a formula's parameters, and its form for the defaults.
-
-    Every activation of the formula shares these, so new parameter values compile nothing.
-    """
+    """A program whose last arguments are a formula's parameters, and its form for the defaults."""
 
     def __init__(self, formula: Formula, program: Program) -> None:
-        self.signature = formula.signature
-        self.general = Elementwise(program)
-        self._defaults = [float(value) for value in self.signature.flatten({})]
+        self._signature, self._general = formula.signature, program
 
     @cached_property
-    def _for_defaults(self) -> Elementwise:
-        program = self.general.program
-        kept = len(program.arguments) - len(self._defaults)
-        if not self._defaults or any(i >= kept for i in program.gradient_of.values()):
-            return self.general
-        return Elementwise(program.fixing(self._defaults))
+    def _for_defaults(self) -> Program:
+        defaults = [float(value) for value in self._signature.flatten({})]
+        kept = len(self._general.arguments) - len(defaults)
+        if not defaults or any(i >= kept for i in self._general.gradient_of.values()):
+            return self._general
+        return self._general.fixing(defaults)
 
-    def select(self, parameters: Mapping[str, Any]) -> tuple[Elementwise, Sequence[Any]]:
-        """The operation for these parameters, and the arguments that it takes for them."""
-        if not parameters and self._for_defaults is not self.general:
+    def select(self, parameters: Mapping[str, Any]) -> tuple[Program, Sequence[Any]]:
+        """Return the program for these parameters, and the arguments that it takes for them."""
+        if not parameters and self._for_defaults is not self._general:
             return self._for_defaults, ()
-        return self.general, self.signature.flatten(parameters)
+        return self._general, self._signature.flatten(parameters)
+
+
+@cached_on_owner
+def variants(formula: Formula, build: Callable[..., Program], *options: Hashable) -> Variants:
+    """Build a formula's program once, so that new parameter values compile nothing."""
+    return Variants(formula, build(formula, *options))

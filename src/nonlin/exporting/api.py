@@ -17,11 +17,11 @@ from nonlin.exporting.cuda_source import cuda_source
 from nonlin.exporting.routine import Routine, Table
 from nonlin.exporting.shaders import LocalSize, compute_shader, shader_functions
 from nonlin.expr import program
-from nonlin.formulas.rows import SCALE, RowForm
+from nonlin.formulas.rows import SCALE
 from nonlin.functions.activation import Activation
 from nonlin.functions.quantization import Quantized, scalar_parameters
 from nonlin.functions.registry import get
-from nonlin.functions.softmax import Softmax
+from nonlin.functions.softmax import Softmaxes
 
 _ELEMENTS = {"bfloat16": Element("bfloat", 16)} | {
     f"float{n}": Element("float", n) for n in (16, 32, 64)
@@ -135,11 +135,15 @@ def _routines(
 ) -> Sequence[Routine | Table]:
     """The forward one, and any backward one."""
     own = {key: value for key, value in given.items() if key in getattr(function, "defaults", ())}
-    if isinstance(function, Activation):
+    if isinstance(function, Activation) and function.kind != "axis":
         return _elementwise(
             name, function.with_defaults(**own), function.defaults if fix_all else own
         )
-    if to == "c" and isinstance(function, Softmax):
+    if (
+        to == "c"
+        and isinstance(getattr(function, "family", None), Softmaxes)
+        and function.formula.is_one_to_one
+    ):
         return _softmax(name, function.with_defaults(**own))
     if to == "c" and isinstance(function, Quantized):
         scales = f"(scale, zero point) {tuple(function.input)} in, {tuple(function.output)} out"
@@ -163,14 +167,14 @@ def _elementwise(name: str, activation: Activation, fixed: Mapping[str, Any]) ->
     return [forward, forward.backward(second)]
 
 
-def _softmax(name: str, function: Softmax) -> list[Routine]:
+def _softmax(name: str, function: Activation) -> list[Routine]:
     """Its scale is always fixed."""
     scale = arrays.as_real("scale", function.defaults["scale"])
     function([0.0], axis=0)  # checks the scale
-    values, form = [scale] * (scale != 1), RowForm(function.name, scaled=scale != 1)
-    first = form.program.fixing(values)
+    values, form = [scale] * (scale != 1), function.formula
+    first = program.forward(form).fixing(values)
     forward = Routine.forward(name, first, {SCALE: scale}, set(first.arguments))
-    return [forward, forward.backward(form._replace(direction="backward").program.fixing(values))]
+    return [forward, forward.backward(program.backward(form, [0]).fixing(values))]
 
 
 def _local_size(size: Any) -> LocalSize:

@@ -116,6 +116,11 @@ def _spread(name: str, finish: Callable[[Expr], Expr]) -> Callable[..., Expr]:
     return call
 
 
+def _nanmax(a: Expr, axis: object = None, *, initial: float, keepdims: bool = False) -> Expr:
+    """With `initial`, a row of NaNs needs no reduction of its own to be found."""
+    return axes.reduce("nanmax", lambda x: ops.row_max(ops.at_least(initial, x)), a, axis, keepdims)
+
+
 def _norm(x: Expr, ord: float | None = None, axis: object = None, keepdims: bool = False) -> Expr:
     return axes.reduce("norm", partial(axes.norm, order=ord), x, axis, keepdims)
 
@@ -199,6 +204,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _reduction(name, reduction) for name, reduction in _REDUCTIONS.items()},
     "var": _spread("var", operator.pos),
     "std": _spread("std", axes.root),
+    "nanmax": _nanmax,
     "norm": _norm,
     "vector_norm": _vector_norm,
     "expand_dims": axes.expand_dims,

@@ -77,3 +77,8 @@ REDUCTIONS: dict[str, Reduction] = {
 
 def has_reductions(roots: Iterable[Expr]) -> bool:
     return any(expr.op in REDUCTIONS for expr in ordered(roots))
+
+
+def reads_rows(roots: Iterable[Expr]) -> bool:
+    """Return whether `roots` need whole rows, so that an elementwise kernel cannot compute them."""
+    return any(x.op in REDUCTIONS or x.op in ("length", "position") for x in ordered(roots))

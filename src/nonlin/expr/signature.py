@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import inspect
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr, FormulaError
 
-Default: TypeAlias = float | tuple[float, ...]
-
-# Keywords of the calls that users make.
+# The calls that users make have these keywords of their own.
 _RESERVED = ("out", "wrt")
 
 
 @dataclass(frozen=True)
 class Signature:
+    """A function's name, its inputs in order, and its parameters with their defaults."""
+
     name: str
     inputs: tuple[str, ...]
-    defaults: Mapping[str, Default]
+    defaults: Mapping[str, Any]
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> Signature:
+    def of(cls, function: Callable[..., Any], static: Collection[str] = ()) -> Signature:
+        """Read a function's signature, leaving out its `static` arguments."""
         name = getattr(function, "__name__", type(function).__name__)
-        arguments = inspect.signature(function).parameters.values()
+        declared = inspect.signature(function).parameters.values()
+        arguments = [argument for argument in declared if argument.name not in static]
         for argument in arguments:
             _check_argument(name, argument)
         inputs = tuple(a.name for a in arguments if a.default is a.empty)
@@ -51,9 +53,11 @@ class Signature:
         """The inputs, then the parameters, with one leaf for each coefficient of a vector."""
         return (*map(ops.input, self.inputs), *self.flatten(self.symbols))
 
-    def symbols_for(self, function: Callable[..., Any]) -> tuple[list[Any], dict[str, Any]]:
-        """A call of `function` with the inputs in order, and with the parameters that it names."""
-        symbols = self.symbols
+    def symbols_for(
+        self, function: Callable[..., Any], static: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Build a call of `function` with the inputs in order, and the parameters that it names."""
+        symbols, named = {**self.symbols, **static}, [*self.defaults, *static]
         accepted = inspect.signature(function).parameters
         inputs = iter(symbols[name] for name in self.inputs)
         args: list[Any] = []
@@ -62,9 +66,9 @@ class Signature:
             if argument.kind is argument.VAR_POSITIONAL:
                 args.extend(inputs)
             elif argument.kind is argument.VAR_KEYWORD:
-                kwargs.update({p: symbols[p] for p in self.defaults if p not in accepted})
+                kwargs.update({p: symbols[p] for p in named if p not in accepted})
             else:
-                symbol = symbols[name] if name in self.defaults else next(inputs, argument.default)
+                symbol = symbols[name] if name in named else next(inputs, argument.default)
                 if symbol is argument.empty:
                     raise FormulaError(f"a derivative of {self.name} takes an unknown {name}")
                 if argument.kind is argument.KEYWORD_ONLY:
@@ -74,7 +78,7 @@ class Signature:
         return args, kwargs
 
     def positions(self, name: str) -> range:
-        """Where an argument's leaves lie in `leaves`."""
+        """Return where an argument's leaves lie in `leaves`."""
         if name not in self.symbols:
             raise ValueError(f"wrt names {name!r}, but {self.name} takes {', '.join(self.symbols)}")
         names = [leaf.attr.partition("[")[0] for leaf in self.leaves]
@@ -85,6 +89,11 @@ class Signature:
     ) -> tuple[Sequence[Any], dict[str, Any]]:
         """Sort a call into its arrays (the inputs, then `extra`) and the parameters it gives."""
         count = len(self.inputs) + len(extra)
+        if len(args) < count:
+            missing = [*self.inputs, *extra][len(args) :]
+            if all(name in kwargs and name not in self.defaults for name in missing):
+                args = [*args, *(kwargs[name] for name in missing)]
+                kwargs = {name: value for name, value in kwargs.items() if name not in missing}
         if not count <= len(args) <= count + len(self.defaults):
             expected = ", ".join([*self.inputs, *extra, *(f"[{p}]" for p in self.defaults)])
             raise TypeError(f"{self.name} takes ({expected}) but got {len(args)} by position")
@@ -102,7 +111,7 @@ class Signature:
                 raise TypeError(f"{self.name} has no parameter {name!r}; it has {known}")
 
     def flatten(self, parameters: Mapping[str, Any]) -> list[Any]:
-        """One value for each parameter leaf."""
+        """List one value for each parameter leaf, taking the default where none is given."""
         values: list[Any] = []
         for name, default in self.defaults.items():
             value = parameters.get(name, default)
@@ -124,5 +133,6 @@ def _check_argument(name: str, argument: inspect.Parameter) -> None:
     values = default if isinstance(default, tuple) and default else (default,)
     if default is not argument.empty and not all(isinstance(v, numbers.Real) for v in values):
         raise FormulaError(
-            f"the default of {name}'s {argument.name} must be a number or a tuple of numbers"
+            f"the default of {name}'s {argument.name} must be a number or a tuple of numbers: "
+            f'for any other Python value, write static=("{argument.name}",)'
         )

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from nonlin.expr import ops
+from nonlin.expr.autodiff import clipped
 from nonlin.expr.formula import Formula
 from nonlin.expr.graph import Expr, node
 from nonlin.expr.program import DY, RANDOM, Program
 
-_LEVELS = 2**24  # of a random word's top bits, which every float32 device compares alike
+_LEVELS = 2**24  # The top 24 bits of a random word, which every float32 device compares alike.
 
 BIAS, CLIP = ops.parameter("(bias)"), ops.parameter("(error_clip)")
 CUT, GAIN = ops.parameter("(p)"), ops.parameter("(gain)")
 
 
 def dropout_arguments(p: float, scaled: bool) -> tuple[float, float]:
-    """The values of CUT and GAIN."""
+    """Return the values of CUT and GAIN for the rate `p`."""
     return float(math.ceil(p * _LEVELS)), 1 / (1 - p) if scaled and p < 1 else 1.0
 
 
 def dropped(value: Expr) -> Expr:
-    """`value` where the element is kept, and 0 where it is dropped."""
+    """Return `value` where the element is kept, and 0 where it is dropped."""
     return ops.where(node("convert", RANDOM >> 8) >= CUT, value, 0)
 
 
@@ -40,33 +42,46 @@ class Parts(NamedTuple):
 
 
 _X = ops.input("x")
-DROPOUT = Program("dropout", (_X, CUT, GAIN), (dropped(_X * GAIN),))
-UNSCALED_DROPOUT = Program("dropout", (_X, CUT, GAIN), (dropped(_X),))  # keeps every bit
+DROPOUT = Program("dropout", (_X, CUT, GAIN), (dropped(_X * GAIN),), nan_sources=())
+UNSCALED_DROPOUT = Program("dropout", (_X, CUT, GAIN), (dropped(_X),), nan_sources=())
+"""Dropout with a gain of 1, which keeps every bit of the values that it keeps."""
 
 
 def forward(formula: Formula, parts: Parts) -> Program:
-    """Takes x, the leaves of `parts`, then the formula's parameters.
-
-    It does not read CLIP, but takes it so that a framework's autograd knows of it.
-    """
-    x, *parameters = formula.signature.leaves
-    y = formula.apply([x + BIAS if parts.bias else x, *parameters])
-    result = dropped(y * GAIN) if parts.dropout else y
-    return Program(f"fused {formula.name}", (x, *parts.leaves, *parameters), (result,))
+    """Build the program that takes x, the leaves of `parts`, then the formula's parameters."""
+    activated = _activated(formula, parts)
+    (y,), (z,) = activated.source, activated.nan_sources
+    return replace(
+        activated,
+        results=(dropped(y * GAIN) if parts.dropout else y,),
+        nan_sources=(dropped(z) if parts.dropout else z,),
+        cotangent_limit=CLIP if parts.clip else None,
+    )
 
 
 def backward(formula: Formula, parts: Parts, wrt: Sequence[int]) -> Program:
-    """Takes x, dy, the leaves of `parts`, then the parameters. `wrt` picks among those."""
+    """Build the program that takes x, dy, the leaves of `parts`, then the parameters.
+
+    It gives a gradient for each position in `wrt`. The cotangent is clipped and scaled before it
+    meets the slope, so the bits are those that separate calls would give.
+    """
+    activated = _activated(formula, parts)
+    x, *rest = activated.arguments
+    dy = clipped(DY, CLIP) if parts.clip else DY
+    wanted = [max(position - 1, 0) for position in wrt]
+    gradients = activated.gradients(wanted, {0: dy * GAIN if parts.dropout else dy})
+    return Program(
+        f"{activated.name}.backward",
+        (x, DY, *rest),
+        tuple(map(dropped, gradients)) if parts.dropout else gradients,
+        dict(enumerate(wrt)),
+        nan_sources=forward(formula, parts).nan_sources,
+    )
+
+
+def _activated(formula: Formula, parts: Parts) -> Program:
+    """Build the block up to its dropout."""
     x, *parameters = formula.signature.leaves
-    arguments = (x, DY, *parts.leaves, *parameters)
     z = x + BIAS if parts.bias else x
-    dy = ops.at_most(ops.at_least(DY, -CLIP), CLIP) if parts.clip else DY
-
-    def gradient(position: int) -> Expr:
-        # The bias has the slope of x, which is the formula's leaf 0.
-        slope = formula.slope(max(position - 1 - len(parts.leaves), 0), [z, *parameters])
-        value = ops.keep_nan(ops.chain(dy * GAIN if parts.dropout else dy, slope), [z])
-        return dropped(value) if parts.dropout else value
-
-    results = tuple(map(gradient, wrt))
-    return Program(f"fused {formula.name}.backward", arguments, results, dict(enumerate(wrt)))
+    arguments, y = (x, *parts.leaves, *parameters), formula.apply([z, *parameters])
+    return Program(f"fused {formula.name}", arguments, (y,), nan_sources=(z,))

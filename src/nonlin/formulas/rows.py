@@ -1,152 +1,158 @@
-"""The softmax family, as elementwise expressions around reductions. Devices own the loops."""
+"""softmax, log_softmax and logsumexp, as elementwise expressions around reductions."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from nonlin.expr import ops
+from nonlin.expr.autodiff import DY, OUTPUT, Rule
+from nonlin.expr.formula import Formula
 from nonlin.expr.graph import Expr, lift
 from nonlin.expr.ops import decay, row_max, row_sum, where
-from nonlin.expr.program import DY, Program
-from nonlin.expr.program import MASK as MASK
+from nonlin.expr.signature import Signature
 
-Direction = Literal["forward", "backward", "backward_from_output"]
-
-X, Y, SCALE = ops.input("x"), ops.input("y"), ops.parameter("scale")
+X = ops.input("x")
+MASK, SCALE, BIAS = ops.parameter("where"), ops.parameter("scale"), ops.parameter("bias")
+LAST = ops.parameter("(last key)")
+"""In causal attention, the position of the last key that the row's query may see."""
 
 _MAX_LENGTH = 2.0**63
 
 
-class RowForm(NamedTuple):
-    """Names one program. It takes x or y, then dy, then the mask, then the scale, as they apply."""
+class Options(NamedTuple):
+    """Which optional arguments a call has. A kernel pays only for those."""
 
-    name: str  # "softmax", "log_softmax" or "logsumexp"
-    direction: Direction = "forward"
     masked: bool = False
+    causal: bool = False
     scaled: bool = False
+    biased: bool = False
 
-    @property
-    def program(self) -> Program:
-        return _program(self)
+    def signature(self, name: str) -> Signature:
+        defaults = [(MASK, 1.0), (LAST, math.inf), (SCALE, 1.0), (BIAS, 0.0)]
+        present = (pair for pair, given in zip(defaults, self, strict=True) if given)
+        return Signature(name, ("x",), {leaf.attr: value for leaf, value in present})
 
 
-class _Row:
+class Row:
     """A row, measured from its top entry so that nothing overflows."""
 
-    def __init__(self, form: RowForm) -> None:
-        self.counts = MASK != 0 if form.masked else lift(True, "bool")
-        self.scale = SCALE if form.scaled else lift(1)
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.counts = MASK != 0 if options.masked else lift(True, "bool")
+        if options.causal:
+            visible = ops.POSITION <= LAST
+            self.counts = self.counts & visible if options.masked else visible
+        self.scale = SCALE if options.scaled else lift(1)
         # Scaling comes after the subtraction, which is exact for the entries that matter.
-        # Halving keeps that finite, and the sign decides which entry is on top.
-        x = X * where(SCALE < 0, -0.5, 0.5) if form.scaled else X
+        # Halving keeps that difference finite, and the sign decides which entry is on top.
+        x = X * where(SCALE < 0, -0.5, 0.5) if options.scaled else X
         x = where(self.counts, x, -math.inf)
         self.top = row_max(x)
         # Entries at +inf tie for the top. Those at -inf never do, so such a row has no weight.
-        reference = where(self.top == -math.inf, 0, self.top)
-        self.on_top = x == reference
-        self.lag = where(self.on_top, 0, x - reference)
-        if form.scaled:
+        self.reference = where(self.top == -math.inf, 0, self.top)
+        self.on_top = x == self.reference
+        self.lag = where(self.on_top, 0, x - self.reference)
+        if options.scaled:
             self.top, self.lag = _stretched(self.top), _stretched(self.lag)
         self.weight = decay(self.lag)
 
     @property
     def share(self) -> Expr:
-        """What turns a weight into a probability."""
+        """The factor that turns a weight into a probability."""
         total = row_sum(self.weight)
         return where(total == 0, 0, 1 / total)
 
     @property
     def log_total(self) -> Expr:
-        """0 for a row with no weight. The top is summed apart, so that a small rest survives."""
+        """The log of the total weight, or 0 if there is none.
+
+        The top entries are summed apart from the rest, so that a small rest is not rounded away.
+        """
         excess = row_sum(where(self.on_top, 0, self.weight)) + (row_sum(self.on_top) - 1)
-        return ops.log1p(ops.saturate(excess, 0, _MAX_LENGTH))
+        return log_of_one_plus(excess)
+
+    @property
+    def probabilities(self) -> Expr:
+        """softmax as a call, which has derivatives of any order."""
+        softmax = row_formula("softmax", self.options)
+        return softmax.apply(softmax.signature.leaves)
+
+    def masked(self, value: Expr, otherwise: float = 0) -> Expr:
+        return where(self.counts, value, otherwise)
+
+
+def log_of_one_plus(excess: Expr) -> Expr:
+    """ln(1 + excess), for an excess of weight that is negative only in a row with no weight."""
+    return ops.log1p(ops.saturate(excess, 0, _MAX_LENGTH))
+
+
+def weighed(weight: Expr, value: Expr) -> Expr:
+    """A product that is 0 for a weight of 0, even if the value is infinite."""
+    return where(weight == 0, 0, weight * value)
 
 
 def _stretched(half: Expr) -> Expr:
     return where((half == 0) | (abs(half) == math.inf), half, half * abs(SCALE) * 2)
 
 
-def _weighed(weight: Expr, value: Expr) -> Expr:
-    return where(weight == 0, 0, weight * value)
+def _softmax(row: Row) -> tuple[Expr, Rule]:
+    def gradient(y: Expr, mean: Expr) -> Expr:
+        """y(dy - mean). Halving keeps that difference finite, and exact where it cancels."""
+        return row.masked(weighed(y + y, DY * 0.5 - mean * 0.5) * row.scale)
 
-
-def _softmax(row: _Row) -> Expr:
-    return row.weight * row.share
-
-
-def _softmax_backward(row: _Row) -> Expr:
-    """The weights add up to as much as the row's length, so their sum with dy can overflow.
-
-    Then a shrunk copy of it serves. The 1 is lost in that, and keeps its terms from underflowing.
-    """
-    term = _weighed(row.weight, DY)
+    # The weights add up to as much as the row's length, so their sum with dy can overflow. Then a
+    # shrunk copy of that sum serves. Its 1 is lost in rounding, and keeps terms from underflowing.
+    term = weighed(row.weight, DY)
     total, shrunk = row_sum(term), row_sum(term * (1 / _MAX_LENGTH) + 1)
     mean = where(abs(total) < math.inf, total * row.share, shrunk * (row.share * _MAX_LENGTH))
-    return _centred(row.weight * row.share, mean, row)
+    y, output = row.weight * row.share, row.masked(OUTPUT)
+    return row.masked(y), Rule(gradient(output, row_sum(weighed(output, DY))), gradient(y, mean))
 
 
-def _softmax_from_output(row: _Row) -> Expr:
-    y = where(row.counts, Y, 0)
-    return _centred(y, row_sum(_weighed(y, DY)), row)
+def _log_softmax(row: Row) -> tuple[Expr, Rule]:
+    total = row_sum(row.masked(DY))
+    top = row_max(row.masked(ops.at_most(0, OUTPUT), -math.inf))  # This takes a NaN for 0.
+    smooth = where(top == -math.inf, 0, (DY - decay(OUTPUT) * total) * row.scale)
+    direct = where(row.share == 0, 0, (DY - row.weight * (total * row.share)) * row.scale)
+    rule = Rule(row.masked(smooth), row.masked(direct))
+    return row.masked(row.lag - row.log_total, -math.inf), rule
 
 
-def _centred(y: Expr, mean: Expr, row: _Row) -> Expr:
-    """y(dy - mean). Halving keeps that difference finite, and exact where it cancels."""
-    return _weighed(y + y, DY * 0.5 - mean * 0.5) * row.scale
+def _logsumexp(row: Row) -> tuple[Expr, Rule]:
+    forms = (row.probabilities, row.weight * row.share)
+    smooth, direct = (row.masked(weighed(y, DY) * row.scale) for y in forms)
+    return row.top + row.log_total, Rule(smooth, direct, per_row=True)
 
 
-def _log_softmax(row: _Row) -> Expr:
-    return row.lag - row.log_total
-
-
-def _log_softmax_backward(row: _Row) -> Expr:
-    spread = row_sum(where(row.counts, DY, 0)) * row.share
-    return where(row.share == 0, 0, (DY - row.weight * spread) * row.scale)
-
-
-def _log_softmax_from_output(row: _Row) -> Expr:
-    top = row_max(where(row.counts, ops.at_most(0, Y), -math.inf))  # which takes a NaN for 0
-    total = row_sum(where(row.counts, DY, 0))
-    return where(top == -math.inf, 0, (DY - decay(Y) * total) * row.scale)
-
-
-def _logsumexp(row: _Row) -> Expr:
-    return row.top + row.log_total
-
-
-def _logsumexp_backward(row: _Row) -> Expr:
-    return _weighed(row.weight * row.share, DY) * row.scale
-
-
-FORMS: dict[tuple[str, Direction], Callable[[_Row], Expr]] = {
-    ("softmax", "forward"): _softmax,
-    ("softmax", "backward"): _softmax_backward,
-    ("softmax", "backward_from_output"): _softmax_from_output,
-    ("log_softmax", "forward"): _log_softmax,
-    ("log_softmax", "backward"): _log_softmax_backward,
-    ("log_softmax", "backward_from_output"): _log_softmax_from_output,
-    ("logsumexp", "forward"): _logsumexp,
-    ("logsumexp", "backward"): _logsumexp_backward,
+_DEFINITIONS: dict[str, Callable[[Row], tuple[Expr, Rule]]] = {
+    "softmax": _softmax,
+    "log_softmax": _log_softmax,
+    "logsumexp": _logsumexp,
 }
 
 
+def row_formula(name: str, options: Options | None = None, keepdims: bool = True) -> Formula:
+    """Return the formula of one of the three functions, with the given optional arguments."""
+    return _row_formula(name, options or Options(), keepdims)
+
+
 @cache
-def _program(form: RowForm) -> Program:
-    row, forward = _Row(form), form.direction == "forward"
-    result = FORMS[form.name, form.direction](row)
-    if not (forward and form.name == "logsumexp"):
-        nothing = -math.inf if forward and form.name == "log_softmax" else 0
-        result = where(row.counts, result, nothing)
-    first = Y if form.direction == "backward_from_output" else X
-    arguments = (first, *[DY] * (not forward), *[MASK] * form.masked, *[SCALE] * form.scaled)
-    name = form.name if forward else f"{form.name}.{form.direction}"
-    return Program(
-        name,
-        arguments,
-        (result,),
-        well_conditioned=forward and name != "logsumexp",
-        may_flush=name == "softmax" and not form.scaled,  # a huge scale makes tiny inputs matter
+def _row_formula(name: str, options: Options, keepdims: bool) -> Formula:
+    signature = options.signature(name)
+    if not keepdims:
+        return Formula(signature, ops.squeeze(row_formula(name, options).apply(signature.leaves)))
+    if options.biased:
+        plain = row_formula(name, options._replace(scaled=False, biased=False))
+        logits = (X * SCALE if options.scaled else X) + BIAS
+        return Formula(signature, plain.apply([logits, *plain.signature.leaves[1:]]))
+    body, rule = _DEFINITIONS[name](Row(options))
+    return Formula(
+        signature,
+        body,
+        rule=rule,
+        well_conditioned=name != "logsumexp",
+        may_flush=name == "softmax" and not options.scaled,  # A huge scale makes tiny inputs count.
     )

@@ -5,7 +5,6 @@ from typing import Any, Generic, ParamSpec
 from nonlin.functions.activation import Activation
 from nonlin.functions.gates import Glu
 from nonlin.functions.segments import SegmentSoftmax, SequenceSoftmax
-from nonlin.functions.softmax import LogSumExp, Softmax
 
 _P = ParamSpec("_P")
 
@@ -24,6 +23,27 @@ def brelu(x: Any, /, max_val: Any = 24.0, *, out: Any = None) -> Any:
 @_activation
 def celu(x: Any, /, alpha: Any = 1.0, *, out: Any = None) -> Any:
     """elu with a continuous slope: x if x > 0, else alpha·(exp(x/alpha) - 1)."""
+
+@_activation
+def cross_entropy(
+    logits: Any,
+    labels: Any,
+    /,
+    axis: Any = -1,
+    label_smoothing: Any = 0.0,
+    ignore_index: Any = -100,
+    *,
+    out: Any = None,
+) -> Any:
+    """−ln softmax(logits)[label], for each row. The result has no class axis.
+
+    `labels` holds integers, and has the shape of `logits` without `axis`. A row whose label is
+    `ignore_index` has loss 0 and gradient 0. Any other label that is no class is a ValueError, or
+    gives NaN where labels cannot be read, as on a GPU or under `jax.jit`. `label_smoothing` moves
+    that share of the target from the label to all classes evenly.
+
+        loss = nl.cross_entropy(logits, labels).mean()
+        nl.cross_entropy.backward(logits, labels, 1 / len(labels), out=logits)"""
 
 @_activation
 def elu(x: Any, /, alpha: Any = 1.0, *, out: Any = None) -> Any:
@@ -66,6 +86,33 @@ def hardtanh(x: Any, /, min_val: Any = -1.0, max_val: Any = 1.0, *, out: Any = N
     """x clipped to [min_val, max_val]. The slope at both ends is 0."""
 
 @_activation
+def l2_normalize(x: Any, /, eps: Any = 1e-12, axis: Any = -1, *, out: Any = None) -> Any:
+    """Scaling to unit length: x / max(‖x‖₂, eps), along an axis.
+
+    A row of zeros stays zero. A row that holds a NaN or an infinity gives NaN.
+
+        cosines = nl.l2_normalize(queries) @ nl.l2_normalize(keys).T"""
+
+@_activation
+def layer_norm(
+    x: Any,
+    /,
+    weight: Any = 1.0,
+    bias: Any = 0.0,
+    eps: Any = 1e-05,
+    axis: Any = -1,
+    *,
+    out: Any = None,
+) -> Any:
+    """Layer normalisation: weight·(x − mean) / √(variance + eps) + bias, along an axis.
+
+    The variance is the mean square of x − mean. `weight` and `bias` broadcast against `x`, and are
+    usually vectors with an entry for each column. A row that holds a NaN or an infinity gives NaN.
+
+        y = nl.layer_norm(x, weight, bias)
+        dx, dweight = nl.layer_norm.backward(x, dy, weight, bias, wrt=("x", "weight"))"""
+
+@_activation
 def leaky_relu(x: Any, /, negative_slope: Any = 0.01, *, out: Any = None) -> Any:
     """x if x > 0, else negative_slope·x; PReLU with an array. The slope at 0 is negative_slope."""
 
@@ -85,8 +132,52 @@ def log1mexp(x: Any, /, *, out: Any = None) -> Any:
 def log_sigmoid(x: Any, /, *, out: Any = None) -> Any:
     """ln σ(x)."""
 
-log_softmax: Softmax
-logsumexp: LogSumExp
+@_activation
+def log_softmax(
+    x: Any,
+    /,
+    axis: Any = -1,
+    where: Any = None,
+    scale: Any = 1.0,
+    bias: Any = None,
+    causal: Any = False,
+    *,
+    out: Any = None,
+) -> Any:
+    """scale·x − ln Σ exp(scale·x), along an axis.
+
+    `axis` is an integer, a tuple of them, or None for all. Entries where `where` is false count for
+    nothing. `scale` is a finite number. `bias` is added after scaling, broadcasts against `x`, and
+    can have a gradient. With `causal`, a query sees no later key, where the last query is aligned
+    with the last key, and queries lie along the last axis other than `axis`.
+
+    A masked entry gives -inf, and so does a row that is all masked or all -inf.
+
+        log_probabilities = nl.log_softmax(logits)"""
+
+@_activation
+def logsumexp(
+    x: Any,
+    /,
+    axis: Any = -1,
+    where: Any = None,
+    keepdims: Any = False,
+    scale: Any = 1.0,
+    bias: Any = None,
+    causal: Any = False,
+    *,
+    out: Any = None,
+) -> Any:
+    """ln Σ exp(scale·x), along an axis, which the result loses.
+
+    `axis` is an integer, a tuple of them, or None for all. Entries where `where` is false count for
+    nothing. `scale` is a finite number. `bias` is added after scaling, broadcasts against `x`, and
+    can have a gradient. With `causal`, a query sees no later key, where the last query is aligned
+    with the last key, and queries lie along the last axis other than `axis`.
+
+    With `keepdims` the axis stays, at length 1. The result for no entries is -inf.
+
+        log_total = nl.logsumexp(log_weights, axis=0)"""
 
 @_activation
 def mish(x: Any, /, *, out: Any = None) -> Any:
@@ -112,6 +203,18 @@ def relu(x: Any, /, *, out: Any = None) -> Any:
 def relu6(x: Any, /, *, out: Any = None) -> Any:
     """x clipped to [0, 6]. The slope at both ends is 0."""
 
+@_activation
+def rms_norm(
+    x: Any, /, weight: Any = 1.0, eps: Any = 1e-06, axis: Any = -1, *, out: Any = None
+) -> Any:
+    """Root-mean-square normalisation: weight·x / √(mean(x²) + eps), along an axis.
+
+    `weight` broadcasts against `x`, and is usually a vector with an entry for each column. A row
+    that holds a NaN or an infinity gives NaN.
+
+        y = nl.rms_norm(x, weight)
+        dx, dweight = nl.rms_norm.backward(x, dy, weight, wrt=("x", "weight"))"""
+
 segment_softmax: SegmentSoftmax
 
 @_activation
@@ -130,7 +233,29 @@ def sigmoid(x: Any, /, *, out: Any = None) -> Any:
 def silu(x: Any, /, beta: Any = 1.0, *, out: Any = None) -> Any:
     """The sigmoid linear unit, or swish: x·σ(beta·x)."""
 
-softmax: Softmax
+@_activation
+def softmax(
+    x: Any,
+    /,
+    axis: Any = -1,
+    where: Any = None,
+    scale: Any = 1.0,
+    bias: Any = None,
+    causal: Any = False,
+    *,
+    out: Any = None,
+) -> Any:
+    """exp(scale·x) / Σ exp(scale·x), along an axis.
+
+    `axis` is an integer, a tuple of them, or None for all. Entries where `where` is false count for
+    nothing. `scale` is a finite number. `bias` is added after scaling, broadcasts against `x`, and
+    can have a gradient. With `causal`, a query sees no later key, where the last query is aligned
+    with the last key, and queries lie along the last axis other than `axis`.
+
+    A masked entry gives 0, and so does a row that is all masked or all -inf. Entries at +inf share
+    their row evenly.
+
+        weights = nl.softmax(queries @ keys.T, scale=0.125, causal=True)"""
 
 @_activation
 def softplus(x: Any, /, beta: Any = 1.0, *, out: Any = None) -> Any:

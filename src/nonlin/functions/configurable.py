@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 from typing import Any, Self
+
+from nonlin.pickling import Recipe, recipe
 
 
 class Configurable:
+    """The base of the few built-ins that are not one formula, because they slice their arrays."""
+
     name: str
     kind: str
     _defaults: Mapping[str, Any] = {}
@@ -18,15 +21,19 @@ class Configurable:
         return dict(self._defaults)
 
     def with_defaults(self, **options: Any) -> Self:
-        """The same function with other defaults."""
+        """Return the same function with other defaults."""
         if unknown := options.keys() - self._defaults.keys():
             known = ", ".join(self._defaults) or "none"
             raise TypeError(f"{self.name} has no parameter {unknown.pop()!r}; it has {known}")
         if not options:
             return self
-        other = copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._defaults = {**self._defaults, **options}
         return other
+
+    def __reduce__(self) -> Recipe:
+        return recipe("configured", self.name, dict(self._defaults))
 
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in self._defaults.items())

@@ -8,24 +8,30 @@ import numpy as np
 
 from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout
+from nonlin.caching import cached_on_owner
 from nonlin.engine import arrays
 from nonlin.engine.dispatch import adapter_for, by_position, compilable, namespace_of
 from nonlin.formulas import gates
 from nonlin.functions.activation import Activation
 from nonlin.functions.configurable import Configurable
 from nonlin.functions.registry import elementwise
+from nonlin.pickling import recipe
 
 _NAMES = {"silu": "swiglu", "gelu": "geglu", "relu": "reglu"}
 
 
 def gated(act: str | Activation) -> Activation:
-    """The unit act(gate)·up. It takes the activation's parameters too."""
+    """Return the gated unit act(gate)·up. It takes the activation's parameters too."""
     activation = elementwise(act)
-    origin = activation.origin
-    if "gated" not in origin.derived:
-        name = _NAMES.get(origin.name, f"gated_{origin.name}")
-        origin.derived["gated"] = Activation(gates.gated(origin.formula, name), (gated, (origin,)))
-    return origin.derived["gated"].with_defaults(**activation.overrides)
+    is_specialised = activation.formula is not activation.origin.formula
+    unit = _gated(activation if is_specialised else activation.origin)
+    return unit.with_defaults(**activation.member.parameters)
+
+
+@cached_on_owner
+def _gated(activation: Activation) -> Activation:
+    name = _NAMES.get(activation.name, f"gated_{activation.name}")
+    return Activation(gates.gated(activation.formula, name), recipe("gated", activation))
 
 
 class Glu(Configurable):
@@ -43,7 +49,7 @@ class Glu(Configurable):
     @compilable
     @by_position
     def backward(self, x: Any, dy: Any, /, axis: int | None = None, *, out: Any = None) -> Any:
-        """The gradient by x, for a `dy` of the result's shape."""
+        """Return the gradient by x, for a `dy` of the result's shape."""
         x, axis = self._located(x, axis)
         up, gate = _halves(x, axis)
         backward = gated("sigmoid").backward

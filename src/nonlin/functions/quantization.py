@@ -16,6 +16,7 @@ from nonlin.backends.cpu.table import plan_flat_lookup, plan_lookup
 from nonlin.backends.layout import Layout
 from nonlin.engine import arrays
 from nonlin.engine.arrays import Array, DType
+from nonlin.engine.shapes import check_outs
 from nonlin.functions.activation import Activation
 from nonlin.functions.registry import elementwise
 
@@ -48,7 +49,8 @@ class Quantized:
     def _in_any_layout(self, codes: Any, out: Any) -> Any:
         x, mask = self._read(codes), np.ma.getmask(codes)
         if out is not None:
-            arrays.check_out_layout(arrays.check_out_kind(out), x.shape, x.dtype)
+            check_outs([arrays.check_out_kind(out)], [x])
+            arrays.check_no_self_overlap(out)
             if mask.any() and not np.ma.isMaskedArray(out):
                 raise TypeError("out must be a masked array, since codes is one")
             x = arrays.unaffected_by(out, x)

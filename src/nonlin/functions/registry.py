@@ -10,6 +10,7 @@ from nonlin.expr.formula import Formula
 from nonlin.formulas import aliases, fast, foreign
 from nonlin.formulas.catalogue import FORMULAS
 from nonlin.functions.activation import Activation
+from nonlin.pickling import recipe
 
 KINDS = ("elementwise", "axis", "gated")
 ACCURACIES = ("full", "fast")
@@ -17,8 +18,9 @@ ACCURACIES = ("full", "fast")
 
 class Named(Protocol):
     name: str
-    kind: str
 
+    @property
+    def kind(self) -> str: ...
     def with_defaults(self, **parameters: Any) -> Any: ...
 
 
@@ -71,13 +73,22 @@ def get(name: str, /, **parameters: Any) -> Any:
     return found.with_defaults(**parameters)
 
 
+def built_in(name: str) -> Any:
+    """Return the built-in function `name`, for a pickle."""
+    return _REGISTERED[name]
+
+
+def configured(name: str, defaults: dict[str, Any]) -> Any:
+    return built_in(name).with_defaults(**defaults)
+
+
 def spelling(activation: Activation) -> dict[str, Any] | None:
     """The name and the arguments with which `get` finds an activation, if it can."""
     for name in fast.BODIES:
         if activation.name == f"{name}_fast" and activation.formula is _fast(name).formula:
             return {"name": name, "accuracy": "fast", **activation.defaults}
-    for name in names("elementwise"):
-        if get(name).formula is activation.formula:
+    for name in names():
+        if getattr(get(name), "family", None) is activation.family:
             return {"name": name, **activation.defaults}
     return None
 
@@ -92,12 +103,12 @@ def elementwise(act: str | Activation) -> Activation:
 
 @cache
 def _foreign(name: str) -> Activation:
-    return Activation(getattr(foreign, name), (_foreign, (name,)))
+    return Activation(getattr(foreign, name), recipe("foreign", name))
 
 
 @cache
 def _fast(name: str) -> Activation:
-    return Activation(fast.fast_formula(name), (_fast, (name,)))
+    return Activation(fast.fast_formula(name), recipe("fast", name))
 
 
 def _suggestions(name: str) -> str:
@@ -111,4 +122,4 @@ def _suggestions(name: str) -> str:
 
 
 for _name, _formula in FORMULAS.items():
-    register(Activation(_formula, (get, (_name,))))
+    register(Activation(_formula, recipe("built-in", _name)))

@@ -1,192 +1,137 @@
-"""softmax, log_softmax and logsumexp along axes."""
+"""softmax, log_softmax and logsumexp: their options, and the checks of those options."""
 
 from __future__ import annotations
 
+import inspect
 import math
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from nonlin.engine import arrays
-from nonlin.engine.call_cache import Call, CallCache, cached_call, cached_function, cached_method
-from nonlin.engine.dispatch import adapter_for, by_position, compilable, namespace_of
-from nonlin.engine.rows import along_axes
-from nonlin.formulas.rows import Direction, RowForm
-from nonlin.functions.configurable import Configurable
+from nonlin.engine.dispatch import adapter_for, is_symbolic, to_host
+from nonlin.engine.rows import row_axes
+from nonlin.expr import ops
+from nonlin.expr.graph import Expr, FormulaError
+from nonlin.expr.signature import Signature
+from nonlin.formulas.rows import LAST, Options, row_formula
+from nonlin.functions.activation import Activation
+from nonlin.functions.family import Family, Member
+from nonlin.pickling import forwarding, recipe
 
-Axes = int | tuple[int, ...] | None
+_MAX_EXACT_IN_FLOAT32 = 2**24
 
-_DEFAULT: Any = type("Default", (), {"__repr__": lambda _: "default"})()
+_OPTIONS = """
+
+    `axis` is an integer, a tuple of them, or None for all. Entries where `where` is false count for
+    nothing. `scale` is a finite number. `bias` is added after scaling, broadcasts against `x`, and
+    can have a gradient. With `causal`, a query sees no later key, where the last query is aligned
+    with the last key, and queries lie along the last axis other than `axis`.
+"""
+_DOCS = {
+    "softmax": f"""exp(scale·x) / Σ exp(scale·x), along an axis.{_OPTIONS}
+    A masked entry gives 0, and so does a row that is all masked or all -inf. Entries at +inf share
+    their row evenly.
+
+        weights = nl.softmax(queries @ keys.T, scale=0.125, causal=True)
+    """,
+    "log_softmax": f"""scale·x − ln Σ exp(scale·x), along an axis.{_OPTIONS}
+    A masked entry gives -inf, and so does a row that is all masked or all -inf.
+
+        log_probabilities = nl.log_softmax(logits)
+    """,
+    "logsumexp": f"""ln Σ exp(scale·x), along an axis, which the result loses.{_OPTIONS}
+    With `keepdims` the axis stays, at length 1. The result for no entries is -inf.
+
+        log_total = nl.logsumexp(log_weights, axis=0)
+    """,
+}
 
 
-class _AlongAxis(Configurable, CallCache):
-    kind = "axis"
-    _defaults = {"axis": -1, "scale": 1.0}  # noqa: RUF012
+class Softmaxes(Family):
+    """One of the three functions. Each combination of its options has a formula of its own."""
+
+    passes_floats_on = False
 
     def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name = name
-        self._backward, self._backward_from_output = CallCache(), CallCache()
+        options: dict[str, Any] = {"axis": -1, "where": None}
+        options |= {"keepdims": False} if name == "logsumexp" else {}
+        options |= {"scale": 1.0, "bias": None, "causal": False}
+        self.signature, self.doc = Signature(name, ("x",), options), inspect.cleandoc(_DOCS[name])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy learns its shortcuts anew, since its defaults may change."""
-        return type(self), (self.name,), {"_defaults": self._defaults}
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return {"axis": -1, "scale": 1.0}
 
-    def with_defaults(self, **options: Any) -> Self:
-        _scales(options.get("scale", 1.0))
-        _axes(options.get("axis"), np.empty((0,) * 64))
-        return super().with_defaults(**options)
-
-    def _call(
-        self,
-        direction: Direction,
-        inputs: tuple[Any, ...],
-        axis: Axes,
-        where: Any,
-        scale: float,
-        out: Any,
-        keepdims: bool = False,
-    ) -> Call:
-        axis = self._defaults["axis"] if axis is _DEFAULT else axis
-        scale = self._defaults["scale"] if scale is _DEFAULT else scale
-        masks, scales = _masks(where), _scales(scale)
-        form = RowForm(self.name, direction, bool(masks), bool(scales))
-        operation = along_axes(form, _axes(axis, inputs[0]), keepdims)
-        is_array = hasattr(inputs[0], "shape")  # the operation makes one of a number
-        return Call(operation, (*inputs, *masks, *scales), out, repeatable=is_array)
+    def select(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> Member:
+        name, parameters, repeatable = self.signature.name, {}, True
+        if (where := options.get("where")) is not None:
+            parameters["where"], repeatable = checked_mask(where)
+        if causal := bool(options.get("causal")):
+            parameters[LAST.attr] = _last_keys(inputs, options.get("axis", -1))
+        if isinstance(scale := options.get("scale", 1.0), Expr):
+            inputs, scale = [inputs[0] * scale], 1.0
+        if not math.isfinite(scale := arrays.as_real("scale", scale)):
+            raise ValueError(f"scale must be finite, not {scale}")
+        if scale != 1:
+            parameters["scale"] = scale
+        if (bias := options.get("bias")) is not None:
+            parameters["bias"] = bias
+        given = Options(where is not None, causal, scale != 1, bias is not None)
+        keepdims = name != "logsumexp" or bool(options.get("keepdims"))
+        return Member(row_formula(name, given, keepdims), inputs, parameters, repeatable)
 
 
-class Softmax(_AlongAxis):
-    """softmax or log_softmax of `scale * x`, over an axis, a tuple of axes, or None for all.
+def checked_mask(where: Any) -> tuple[Any, bool]:
+    """Return `where` as an argument, and whether it was checked without reading its values.
 
-    Entries where `where` is false count for nothing, and come out as 0, or -inf for log_softmax.
-    So does a row that is all masked or all -inf. Entries at +inf share their row evenly.
+    An additive mask, with 0 where an entry counts, would be read upside down. So floats are
+    refused, and so are negative integers wherever they can be read without waiting for a device.
     """
-
-    @cached_call
-    def __call__(
-        self,
-        x: Any,
-        /,
-        axis: Axes = _DEFAULT,
-        where: Any = None,
-        scale: float = _DEFAULT,
-        *,
-        out: Any = None,
-    ) -> Any:
-        return self._call("forward", (x,), axis, where, scale, out)
-
-    @cached_method
-    def backward(
-        self,
-        x: Any,
-        dy: Any,
-        /,
-        axis: Axes = _DEFAULT,
-        where: Any = None,
-        scale: float = _DEFAULT,
-        *,
-        out: Any = None,
-    ) -> Any:
-        """The gradient by x."""
-        return self._call("backward", (x, dy), axis, where, scale, out)
-
-    @cached_method
-    def backward_from_output(
-        self,
-        y: Any,
-        dy: Any,
-        /,
-        axis: Axes = _DEFAULT,
-        where: Any = None,
-        scale: float = _DEFAULT,
-        *,
-        out: Any = None,
-    ) -> Any:
-        """The gradient by x, from the result y. Give the forward call's other arguments."""
-        return self._call("backward_from_output", (y, dy), axis, where, scale, out)
+    if isinstance(where, Expr):
+        return ops.stop_gradient(where), True
+    mask = where if adapter_for([where]) else arrays.as_array("where", where)
+    kinds = arrays.kinds_of("where", mask)
+    if kinds - set("biu") and not (isinstance(mask, np.ndarray) and not mask.size):
+        raise TypeError(f"where must hold booleans, not {getattr(mask, 'dtype', 'floats')}")
+    if "i" in kinds and not is_symbolic([mask]) and (to_host(mask) < 0).any():
+        raise ValueError(
+            "where must be true or 1 for the entries that count, but has negative entries: "
+            "pass an additive mask as bias"
+        )
+    return mask, "i" not in kinds
 
 
-class LogSumExp(_AlongAxis):
-    """ln Σ exp(scale·x), over an axis, a tuple of axes, or None for all. It is -inf if empty."""
-
-    @cached_call
-    def __call__(
-        self,
-        x: Any,
-        /,
-        axis: Axes = _DEFAULT,
-        where: Any = None,
-        keepdims: bool = False,
-        *,
-        scale: float = _DEFAULT,
-        out: Any = None,
-    ) -> Any:
-        return self._call("forward", (x,), axis, where, scale, out, bool(keepdims))
-
-    @compilable
-    @by_position
-    def backward(
-        self,
-        x: Any,
-        dy: Any,
-        /,
-        axis: Axes = _DEFAULT,
-        where: Any = None,
-        keepdims: bool = False,
-        *,
-        scale: float = _DEFAULT,
-        out: Any = None,
-    ) -> Any:
-        """The gradient by x, for a `dy` of the result's shape."""
-        x = x if adapter_for([x]) or isinstance(x, np.ndarray) else arrays.as_array("x", x)
-        axes = _axes(self._defaults["axis"] if axis is _DEFAULT else axis, x)
-        dy = dy if adapter_for([dy]) else arrays.as_operand("dy", dy)
-        shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape))
-        if getattr(dy, "ndim", 0):
-            wanted = shape if keepdims else tuple(n for i, n in enumerate(shape) if i not in axes)
-            if tuple(dy.shape) != wanted:
-                raise ValueError(f"dy must have the result's shape {wanted}, not {dy.shape}")
-            dy = namespace_of(dy).reshape(dy, shape)
-        scale = self._defaults["scale"] if scale is _DEFAULT else scale
-        return _logsumexp_backward(x, dy, axes, where, scale, out)
+def check_positions(name: str, x: Any, length: int) -> None:
+    """Refuse a row so long that float32 cannot tell its positions apart."""
+    if length > _MAX_EXACT_IN_FLOAT32 and arrays.numpy_dtype("x", x.dtype).itemsize < 8:
+        raise ValueError(f"{name} takes rows of over 2**24 entries only in float64")
 
 
-@cached_function
-def _logsumexp_backward(x: Any, dy: Any, axis: Axes, where: Any, scale: float, out: Any) -> Any:
-    """For a `dy` that has kept its axes."""
-    return _LOGSUMEXP._call("backward", (x, dy), axis, where, scale, out)
+def _last_keys(inputs: Sequence[Any], axis: Any) -> Any:
+    """Return, for each query, the position of the last key that it may see."""
+    if not inputs or isinstance(inputs[0], Expr):
+        raise FormulaError("causal needs the shape of x: pass it in a call on an array")
+    x = inputs[0] if hasattr(inputs[0], "shape") else arrays.as_array("x", inputs[0])
+    axes = row_axes(axis, len(x.shape))
+    if len(axes) != 1 or any(size != size for size in x.shape):
+        raise ValueError("causal needs one axis of keys, and an x whose shape is known")
+    shape = [1] * len(x.shape)
+    keys = int(x.shape[axes[0]])
+    check_positions("causal", x, keys)
+    if others := [i for i in range(len(shape)) if i not in axes]:
+        shape[others[-1]] = int(x.shape[others[-1]])
+    return np.arange(keys - math.prod(shape), keys, dtype=np.int32).reshape(shape)
 
 
-def _axes(axis: Axes, x: Any) -> tuple[int, ...]:
-    ndim = x.ndim if hasattr(x, "ndim") else arrays.as_array("x", x).ndim
-    if axis is None or (ndim == 0 and axis in (0, -1)):
-        return tuple(range(ndim))
-    if type(axis) is int and -ndim <= axis < ndim:
-        return (axis % ndim,)
-    try:
-        return tuple(sorted(normalize_axis_tuple(axis, ndim, "axis")))
-    except (TypeError, OverflowError):
-        raise TypeError(f"axis must be an integer, a tuple of them or None, not {axis!r}") from None
+def unpickled(name: str) -> Activation:
+    """Return a new softmax for an unversioned pickle, which then sets its defaults."""
+    made = Activation(SOFTMAXES[name].family, recipe("built-in", name))
+    made._origin = SOFTMAXES[name]
+    return made
 
 
-def _masks(where: Any) -> tuple[Any, ...]:
-    if where is None:
-        return ()
-    if adapter_for([where]):
-        return (where,)
-    mask = arrays.as_array("where", where)
-    if mask.size and mask.dtype.kind not in "biu":  # an additive mask would be read upside down
-        raise TypeError(f"where must hold booleans, not {mask.dtype}")
-    return (mask,)
+SOFTMAXES = {name: Activation(Softmaxes(name), recipe("built-in", name)) for name in _DOCS}
 
-
-def _scales(scale: float) -> tuple[float, ...]:
-    if not math.isfinite(scale := arrays.as_real("scale", scale)):
-        raise ValueError(f"scale must be finite, not {scale}")
-    return () if scale == 1 else (scale,)
-
-
-_LOGSUMEXP = LogSumExp("logsumexp")
-SOFTMAXES = (Softmax("softmax"), Softmax("log_softmax"), _LOGSUMEXP)
+globals()["__getattr__"] = forwarding(__name__)

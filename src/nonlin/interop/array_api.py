@@ -4,46 +4,44 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device
 
 from nonlin.backends.layout import Shape
+from nonlin.caching import cached_on_owner
 from nonlin.engine.dispatch import adapter_for
-from nonlin.engine.rows import Segmented
-from nonlin.engine.summary import Summarise
+from nonlin.engine.shapes import Result, check_outs, describe, stretched_axes
+from nonlin.engine.summary import Stats, host_stats
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import REDUCTIONS
-from nonlin.expr.program import Program, RandomWords, argument_name
+from nonlin.expr.program import Program, RandomWords
+from nonlin.expr.reductions import REDUCTIONS
 from nonlin.expr.walk import ordered
-from nonlin.formulas.rows import MASK
 from nonlin.interop.differentiable import for_autograd
 from nonlin.interop.library import Library
 from nonlin.interop.primitives import INDEX, SEED, in_primitives
-from nonlin.interop.reductions import reducer
-from nonlin.interop.results import Result, as_mask, check_outs, describe, stretched_axes
+from nonlin.interop.reductions import AxisRows, SegmentRows
+from nonlin.interop.squeezed import with_row_axes
 
 _SHORT = 16  # terms, whose order hardly matters
 
 
 class _AnyLibrary(Library):
-    def sum(self, values: Any, axes: tuple[int, ...]) -> Any:
-        """By halves. A library may add term after term, as NumPy does across memory."""
-        for axis in axes:
+    def reduce(self, op: str, values: Any, axes: tuple[int, ...]) -> Any:
+        """Add by halves, since a library may add term after term, as NumPy does on strided axes."""
+        for axis in axes if REDUCTIONS[op].compensated else ():
             before = (slice(None),) * axis
             while (count := values.shape[axis]) > _SHORT:
                 spans = slice(count // 2), slice(count // 2, count & -2), slice(count & -2, count)
                 first, second, odd = (values[*before, span, ...] for span in spans)
                 values = self.xp.concat([first + second, odd], axis=axis)
-        return super().sum(values, axes)
+        return super().reduce(op, values, axes)
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
     library = _library_of([*arguments, *outs])
-    if isinstance(operation, Summarise):
-        return list(operation.on_host([library.to_host(arguments[0])]))
     return stored(library, evaluate(library, operation, arguments), outs)
 
 
@@ -54,13 +52,24 @@ def stack(parts: Sequence[Any]) -> Any:
     return xp.stack(xp.broadcast_arrays(*arrays))
 
 
+def to_host(x: Any) -> np.ndarray[Any, Any]:
+    return _library_of([x]).to_host(x)
+
+
+def stats(x: Any) -> Stats:
+    return host_stats(to_host(x))
+
+
 def _library_of(values: Sequence[Any]) -> Library:
     foreign = [x for x in values if adapter_for([x])]
     return _AnyLibrary(array_namespace(*foreign), device(foreign[0]))
 
 
 def stored(library: Library, results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
-    """The results, each in its `out` if it has one."""
+    """Return the results, each copied into its `out` if it has one."""
+    for out, result in zip(outs, results, strict=False):
+        if not (out is None or isinstance(out, type(result)) or isinstance(result, type(out))):
+            raise TypeError(f"out must be a {type(result).__name__}, not {type(out).__name__}")
     check_outs(outs, results)
     delivered = list(results)
     for i, out in enumerate(outs):
@@ -71,12 +80,9 @@ def stored(library: Library, results: Sequence[Any], outs: Sequence[Any]) -> lis
 
 
 def adopted(library: Library, operation: Any, arguments: Sequence[Any]) -> list[Any]:
-    """Each argument as one of the library's arrays or a float."""
-    values = []
-    for leaf, x in zip(operation.program.arguments, arguments, strict=False):
-        value = library.adopt(argument_name(leaf), x)
-        values.append(as_mask(value) if leaf is MASK else value)
-    if isinstance(operation, Segmented):
+    """Return each argument as one of the library's arrays, or as a float."""
+    values = [library.adopt(name, x) for name, x in zip(operation.names, arguments, strict=False)]
+    if operation.by:
         segments = arguments[-1]
         if not library.owns(segments):
             segments = library.array(operation.checked_segments(segments, np.shape(values[0]))[0])
@@ -85,12 +91,19 @@ def adopted(library: Library, operation: Any, arguments: Sequence[Any]) -> list[
 
 
 def evaluate(library: Library, operation: Any, arguments: Sequence[Any]) -> list[Any]:
-    program, xp = operation.program, library.xp
+    """Run an operation node by node, with one of the library's functions for each node."""
     arguments = adopted(library, operation, arguments)
+    return with_row_axes(partial(_evaluate, library), operation, arguments)
+
+
+def _evaluate(library: Library, operation: Any, arguments: Sequence[Any]) -> list[Any]:
+    program, xp = operation.program, library.xp
     whole, results = describe(operation, arguments)
     width = max(8 * whole.dtype.itemsize, 32)
     dtypes = {"float": library.dtype(np.dtype(f"f{width // 8}")), "bool": xp.bool}
-    reduce = reducer(library, operation, arguments)
+    rows: Any = AxisRows(library, whole.shape, operation.axes or ())
+    if operation.by:
+        rows = SegmentRows(library, whole.shape, operation, arguments[-1])
 
     def compute(expr: Expr, *args: Any) -> Any:
         if expr.op == "const":
@@ -98,31 +111,38 @@ def evaluate(library: Library, operation: Any, arguments: Sequence[Any]) -> list
         if expr.op == "convert":
             return library.cast(args[0], dtypes[expr.type])
         if expr.op in REDUCTIONS:
-            return reduce(expr.op, _stretched(xp, args[0], whole.shape))
+            return rows.reduce(expr.op, _stretched(xp, args[0], whole.shape))
+        if expr.op in ("length", "position"):
+            return getattr(rows, expr.op)(dtypes["float"])
         return library.compute(expr, *args)
 
     with np.errstate(all="ignore"):  # for libraries that are NumPy inside
         pairs = zip(program.arguments, arguments, strict=False)
         known = {leaf: library.cast(x, dtypes["float"]) for leaf, x in pairs}
-        if random := getattr(operation, "random", None):
+        if random := operation.random:
             known |= _counters(library, random, whole.shape)
         values = _run(_roots(program, width, frozenset(library.special)), compute, known)
-        if getattr(operation, "reduces", False):
-            ((shape, dtype),) = results
-            return [library.cast(xp.reshape(values[0], shape), library.dtype(dtype))]
+        if operation.by:
+            values = [rows.where_valid(value, 0) for value in values]
         return [
-            _shaped(library, value, whole.shape, result, any(value is x for x in arguments))
-            for value, result in zip(values, results, strict=True)
+            _shaped(
+                library,
+                value,
+                result.shape if j in program.row_results else whole.shape,
+                result,
+                given=any(value is x for x in arguments),
+            )
+            for j, (value, result) in enumerate(zip(values, results, strict=True))
         ]
 
 
-@lru_cache(maxsize=256)
+@cached_on_owner
 def _roots(program: Program, width: int, special: frozenset[str]) -> list[Expr]:
     return (for_autograd if "detach" in special else in_primitives)(program, width, special)
 
 
 def _run(roots: Sequence[Expr], compute: Callable[..., Any], known: dict[Expr, Any]) -> list[Any]:
-    """`fold`, but each temporary array is dropped after its last reader."""
+    """Evaluate a graph like `fold`, but drop each temporary array after its last reader."""
     steps = ordered(roots, known)
     readers = Counter([*roots, *(arg for expr in steps for arg in expr.args)])
     for expr in steps:
@@ -146,12 +166,12 @@ def _counters(library: Library, random: RandomWords, shape: Shape) -> dict[Expr,
 
 
 def _shaped(library: Library, value: Any, whole: Shape, result: Result, given: bool) -> Any:
-    """A new array, even where a formula gives its argument or a constant."""
+    """Sum `value` to its result's shape. The array is new, even for a `given` argument."""
     xp, dtype = library.xp, library.dtype(result.dtype)
     shared = given or tuple(value.shape) != whole
     value = _stretched(xp, value, whole)
     if axes := stretched_axes(result.shape, whole):
-        value = library.sum(value, axes)
+        value = library.reduce("row_sum", value, axes)
     if tuple(value.shape) != result.shape:
         value = xp.reshape(value, result.shape)
     return xp.astype(value, dtype, copy=True) if shared else library.cast(value, dtype)

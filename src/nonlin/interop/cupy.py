@@ -13,10 +13,12 @@ from nonlin.backends.cuda.device import CudaDevice, enabled
 from nonlin.backends.gpu.view import View
 from nonlin.backends.layout import Layout
 from nonlin.engine import on_device
+from nonlin.engine.arrays import numpy_dtype
+from nonlin.engine.device_stats import summarise
+from nonlin.engine.summary import Stats
 from nonlin.interop import array_api
-from nonlin.interop.library import numpy_dtype
 
-stack = array_api.stack
+stack, to_host = array_api.stack, array_api.to_host
 
 
 class CupyDevice(CudaDevice):
@@ -52,6 +54,15 @@ def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) ->
     if not enabled():
         return array_api.apply(operation, arguments, outs)
     return on_device.run(CupyDevice(), operation, arguments, outs)
+
+
+def stats(x: Any) -> Stats:
+    if not enabled():
+        return array_api.stats(x)
+    device = CupyDevice()
+    view = device.view_of(x)
+    assert view is not None
+    return summarise(device, view)
 
 
 def is_symbolic(_: object) -> bool:

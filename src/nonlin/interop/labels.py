@@ -6,9 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from nonlin.engine.dispatch import adapter_for
-from nonlin.expr.program import argument_name
-from nonlin.formulas.rows import MASK
-from nonlin.interop.results import as_mask
 
 
 class Labels(Protocol):
@@ -16,16 +13,19 @@ class Labels(Protocol):
 
     def owns(self, value: Any) -> bool: ...
     def bare(self, name: str, value: Any) -> Any:
-        """The array inside, as it lies."""
+        """Return the array inside, as it lies."""
 
-    def aligned(self, name: str, value: Any) -> Any:
-        """The array inside, arranged to broadcast by position as its labels say."""
+    def aligned(self, name: str, value: Any, without: Sequence[int] = ()) -> Any:
+        """Return the array inside, arranged to broadcast by position as its labels say.
+
+        `without` lists the axes of the whole that this array lacks.
+        """
 
     def by_row(self, name: str, value: Any) -> Any:
-        """The array inside, for one that has an entry for each row."""
+        """Return the array inside a value that has an entry for each index of axis 0."""
 
     def whole(self, result: Any) -> Any: ...
-    def gradient(self, name: str, argument: Any, result: Any) -> Any: ...
+    def gradient(self, name: str, argument: Any, result: Any, without: Sequence[int]) -> Any: ...
     def reduced(self, result: Any, axes: Sequence[int], keepdims: bool) -> Any: ...
     def store(self, out: Any, result: Any) -> None: ...
 
@@ -34,12 +34,11 @@ def apply_labelled(
     labels: Labels, operation: Any, arguments: Sequence[Any], outs: Sequence[Any]
 ) -> list[Any]:
     _check_arrays(labels, [*arguments, *outs])
-    program, values = operation.program, list(arguments)
-    for i, leaf in enumerate(program.arguments):
+    values = list(arguments)
+    for i, name in enumerate(operation.names):
         if labels.owns(values[i]):
-            values[i] = labels.aligned(argument_name(leaf), values[i])
-            values[i] = as_mask(values[i]) if leaf is MASK else values[i]
-    if labels.owns(values[-1]):  # offsets are positions, and an id belongs to its row
+            values[i] = labels.aligned(name, values[i], _lacking(operation, i))
+    if operation.by and labels.owns(values[-1]):  # Offsets are positions, but an id has a label.
         unlabelled = labels.by_row if operation.by == "index" else labels.bare
         values[-1] = unlabelled(operation.by, values[-1])
     plain_outs = tuple(None if labels.owns(out) else out for out in outs)
@@ -57,20 +56,25 @@ def apply_labelled(
 
 
 def _check_arrays(labels: Labels, values: Sequence[Any]) -> None:
-    """A library has objects that are not arrays, such as a group-by."""
+    """Refuse an object of the library that is no array, such as a group-by."""
     if not any(map(labels.owns, values)):
         stray = next(x for x in values if adapter_for([x]) is adapter_for(values))
         raise TypeError(f"arguments must be arrays or numbers, not {type(stray).__name__}")
 
 
 def _labelled(labels: Labels, operation: Any, arguments: Sequence[Any], i: int, result: Any) -> Any:
-    if getattr(operation, "reduces", False):
-        return labels.reduced(result, operation.axes, operation.keepdims)
+    if i in operation.program.row_results:
+        return labels.reduced(result, operation.axes, operation.program.row_results[i])
     if (source := operation.program.gradient_of.get(i)) is None:
         return labels.whole(result)
     if labels.owns(arguments[source]):
-        return labels.gradient(operation.names[source], arguments[source], result)
+        name, without = operation.names[source], _lacking(operation, source)
+        return labels.gradient(name, arguments[source], result, without)
     return result
+
+
+def _lacking(operation: Any, position: int) -> Sequence[int]:
+    return operation.axes if position in operation.squeezed else ()
 
 
 def labelled_like_first(
@@ -80,7 +84,7 @@ def labelled_like_first(
     kwargs: Mapping[str, Any],
     forward: Callable[[], Any] | None,
 ) -> Any:
-    """For a function that goes by position. A shorter axis keeps its first labels."""
+    """Call a function that goes by position. An axis that it shortens keeps its first labels."""
     labels = labels_of(args[:1])
     _check_arrays(labels, args)
     if forward and len(args) > 1 and labels.owns(args[0]) and labels.owns(dy := args[1]):
@@ -88,8 +92,6 @@ def labelled_like_first(
     out, options = kwargs.get("out"), dict(kwargs)
     if labels.owns(out):
         del options["out"]
-    if labels.owns(options.get("where")):
-        options["where"] = labels.aligned("where", options["where"])
     result = function(*[labels.bare("x", x) if labels.owns(x) else x for x in args], **options)
     if labels.owns(out):
         labels.store(out, labels.whole(result))

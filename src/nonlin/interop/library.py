@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.codegen.element import BFLOAT16_BITS, element_of
+from nonlin.codegen.element import BFLOAT16_BITS
 from nonlin.engine import arrays
 from nonlin.engine.arrays import DType
 from nonlin.expr.graph import Expr
+from nonlin.expr.reductions import REDUCTIONS
 
 WORD = 2**32 - 1
 
@@ -29,18 +30,6 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 _DLPACK_HOST = 1
 _RENAMED = {"arctan": "atan", "arcsinh": "asinh"}
-
-
-def numpy_dtype(name: str, dtype: Any) -> DType:
-    """NumPy's counterpart of any library's dtype, found by what it is called."""
-    if isinstance(dtype, np.dtype) and element_of(dtype):
-        return dtype
-    called = str(dtype).rpartition(".")[2]
-    if called == "bfloat16":
-        return BFLOAT16_BITS
-    if called not in np.sctypeDict or element_of(np.dtype(called)) is None:
-        raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {dtype}")
-    return np.dtype(called)
 
 
 class Library:
@@ -63,7 +52,7 @@ class Library:
         return hasattr(value, "device") and not isinstance(value, np.ndarray | np.generic)
 
     def adopt(self, name: str, value: Any) -> Any:
-        """One of the library's arrays, or a float for a Python number."""
+        """Return one of the library's arrays, or a float for a Python number."""
         if self.owns(value):
             return value
         operand = arrays.as_operand(name, value)
@@ -78,7 +67,7 @@ class Library:
         return value if value.dtype == dtype else self.xp.astype(value, dtype)
 
     def compute(self, expr: Expr, *args: Any) -> Any:
-        """One node that is neither a leaf nor a reduction."""
+        """Compute one node that is neither a leaf nor a reduction."""
         if expr.op == "mulhi":
             return self.high_product(*args)
         function = self.special.get(expr.op) or _OPERATORS.get(expr.op)
@@ -90,7 +79,7 @@ class Library:
         return (a * b >> 32) & WORD
 
     def halves(self, number: Any) -> Sequence[Any]:
-        """The low and high words of integers."""
+        """Split integers into their low and high words."""
         if not isinstance(number, int):
             number = self.cast(number, self.word)
         return [self.cast(half & WORD, self.word) for half in (number, number >> 32)]
@@ -102,17 +91,22 @@ class Library:
             return np.from_dlpack(x)
         return np.from_dlpack(x, device="cpu")
 
-    def sum(self, values: Any, axes: tuple[int, ...]) -> Any:
-        """Keeps the axes."""
-        return self.xp.sum(values, axis=axes, keepdims=True)
+    def reduce(self, op: str, values: Any, axes: tuple[int, ...]) -> Any:
+        """Apply the reduction `op` along `axes`, and keep them at length 1."""
+        reduction = REDUCTIONS[op]
+        if not axes:
+            return values
+        if any(values.shape[axis] == 0 for axis in axes):
+            return self.xp.sum(values, axis=axes, keepdims=True) + reduction.identity
+        return getattr(self.xp, reduction.name)(values, axis=axes, keepdims=True)
 
     def over_segments(self, op: str, values: Any, ids: Any, count: int | None) -> Any:
-        """For each row, the "row_max" or "row_sum" of the rows with its id.
+        """Return, for each row, the reduction `op` of the rows that share its id.
 
         The array API cannot scatter, so this sorts, and scans in steps that double.
         """
         xp, step = self.xp, 1
-        combine = xp.maximum if op == "row_max" else xp.add
+        combine = getattr(xp, REDUCTIONS[op].ufunc.__name__)
         order = xp.argsort(ids)
         values, sorted_ids = xp.take(values, order, axis=0), xp.take(ids, order, axis=0)
         column = xp.reshape(sorted_ids, (ids.shape[0], *[1] * (values.ndim - 1)))

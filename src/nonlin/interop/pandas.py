@@ -13,20 +13,27 @@ from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
 from nonlin.codegen.element import element_of
 from nonlin.engine import arrays
-from nonlin.engine.summary import Summarise
+from nonlin.engine.shapes import check_outs
+from nonlin.engine.summary import Stats, host_stats
 from nonlin.interop.labels import apply_labelled, labelled_like_first
 
 _KINDS = (pd.DataFrame, pd.Series, pd.Index, ExtensionArray)
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
-    if isinstance(operation, Summarise):
-        return operation(_values("x", arguments[0]))
     return apply_labelled(_Pandas(arguments), operation, arguments, outs)
 
 
 def stack(parts: Sequence[Any]) -> Any:
     return np.stack(np.broadcast_arrays(*parts))
+
+
+def stats(x: Any) -> Stats:
+    return host_stats(to_host(x))
+
+
+def to_host(x: Any) -> Any:
+    return _values("x", x)
 
 
 def without_labels(*call: Any) -> Any:
@@ -45,16 +52,16 @@ class _Pandas:
     def bare(self, name: str, value: Any) -> Any:
         return _values(name, value)
 
-    def aligned(self, name: str, value: Any) -> Any:
-        return _values(name, self._in_our_order(name, value))
+    def aligned(self, name: str, value: Any, without: Sequence[int] = ()) -> Any:
+        return _values(name, self._in_our_order(name, value, without))
 
     def by_row(self, name: str, value: Any) -> Any:
-        return _values(name, self._in_our_order(name, value, by_row=True))
+        return self.aligned(name, value, without=[1])
 
-    def _in_our_order(self, name: str, value: Any, by_row: bool = False) -> Any:
+    def _in_our_order(self, name: str, value: Any, without: Sequence[int]) -> Any:
         if not hasattr(value, "axes") or not hasattr(self.like, "axes"):
             return value
-        ours = self.like.axes if by_row else self.like.axes[-value.ndim :]
+        ours = [axis for i, axis in enumerate(self.like.axes) if i not in without][-value.ndim :]
         for axis, (own, wanted) in enumerate(zip(value.axes, ours, strict=False)):
             if own.equals(wanted):
                 continue
@@ -66,8 +73,8 @@ class _Pandas:
     def whole(self, result: Any) -> Any:
         return _like(self.like, result)
 
-    def gradient(self, name: str, argument: Any, result: Any) -> Any:
-        labelled = _like(self._in_our_order(name, argument), result)
+    def gradient(self, name: str, argument: Any, result: Any, without: Sequence[int]) -> Any:
+        labelled = _like(self._in_our_order(name, argument, without), result)
         reordered = hasattr(argument, "axes") and not all(
             map(pd.Index.equals, argument.axes, labelled.axes)
         )
@@ -85,7 +92,7 @@ class _Pandas:
             raise TypeError(f"out must be a Series or a DataFrame, not {type(out).__name__}")
         if not all(map(pd.Index.equals, out.axes, getattr(result, "axes", out.axes))):
             raise ValueError("out must have the result's labels")
-        arrays.check_out_layout(_values("out", out), result.shape, _values("x", result).dtype)
+        check_outs([_values("out", out)], [_values("x", result)])
         for own, wanted in zip(_dtypes(out), cycle(_dtypes(result))):  # pandas would stop halfway
             if isinstance(own, pd.SparseDtype):
                 raise TypeError("out cannot have a sparse column: pandas cannot write to one")

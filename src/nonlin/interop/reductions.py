@@ -1,48 +1,74 @@
-"""`row_max` and `row_sum` in an array library's own operations."""
+"""A row program's reductions, length and positions, in an array library's own operations."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from nonlin.backends.layout import Shape
+from nonlin.engine.arrays import numpy_dtype
 from nonlin.engine.dispatch import is_symbolic
 from nonlin.engine.rows import Segmented
-from nonlin.interop.library import Library, numpy_dtype
+from nonlin.expr.reductions import REDUCTIONS
+from nonlin.interop.library import Library
 
 
-def reducer(
-    library: Library, operation: Any, arguments: Sequence[Any]
-) -> Callable[[str, Any], Any]:
-    """Gives `reduce(op, values)`, whose result broadcasts against `values`."""
-    if not isinstance(operation, Segmented):
-        return partial(_along_axes, library, getattr(operation, "axes", ()))
-    ids, count = _segment_ids(library, operation, arguments[-1], arguments[0].shape)
-    return lambda op, values: library.over_segments(op, values, ids, count)
+class AxisRows:
+    """The rows of an array of `shape`. Each method's result broadcasts against that shape."""
+
+    def __init__(self, library: Library, shape: Shape, axes: tuple[int, ...]) -> None:
+        self._library, self._axes = library, axes
+        self._sizes = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+
+    def reduce(self, op: str, values: Any) -> Any:
+        return self._library.reduce(op, values, self._axes)
+
+    def length(self, dtype: Any) -> Any:
+        library = self._library
+        return library.xp.full((), math.prod(self._sizes), dtype=dtype, device=library.device)
+
+    def position(self, dtype: Any) -> Any:
+        library = self._library
+        flat = library.xp.arange(math.prod(self._sizes), device=library.device)
+        return library.cast(library.xp.reshape(flat, self._sizes), dtype)
+
+
+class SegmentRows:
+    """The segments of axis 0 of an array of `shape`."""
+
+    def __init__(self, library: Library, shape: Shape, operation: Segmented, segments: Any) -> None:
+        self._library, self._valid = library, None
+        self._ids, self._count = _segment_ids(library, operation, segments, shape)
+        if is_symbolic([segments]) and operation.by == "index":
+            valid = segments >= 0
+            if self._count is not None:
+                valid = valid & (segments < self._count)
+            self._valid = library.xp.reshape(valid, (shape[0], *[1] * (len(shape) - 1)))
+            self._ids = library.xp.where(valid, segments, library.xp.zeros_like(segments))
+
+    def reduce(self, op: str, values: Any) -> Any:
+        values = self.where_valid(values, REDUCTIONS[op].identity)
+        return self._library.over_segments(op, values, self._ids, self._count)
+
+    def where_valid(self, values: Any, otherwise: float) -> Any:
+        """Replace the elements whose id is out of range, which no check could have refused."""
+        if self._valid is None:
+            return values
+        library = self._library
+        return library.xp.where(self._valid, values, library.cast(otherwise, values.dtype))
 
 
 def check_symbolic_segments(operation: Segmented, segments: Any, shape: Sequence[int]) -> None:
-    """All that can be told of offsets or ids that have no values yet."""
-    if len(shape) not in (1, 2):
-        raise ValueError(f"x must have shape (n,) or (n, k), not {tuple(shape)}")
+    """Check all that can be told of offsets or ids that have no values yet."""
+    if not shape:
+        raise ValueError("x must have an axis to divide into segments, but has shape ()")
     if numpy_dtype(operation.by, segments.dtype).kind not in "iu":
         raise TypeError(f"{operation.by} must hold integers, not {segments.dtype}")
     if segments.ndim != 1 or (operation.by == "index" and segments.shape[0] != shape[0]):
         raise ValueError(f"{operation.by} has shape {segments.shape}, for {shape[0]} rows of x")
-
-
-def _along_axes(library: Library, axes: tuple[int, ...], op: str, values: Any) -> Any:
-    xp = library.xp
-    if not axes:
-        return values
-    if op == "row_sum":
-        return library.sum(values, axes)
-    if any(values.shape[axis] == 0 for axis in axes):
-        return xp.sum(values, axis=axes, keepdims=True) - math.inf
-    return xp.max(values, axis=axes, keepdims=True)
 
 
 def _segment_ids(

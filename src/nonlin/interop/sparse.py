@@ -13,22 +13,21 @@ from scipy import sparse
 
 from nonlin.approx.floats import convert
 from nonlin.approx.philox import element_word
+from nonlin.caching import cached_on_owner
 from nonlin.engine import arrays
 from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.summary import Stats, Summarise
+from nonlin.engine.shapes import describe
+from nonlin.engine.summary import Stats, host_stats
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import RANDOM, Program
 from nonlin.expr.walk import fold, rebuilt
-from nonlin.interop.results import describe
 
 _COMPRESSED = ("csr", "csc", "coo")
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
-    if isinstance(operation, Summarise):
-        return [_stats(operation, _canonical(arguments[0]))]
-    if not isinstance(operation, Elementwise):
+    if operation.program.reads_rows:
         raise TypeError(
             f"{operation.program.name} gives weight to zeros, so it takes no sparse array: use "
             "x.toarray(), or sequence_softmax(x.data, x.indptr) for the stored entries of CSR rows"
@@ -65,11 +64,14 @@ def _canonical(x: Any) -> Any:
     return x
 
 
-def _stats(operation: Summarise, x: Any) -> Stats:
+def stats(x: Any) -> Stats:
+    x = _canonical(x)
     absent = math.prod(x.shape) - x.nnz
-    return Stats.merged(
-        [operation.on_host([x.data])[0], Stats(absent, 0, 0, 0, 0, 0, absent, 0, 0)]
-    )
+    return Stats.merged([host_stats(x.data), Stats(absent, 0, 0, 0, 0, 0, absent, 0, 0)])
+
+
+def to_host(x: Any) -> Any:
+    return _canonical(x).data
 
 
 def _with_data(pattern: Any, data: Any) -> Any:
@@ -106,7 +108,7 @@ def _level(word: Expr) -> Expr:
     return convert(word >> 8, "float")
 
 
-@lru_cache(maxsize=256)
+@cached_on_owner
 def _on_entries(program: Program) -> Elementwise:
     """`program` with nothing summed. If it drops elements, it takes their levels first."""
     results = tuple(fold(program.results, rebuilt, {_level(RANDOM): _LEVEL}))

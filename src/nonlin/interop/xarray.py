@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from nonlin.engine import gradients
-from nonlin.engine.dispatch import is_symbolic as holds_no_values
+from nonlin.engine import dispatch, gradients, summary
 from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.summary import Summarise
+from nonlin.engine.shapes import check_outs
 from nonlin.interop.labels import apply_labelled, labelled_like_first
-from nonlin.interop.results import check_outs
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
     if any(isinstance(x, xr.Dataset) for x in arguments):
         return _for_each_variable(operation, arguments, outs)
-    if isinstance(operation, Summarise):
-        return operation(arguments[0].data)
     leaves = zip(operation.program.arguments, arguments, strict=False)
     inputs_first = [x for _, x in sorted(leaves, key=lambda pair: pair[0].op != "input")]
     return apply_labelled(_Xarray(inputs_first), operation, arguments, outs)
@@ -30,8 +26,18 @@ def stack(parts: Sequence[Any]) -> Any:
     return gradients.stack([getattr(part, "variable", part).data for part in parts])
 
 
+def stats(x: Any) -> summary.Stats:
+    if isinstance(x, xr.Dataset):
+        raise TypeError("stats takes one variable of a Dataset at a time")
+    return summary.stats(x.data)
+
+
+def to_host(x: Any) -> Any:
+    return dispatch.to_host(x.to_dataarray().data if isinstance(x, xr.Dataset) else x.data)
+
+
 def is_symbolic(value: Any) -> bool:
-    return holds_no_values([getattr(value, "data", None)])
+    return dispatch.is_symbolic([getattr(value, "data", None)])
 
 
 def without_labels(*call: Any) -> Any:
@@ -52,8 +58,13 @@ class _Xarray:
     def bare(self, name: str, value: Any) -> Any:
         return value.data
 
-    def aligned(self, name: str, value: Any) -> Any:
-        return getattr(value, "variable", value).set_dims(self.dims).data
+    def aligned(self, name: str, value: Any, without: Sequence[int] = ()) -> Any:
+        if extra := set(value.dims) - set(dims := self._dims_without(without)):
+            raise ValueError(f"{name} must not have the dimension {extra.pop()!r}")
+        return getattr(value, "variable", value).set_dims(dims).data
+
+    def _dims_without(self, axes: Sequence[int]) -> list[Hashable]:
+        return [dim for i, dim in enumerate(self.dims) if i not in axes]
 
     def by_row(self, name: str, value: Any) -> Any:
         _check_coordinates(*self.owned, value)
@@ -62,9 +73,9 @@ class _Xarray:
     def whole(self, result: Any) -> Any:
         return self._labelled(result, self.dims)
 
-    def gradient(self, name: str, argument: Any, result: Any) -> Any:
-        spread = xr.Variable(self.dims, result)
-        own = spread.squeeze([dim for dim in self.dims if dim not in argument.dims])
+    def gradient(self, name: str, argument: Any, result: Any, without: Sequence[int]) -> Any:
+        spread = xr.Variable(self._dims_without(without), result)
+        own = spread.squeeze([dim for dim in spread.dims if dim not in argument.dims])
         return argument.copy(deep=False, data=own.transpose(*argument.dims).data).drop_encoding()
 
     def reduced(self, result: Any, axes: Sequence[int], keepdims: bool) -> Any:

@@ -29,8 +29,11 @@ def registered(name):
         return lambda x: function(x, *segments), [x]
     if not isinstance(function, nl.Activation):
         return function, [x]
+    if name == "cross_entropy":
+        return lambda x: function(x, torch.arange(len(x)) % 2), [x]
     others = [leaf(UP[:, :2])] * (function.kind == "gated")
-    return function, [x, *others, *map(leaf, function.defaults.values())]
+    parameters = function.formula.signature.defaults.values()
+    return function, [x, *others, *map(leaf, parameters)]
 
 
 def saved_by(call):

@@ -10,9 +10,9 @@ import numpy as np
 from dask import delayed
 
 from nonlin.engine.arrays import Array
-from nonlin.engine.rows import Segmented, segmented
+from nonlin.engine.rows import Segmented
+from nonlin.expr.reductions import Reduction
 from nonlin.interop.dask.passes import Reduce
-from nonlin.interop.passes import COMBINERS
 from nonlin.interop.reductions import check_symbolic_segments
 
 _FAN_IN = 8
@@ -26,13 +26,13 @@ class _Table(NamedTuple):
 def over(operation: Segmented, segments: Any, x: Any) -> Reduce:
     ids = _ids(operation, segments, x)
 
-    def reduce(op: str, values: Any) -> Any:
+    def reduce(reduction: Reduction, values: Any) -> Any:
         values = values.rechunk((ids.chunks[0], *[-1] * (values.ndim - 1)))
         blocks = zip(ids.to_delayed(), values.to_delayed().ravel(), strict=True)
-        tables = [delayed(_table, pure=True)(op, *block) for block in blocks]
+        tables = [delayed(_table, pure=True)(reduction, *block) for block in blocks]
         while len(tables) > 1:
             groups = [tables[i : i + _FAN_IN] for i in range(0, len(tables), _FAN_IN)]
-            tables = [delayed(_merged, pure=True)(op, *group) for group in groups]
+            tables = [delayed(_merged, pure=True)(reduction, *group) for group in groups]
         meta, columns = np.empty((0,) * values.ndim), list(range(1, values.ndim))
         return ids.map_blocks(
             _looked_up, tables[0], chunks=values.chunks, new_axis=columns, meta=meta
@@ -42,25 +42,25 @@ def over(operation: Segmented, segments: Any, x: Any) -> Reduce:
 
 
 def _ids(operation: Segmented, segments: Any, x: Any) -> Any:
-    """Lazy segments are checked when they are computed, and others at once."""
-    form, by, count, shape = operation.form, operation.by, operation.count, x.shape
+    """Return each row's id. Lazy segments are checked when computed, and others at once."""
+    by, shape = operation.by, x.shape
     meta = np.empty(0, np.int64)
     if not isinstance(segments, da.Array):
         segments = da.from_array(operation.checked_segments(segments, shape)[0])
     check_symbolic_segments(operation, segments, shape)
     if by == "index":
-        return segments.rechunk(x.chunks[:1]).map_blocks(_checked_ids, form, count, meta=meta)
-    offsets = delayed(_checked_offsets, pure=True)(segments, form, shape)
+        return segments.rechunk(x.chunks[:1]).map_blocks(_checked_ids, operation, meta=meta)
+    offsets = delayed(_checked_offsets, pure=True)(segments, operation, shape)
     return da.arange(shape[0], chunks=x.chunks[:1]).map_blocks(_ids_at, offsets, meta=meta)
 
 
-def _checked_ids(ids: Array, form: Any, count: int | None) -> Array:
-    segmented(form, "index", count).checked_segments(ids, ids.shape)
+def _checked_ids(ids: Array, operation: Segmented) -> Array:
+    operation.checked_segments(ids, ids.shape)
     return ids
 
 
-def _checked_offsets(offsets: Array, form: Any, shape: Sequence[int]) -> Array:
-    return segmented(form, "offsets", None).checked_segments(offsets, shape)[0]
+def _checked_offsets(offsets: Array, operation: Segmented, shape: Sequence[int]) -> Array:
+    return operation.checked_segments(offsets, shape)[0]
 
 
 def _ids_at(rows: Array, offsets: Array) -> Array:
@@ -68,16 +68,16 @@ def _ids_at(rows: Array, offsets: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _table(op: str, ids: Array, values: Array) -> _Table:
-    combine, start = COMBINERS[op]
+def _table(reduction: Reduction, ids: Array, values: Array) -> _Table:
+    combine, start = reduction.ufunc, reduction.identity
     order = np.argsort(ids, kind="stable")
     distinct, firsts = np.unique(ids[order], return_index=True)
     grouped = np.ma.filled(values[order].astype(np.float64, copy=False), start)
     return _Table(distinct, combine.reduceat(grouped, firsts))  # which adds pairwise
 
 
-def _merged(op: str, *tables: _Table) -> _Table:
-    return _table(op, *map(np.concatenate, zip(*tables, strict=True)))
+def _merged(reduction: Reduction, *tables: _Table) -> _Table:
+    return _table(reduction, *map(np.concatenate, zip(*tables, strict=True)))
 
 
 def _looked_up(ids: Array, table: _Table) -> Array:

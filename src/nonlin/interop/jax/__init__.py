@@ -10,35 +10,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nonlin.engine.arrays import float_dtype
-from nonlin.engine.rows import Segmented, segmented
-from nonlin.engine.summary import Summarise
+from nonlin.engine.arrays import float_dtype, numpy_dtype
+from nonlin.engine.rows import segmented
+from nonlin.engine.summary import Stats, host_stats
 from nonlin.interop import array_api
 from nonlin.interop.jax.library import JAX
 from nonlin.interop.jax.rules import run
-from nonlin.interop.library import numpy_dtype
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
     if any(out is not None for out in outs):
         raise TypeError("out cannot be used with JAX arrays, which are immutable")
-    if isinstance(operation, Summarise):
-        if is_symbolic(arguments[0]):
-            raise TypeError("stats needs the values of x: under jit, use jax.debug.callback")
-        return operation.on_host([np.asarray(arguments[0])])
-    if isinstance(operation, Segmented) and not is_symbolic(arguments[-1]):
+    if operation.by and not is_symbolic(arguments[-1]):
         segments, count = operation.checked_segments(arguments[-1], np.shape(arguments[0]))
-        operation = segmented(operation.form, operation.by, count)
-        arguments = [*arguments[:-1], jnp.asarray(segments)]
+        operation = segmented(operation.program, operation.by, count)
+        arguments = [*arguments[:-1], jnp.array(segments)]
     arguments = array_api.adopted(JAX, operation, arguments)
     _cast_numbers(operation, arguments)
-    if getattr(operation, "random", None):
+    if operation.random:
         _check_dropout(operation.random.seed, np.shape(arguments[0]))
     return run(operation, arguments)
 
 
 def stack(parts: Sequence[Any]) -> Any:
     return jnp.stack(jnp.broadcast_arrays(*parts))
+
+
+def stats(x: Any) -> Stats:
+    if is_symbolic(x):
+        raise TypeError("stats needs the values of x: under jit, use jax.debug.callback")
+    return host_stats(np.asarray(x))
 
 
 def is_symbolic(value: Any) -> bool:
@@ -53,7 +54,7 @@ def new_seed() -> None:
 
 
 def _cast_numbers(operation: Any, arguments: list[Any]) -> None:
-    """An input that is a Python number takes the arrays' dtype, even after `jit` has traced it."""
+    """Give an input that is a Python number the arrays' dtype, even after `jit` has traced it."""
     leaves = operation.program.arguments
     inputs = {i: arguments[i] for i, leaf in enumerate(leaves) if leaf.op == "input"}
     numbers = [i for i, x in inputs.items() if type(x) is float or (x.weak_type and not x.ndim)]

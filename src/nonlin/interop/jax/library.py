@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nonlin.engine.arrays import DType
+from nonlin.expr.reductions import REDUCTIONS
 from nonlin.interop.library import WORD, Library
 
 
@@ -31,7 +32,7 @@ class Jax(Library):
         return isinstance(value, jax.Array)
 
     def array(self, values: np.ndarray[Any, Any]) -> Any:
-        return jnp.asarray(values.astype(values.dtype.newbyteorder("="), copy=False))
+        return jnp.array(values.astype(values.dtype.newbyteorder("="), copy=False))
 
     def high_product(self, a: Any, b: Any) -> Any:
         return jax.lax.mulhi(*jnp.broadcast_arrays(a, b))
@@ -54,7 +55,7 @@ class Jax(Library):
     def over_segments(self, op: str, values: Any, ids: Any, count: int | None) -> Any:
         if count is None:
             return super().over_segments(op, values, ids, count)
-        reduce = jax.ops.segment_max if op == "row_max" else jax.ops.segment_sum
+        reduce = getattr(jax.ops, f"segment_{REDUCTIONS[op].name}")
         return reduce(values, ids, count)[ids]
 
 

@@ -3,99 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from nonlin.engine.elementwise import Elementwise
+from nonlin.caching import cached_on_owner
+from nonlin.engine.operation import Operation
+from nonlin.engine.rows import operation_for, segmented
+from nonlin.engine.shapes import describe
 from nonlin.expr.program import Program, RandomWords
-from nonlin.expr.walk import ordered
-from nonlin.interop import array_api, row_rules
-from nonlin.interop.derived import clip_position, running, slopes
-from nonlin.interop.jax import plain_rows
+from nonlin.expr.transforms import linearized
+from nonlin.interop.array_api import evaluate
 from nonlin.interop.jax.library import JAX
-from nonlin.interop.results import describe, stretched_axes
-
-_evaluate = partial(array_api.evaluate, JAX)
 
 
 def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Any]:
-    if not isinstance(operation, Elementwise):
-        return _over_rows(operation)(*arguments)
+    program = operation.program
     seed = operation.random and JAX.halves(operation.random.seed)
-    results = _elementwise(operation.program)(seed, *arguments)
-    if (position := clip_position(operation.program)) is not None:
-        return [_clipping_gradient(results[0], arguments[position])]
-    return results
+    count = operation.count if operation.by else None
+    results = _compiled(program, operation.axes, operation.by, count)(seed, *arguments)
+    if program.cotangent_limit is None:
+        return results
+    limit = dict(zip(program.arguments, arguments, strict=True))[program.cotangent_limit]
+    return [_clipping_gradient(y, limit) for y in results]
 
 
-def _compiled(function: Callable[..., Any], rule: Callable[..., Any]) -> Any:
-    differentiable = jax.custom_jvp(function)
-    differentiable.defjvp(rule, symbolic_zeros=True)
-    return jax.jit(differentiable)
+@cached_on_owner
+def _compiled(
+    program: Program, axes: tuple[int, ...] | None, by: str | None, count: int | None
+) -> Callable[..., Sequence[Any]]:
+    plain = segmented(program, by, count) if by else operation_for(program, axes)
 
-
-@lru_cache(maxsize=256)
-def _elementwise(program: Program) -> Callable[..., Sequence[Any]]:
-    plain = Elementwise(program)
-
-    def seeded(seed: Any) -> Elementwise:
+    def seeded(seed: Any) -> Operation:
         return plain if seed is None else plain.drawing(RandomWords(seed))
 
     def function(seed: Any, *arguments: Any) -> list[Any]:
-        return _evaluate(seeded(seed), arguments)
+        return evaluate(JAX, seeded(seed), arguments)
 
     def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
         return compiled(*primals), _tangents(seeded(primals[0]), primals[1:], tangents[1:])
 
-    compiled: Callable[..., Sequence[Any]] = _compiled(function, rule)
+    differentiable = jax.custom_jvp(function)
+    differentiable.defjvp(rule, symbolic_zeros=True)
+    compiled: Callable[..., Sequence[Any]] = jax.jit(differentiable)
     return compiled
 
 
-def _tangents(operation: Elementwise, arguments: Sequence[Any], given: Sequence[Any]) -> list[Any]:
-    """Linear in the tangents, so that JAX can transpose it. The slopes have a rule of their own."""
-    whole, results = describe(operation, arguments)
-    moving = tuple(i for i, tangent in enumerate(given) if not isinstance(tangent, SymbolicZero))
-    wide = [x.astype(jnp.promote_types(x.dtype, jnp.float32)) for x in arguments]
-    program = slopes(operation.program, moving)
-    partials = iter(run(running(operation, program), wide))
-    has_flats = any(expr.op in ("where", "max", "min") for expr in ordered(program.results))
-    chain = _selecting_zero if has_flats else jnp.multiply
-    tangents = []
-    for shape, dtype in results:
-        total = sum(chain(given[i], next(partials)) for i in moving)
-        total = jnp.sum(total, stretched_axes(shape, whole.shape))
-        tangents.append(total.reshape(shape).astype(JAX.dtype(dtype)))
-    return tangents
+def _tangents(operation: Operation, arguments: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+    """Compute the JVP in a form that JAX can transpose. Its slopes have a rule of their own."""
+    count = len(operation.names)
+    moving = tuple(i for i in range(count) if not isinstance(given[i], SymbolicZero))
+    slopes, linear = linearized(operation.program, moving)
+    wide, segments = [_widened(x) for x in arguments[:count]], arguments[count:]
+    factors = run(operation.running(slopes), [*wide, *segments]) if slopes.results else ()
+    moved = [_widened(given[i]) for i in moving]
+    tangents = evaluate(JAX, operation.running(linear), [*wide, *moved, *factors, *segments])
+    results = describe(operation, arguments)[1]
+    return [dy.astype(JAX.dtype(y.dtype)) for dy, y in zip(tangents, results, strict=True)]
 
 
-def _selecting_zero(tangent: Any, slope: Any) -> Any:
-    return jnp.where(slope == 0, 0, tangent) * slope
-
-
-@lru_cache(maxsize=256)
-def _over_rows(operation: Any) -> Callable[..., Sequence[Any]]:
-    def backward(*arguments: Any) -> list[Any]:
-        return [row_rules.smooth_backward(run, _evaluate, operation, arguments)]
-
-    def forward(*arguments: Any) -> list[Any]:
-        return _evaluate(operation, arguments)
-
-    def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-        (y,) = compiled(*primals)
-        return [y], [row_rules.tangent(run, _evaluate, operation, primals, y, tangents[0])]
-
-    compiled: Callable[..., Sequence[Any]]
-    if plain_rows.is_plain(operation):
-        compiled = jax.jit(partial(plain_rows.forward, operation))
-    elif operation.form.direction == "forward":
-        compiled = _compiled(forward, rule)
-    else:
-        compiled = jax.jit(backward)
-    return compiled
+def _widened(x: Any) -> Any:
+    """Promote 16-bit floats to float32, so that a slope is not rounded before it is applied."""
+    is_narrow = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
+    return x.astype(jnp.float32) if is_narrow else x
 
 
 @jax.custom_vjp

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.summary import Summarise
+from nonlin.engine.summary import Stats, host_stats
 from nonlin.interop import array_api
 from nonlin.interop.torch.autograd import is_ordinary, is_transformed, needs_grad, run, run_ordinary
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
@@ -25,22 +24,17 @@ from nonlin.interop.torch.threads import omp_parallel
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
     if not is_profiling():
         return _apply(operation, arguments, outs)
-    name = "stats" if isinstance(operation, Summarise) else operation.program.name
-    with torch.profiler.record_function(f"nonlin::{name}"):
+    with torch.profiler.record_function(f"nonlin::{operation.program.name}"):
         return _apply(operation, arguments, outs)
 
 
 def _apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
-    if type(operation) is Elementwise and not outs and is_ordinary(operation, arguments):
+    if not (outs or operation.by) and is_ordinary(operation, arguments):
         return run_ordinary(operation, arguments)
     if not has_plain_seed(operation):
-        _check_seed(operation.random.seed)
+        operation = operation.drawing(operation.random._replace(seed=_kept(operation.random.seed)))
     library = Torch([*arguments, *outs])
     arguments = array_api.adopted(library, operation, arguments)
-    if isinstance(operation, Summarise):
-        if cuda := cuda_kernels(arguments):
-            return cuda(operation, arguments, ())
-        return operation.on_host([library.to_host(arguments[0])], omp_parallel=omp_parallel())
     return _into(operation, arguments, outs) if outs else run(operation, arguments)
 
 
@@ -48,14 +42,29 @@ def stack(parts: Sequence[Tensor]) -> Tensor:
     return torch.stack(torch.broadcast_tensors(*parts))
 
 
+def to_host(x: Tensor) -> Any:
+    library = Torch([x])
+    return library.to_host(library.adopt("x", x))
+
+
+def stats(x: Tensor) -> Stats:
+    if cuda_kernels([x]):
+        from nonlin.interop.torch import cuda
+
+        return cuda.stats(x)
+    return host_stats(to_host(x), omp_parallel())
+
+
 def is_symbolic(value: Tensor) -> bool:
     """A tensor on another device counts, since reading it would stall that device."""
     return not are_plain([value])
 
 
-def _check_seed(seed: Any) -> None:
+def _kept(seed: Any) -> Tensor:
+    """Check and copy a seed, which its owner may advance before the backward pass reads it."""
     if not isinstance(seed, Tensor) or seed.ndim or seed.is_floating_point() or seed.is_complex():
         raise TypeError(f"seed must be one integer, or a 0-d tensor of one, not {seed!r:.60}")
+    return seed.clone()
 
 
 def _into(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -11,10 +10,8 @@ from torch import Tensor
 from torch._C import _current_graph_task_id, _functorch, is_grad_enabled
 from torch.autograd import Function, forward_ad
 
+from nonlin.caching import cached_on_owner
 from nonlin.engine.call_cache import CachedOperation
-from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.rows import Segmented
-from nonlin.interop import row_rules
 from nonlin.interop.torch import batching, rules
 from nonlin.interop.torch.devices import compute, has_plain_seed
 from nonlin.interop.torch.host import Launch, launch
@@ -24,19 +21,12 @@ from nonlin.interop.torch.standard import evaluate
 
 def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
     """New results, from tensors and floats."""
-    ordinary = is_ordinary(operation, arguments)
-    if is_row_backward(operation) and (needs_grad(arguments) or is_transformed()):
-        return [row_rules.smooth_backward(run, evaluate, operation, arguments)]
-    if ordinary:
+    if is_ordinary(operation, arguments):
         return run_ordinary(operation, arguments)
     if _needs_standard_operators(arguments):
         return evaluate(operation, arguments)
     seed = None if has_plain_seed(operation) else operation.random.seed
     return _Transformed.apply(operation, seed, *arguments)  # type: ignore[no-any-return]
-
-
-def is_row_backward(operation: Any) -> bool:
-    return type(operation) is not Elementwise and operation.form.direction != "forward"
 
 
 def is_ordinary(operation: Any, arguments: Sequence[Any]) -> bool:
@@ -80,12 +70,12 @@ def _seeded(operation: Any, seed: Tensor | None) -> Any:
 
 def _run_again(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
     """`run`, for an operation that comes back with each step of training."""
-    if type(operation) is Segmented or getattr(operation, "random", None):
+    if operation.by or operation.random:
         return run(operation, arguments)
     return _served(operation)(*arguments)  # type: ignore[no-any-return]
 
 
-_served = lru_cache(maxsize=256)(CachedOperation)
+_served = cached_on_owner(CachedOperation)
 
 
 class _Recorded(Function):
@@ -119,7 +109,7 @@ class _Transformed(Function):
     def setup_context(ctx: Any, inputs: Sequence[Any], results: Sequence[Tensor]) -> None:
         operation, seed, *arguments = inputs
         rules.keep_for_backward(ctx, _seeded(operation, seed), arguments, results)
-        rules.keep_for_forward(ctx, arguments, results)
+        rules.keep_for_forward(ctx, arguments)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:

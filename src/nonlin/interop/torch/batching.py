@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.rows import AlongAxes, along_axes
-from nonlin.interop.results import describe
+from nonlin.engine.rows import operation_for
+from nonlin.engine.shapes import describe
 
 Run = Callable[[Any, Sequence[Any]], Sequence[Tensor]]
 
@@ -25,13 +24,9 @@ def mapped(
         for i, x in enumerate(arguments)
     ]
     batches = [_batch_first(x, axis, size) for x, axis in zip(arguments, axes[1:], strict=True)]
-    if isinstance(operation, Elementwise) and not operation.random:
-        return _at_once(run, operation, operation, batches, size)
-    if isinstance(operation, AlongAxes) and operation.form:
-        shifted = along_axes(
-            operation.form, tuple(i + 1 for i in operation.axes), operation.keepdims
-        )
-        return _at_once(run, operation, shifted, batches, size)
+    if not (operation.random or operation.by):
+        shifted = operation.axes and tuple(i + 1 for i in operation.axes)
+        return _at_once(run, operation, operation_for(operation.program, shifted), batches, size)
     samples = []
     for i in range(size):
         sample = operation
@@ -53,8 +48,9 @@ def _at_once(
 ) -> list[Tensor]:
     sample = [x if type(x) is float else x.new_empty(x.shape[1:], device="meta") for x in batches]
     whole, results = describe(operation, sample)
-    aligned = [
-        x if type(x) is float else x[:, *[None] * (len(whole.shape) + 1 - x.ndim)] for x in batches
-    ]
+    aligned = []
+    for i, x in enumerate(batches):
+        ndim = 1 + len(whole.shape) - (len(operation.axes) if i in operation.squeezed else 0)
+        aligned.append(x if type(x) is float else x[:, *[None] * (ndim - x.ndim)])
     pairs = zip(run(batched, aligned), results, strict=True)
     return [y.reshape(size, *result.shape) for y, result in pairs]

@@ -14,9 +14,11 @@ from nonlin.backends.gpu.view import View
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import BFLOAT16_BITS
 from nonlin.engine import on_device
-from nonlin.interop.library import numpy_dtype
+from nonlin.engine.arrays import numpy_dtype
+from nonlin.engine.device_stats import summarise
+from nonlin.engine.summary import Stats
 
-__all__ = ["enabled", "run"]
+__all__ = ["enabled", "run", "stats"]
 
 
 class TorchDevice(CudaDevice):
@@ -57,6 +59,12 @@ class TorchDevice(CudaDevice):
     def download(self, view: View) -> np.ndarray[Any, Any]:
         self.refuse_capture(torch.cuda.is_current_stream_capturing())
         return np.asarray(view.memory.owner.numpy(force=True))
+
+
+def stats(x: Tensor) -> Stats:
+    with torch.cuda.device(x.device):
+        device = TorchDevice(x.device)
+        return summarise(device, device._view(x))
 
 
 def run(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:

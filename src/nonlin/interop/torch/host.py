@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,11 +15,9 @@ from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.cpu.runtime.loader import accept_tensors, memory_limit
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import BFLOAT16_BITS
+from nonlin.engine.arrays import numpy_dtype
 from nonlin.engine.cached_call import is_bare
 from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.operation import remember
-from nonlin.engine.rows import AlongAxes
-from nonlin.interop.library import numpy_dtype
 from nonlin.interop.torch import private
 from nonlin.interop.torch.threads import omp_parallel
 
@@ -39,8 +37,6 @@ class Launch(NamedTuple):
         return results
 
 
-_LAUNCHES: dict[Hashable, Launch | None] = {}
-
 accept_tensors(private.DATA_POINTER)
 
 
@@ -54,20 +50,14 @@ def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> l
 
 def launch_for(operation: Any, arguments: Sequence[Any], training: bool) -> Launch | None:
     """None for an operation that needs NumPy's view of its tensors."""
-    if type(operation) is Elementwise:
-        key = [operation.program, operation.variant, training]
-    elif type(operation) is AlongAxes:
-        key = [operation, training]
-    else:
+    if operation.by:
         return None
-    for x in arguments:
-        key.append(None if type(x) is float else (x.shape, x.stride(), x.dtype))
-    signature = tuple(key)
-    try:
-        return _LAUNCHES[signature]
-    except KeyError:
-        pass
-    return remember(_LAUNCHES, signature, _prepare(operation, arguments, training))
+    layouts = [None if type(x) is float else (x.shape, x.stride(), x.dtype) for x in arguments]
+    signature, launches = ("torch", operation.variant, training, *layouts), operation.launches
+    found = launches.get(signature)
+    if found is None:
+        found = launches.put(signature, _prepare(operation, arguments, training) or False)
+    return found or None
 
 
 def through_numpy(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:

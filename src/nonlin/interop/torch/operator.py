@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nonlin.interop.results import describe
+from nonlin.engine.shapes import describe
 from nonlin.interop.torch.host import launch
 from nonlin.interop.torch.standard import Torch
 

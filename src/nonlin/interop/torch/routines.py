@@ -13,7 +13,7 @@ from torch.nn import Parameter
 from nonlin.backends.cpu.runtime.replay import PROBES
 from nonlin.engine.cached_call import CachedCall, Step, launching, packed
 from nonlin.interop.torch import private
-from nonlin.interop.torch.autograd import is_ordinary, is_row_backward, needs_grad, record
+from nonlin.interop.torch.autograd import is_ordinary, needs_grad, record
 from nonlin.interop.torch.host import launch_for, layout_of
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.threads import omp_parallel
@@ -33,7 +33,7 @@ def repeat_of(
     if any(x.requires_grad for x in distinct):
         guards.append(Step(operator.is_, (Step(torch.is_grad_enabled), torch.is_grad_enabled())))
     if needs_grad(distinct):
-        if outs or is_row_backward(operation) or getattr(operation, "random", None):
+        if outs or getattr(operation, "random", None):
             return None
         known = launch_for(operation, arguments, training=True)
         return CachedCall(guards, (), Step(record, (operation, known, *arguments)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nonlin.expr.reductions import REDUCTIONS
 from nonlin.interop import array_api
 from nonlin.interop.library import Library
 from nonlin.interop.torch.host import view
@@ -56,8 +56,9 @@ class Torch(Library):
         if count is None:
             return super().over_segments(op, values, ids, count)
         index = ids.long().reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
-        start, how = (-math.inf, "amax") if op == "row_max" else (0.0, "sum")
-        table = values.new_full((count, *values.shape[1:]), start)
+        reduction = REDUCTIONS[op]
+        how = {"max": "amax", "min": "amin"}.get(reduction.name, reduction.name)
+        table = values.new_full((count, *values.shape[1:]), reduction.identity)
         return table.scatter_reduce(0, index, values, how).gather(0, index)
 
     def store(self, out: Tensor, result: Tensor) -> None:

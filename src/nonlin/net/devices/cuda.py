@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -15,13 +15,11 @@ from scipy import sparse
 from nonlin.backends.cuda.device import CudaDevice, enabled
 from nonlin.backends.gpu.device import Again
 from nonlin.backends.gpu.segments import Segments
-from nonlin.engine.elementwise import Elementwise
-from nonlin.engine.launching import ProgramOperation
-from nonlin.engine.rows import AlongAxes, Segmented
+from nonlin.engine.rows import operation_for, segmented
+from nonlin.engine.shapes import stretched_axes
 from nonlin.expr.program import Program, RandomWords
 from nonlin.interop.array_api import evaluate
 from nonlin.interop.library import Library
-from nonlin.interop.results import stretched_axes
 from nonlin.net.devices.gpu import Gpu
 from nonlin.net.devices.interface import Array, HostArray
 
@@ -108,7 +106,9 @@ class Cuda(Gpu):
         segments: Segments | None = None,
         random: RandomWords | None = None,
     ) -> None:
-        operation = _operation(program, axes, segments is not None)
+        operation = (
+            segmented(program, "offsets", None) if segments else operation_for(program, axes)
+        )
         values = evaluate(
             self._library,
             operation.drawing(random) if random else operation,
@@ -117,18 +117,3 @@ class Cuda(Gpu):
         for out, value in zip(results, values, strict=True):
             summed = stretched_axes(out.shape, value.shape)
             out[...] = value.sum(summed).reshape(out.shape) if summed else value
-
-
-class _OverSequences(Segmented):
-    """For any row program, and not only the softmax family's."""
-
-    def __init__(self, program: Program) -> None:
-        ProgramOperation.__init__(self, program)
-        self.by, self.count = "offsets", None
-
-
-@lru_cache(maxsize=256)
-def _operation(program: Program, axes: tuple[int, ...] | None, over_sequences: bool) -> Any:
-    if over_sequences:
-        return _OverSequences(program)
-    return AlongAxes(program, axes, keepdims=True) if axes else Elementwise(program)

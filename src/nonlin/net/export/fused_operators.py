@@ -16,7 +16,7 @@ from nonlin.expr.passes import Passes
 from nonlin.expr.program import Program, forward
 from nonlin.expr.walk import fold, ordered, rebuilt
 from nonlin.formulas.catalogue import FORMULAS
-from nonlin.formulas.rows import RowForm
+from nonlin.formulas.rows import row_formula
 
 
 class Fused(NamedTuple):
@@ -31,8 +31,8 @@ FUSED = {
     "(relu)": Fused("Relu", forward(FORMULAS["relu"])),
     "(gelu)": Fused("Gelu", forward(FORMULAS["gelu"])),
     "(gelu_tanh)": Fused("Gelu", forward(FORMULAS["gelu_tanh"]), {"approximate": "tanh"}),
-    "(softmax)": Fused("Softmax", RowForm("softmax").program, in_float64=True),
-    "(log_softmax)": Fused("LogSoftmax", RowForm("log_softmax").program, in_float64=True),
+    "(softmax)": Fused("Softmax", forward(row_formula("softmax")), in_float64=True),
+    "(log_softmax)": Fused("LogSoftmax", forward(row_formula("log_softmax")), in_float64=True),
 }
 """By the `op` of the node that stands for the operator."""
 

@@ -13,7 +13,7 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.ops import where
 from nonlin.expr.program import Program
 from nonlin.expr.walk import substitute
-from nonlin.formulas.rows import SCALE, RowForm, X
+from nonlin.formulas.rows import SCALE, X, row_formula
 from nonlin.net.devices import Array
 from nonlin.net.errors import ConfigError
 from nonlin.net.layers.activations import is_plain
@@ -38,7 +38,7 @@ _BY_PROBABILITY = Program(
 )
 
 _IS_LABEL = _CLASS == _LABEL
-_LOG_SOFTMAX = substitute(RowForm("log_softmax").program.results[0], {X: X * SCALE})
+_LOG_SOFTMAX = substitute(row_formula("log_softmax").body, {X: X * SCALE})
 
 
 def _program(name: str, first: Expr, result: Expr) -> Program:

@@ -7,10 +7,11 @@ from functools import cache
 from typing import Any
 
 from nonlin.expr import ops
-from nonlin.expr.program import DY, Program
+from nonlin.expr.formula import Formula
+from nonlin.expr.program import DY, Program, backward_from_output, forward
 from nonlin.expr.walk import substitute
 from nonlin.formulas.block import CLIP
-from nonlin.formulas.rows import RowForm, X
+from nonlin.formulas.rows import Options, X, row_formula
 from nonlin.net.devices import Array, HostArray
 from nonlin.net.errors import ConfigError, DataError
 from nonlin.net.layers.epilogue import JOINING, Epilogue
@@ -37,7 +38,7 @@ class SoftmaxEpilogue(Epilogue):
             raise ConfigError(f"the scale of {name} must be a finite number")
         self.scale = float(scale)
         self._scales = () if scale == 1 else (self.scale,)
-        self._form = RowForm(name.removeprefix("sequence_"), scaled=scale != 1)
+        self._form = row_formula(name.removeprefix("sequence_"), Options(scaled=scale != 1))
 
     def _forward(self, frame: Frame, total: Signal, results: list[Array]) -> None:
         biases = (self.bias.array,) if self.bias else ()
@@ -62,15 +63,15 @@ class SoftmaxEpilogue(Epilogue):
 
 
 @cache
-def _forward(form: RowForm, bias: int, results: int) -> Program:
-    plain, total = form.program, X + _BIAS if bias else X
+def _forward(form: Formula, bias: int, results: int) -> Program:
+    plain, total = forward(form), X + _BIAS if bias else X
     both = (substitute(plain.results[0], {X: total}), total)
     return Program(plain.name, (*plain.arguments, *[_BIAS] * bias), both[:results])
 
 
 @cache
-def _backward(form: RowForm, clip: int, joined: int) -> Program:
-    plain = form._replace(direction="backward_from_output").program
+def _backward(form: Formula, clip: int, joined: int) -> Program:
+    plain = backward_from_output(form)
     clipped = ops.at_most(ops.at_least(DY, -CLIP), CLIP) if clip else DY
     gradient = substitute(plain.results[0], {DY: clipped})
     arguments = (*plain.arguments, *[CLIP] * clip, *[JOINING] * joined)
