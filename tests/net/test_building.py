@@ -48,7 +48,6 @@ def test_json_is_the_same_as_a_graph(tmp_path):
         ({"inputs": [{"layer": "x", "output": "pre_activation"}]}, "no output 'pre_activation'"),
         ({"inputs": [{"layer": "x", "paramter": "w"}]}, "did you mean 'parameter'"),
         ({"type": "fcc"}, "unknown type 'fcc'; did you mean 'fc'"),
-        ({"type": "FC"}, "did you mean 'fc'"),
         ({"SIZE": 8}, "did you mean 'size'"),
         ({"type": "addto"}, "size is 8, but its inputs give 5"),
         ({"type": "embedding"}, "ids = true"),

@@ -80,8 +80,8 @@ def test_a_damaged_file(path, damage, message):
 def test_a_foreign_or_newer_file(path):
     with safe_open(path, "numpy") as file:
         metadata = file.metadata()
-    save_file(load_file(path), path, {**metadata, "version": "2"})
-    with pytest.raises(net.CheckpointError, match="format version 2"):
+    save_file(load_file(path), path, {**metadata, "version": "3"})
+    with pytest.raises(net.CheckpointError, match="format version 3"):
         net.load(path)
     save_file({"w": np.ones(2)}, path)
     with pytest.raises(net.CheckpointError, match="not a nonlin checkpoint"):

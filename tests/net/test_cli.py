@@ -45,7 +45,6 @@ def test_train_evaluate_and_predict(nonlin):
 def test_a_table_option(nonlin, tmp_path):
     nonlin("train net.json data.csv -o model --epochs 1")
     (tmp_path / "titled.csv").write_text("Sales\n" + (tmp_path / "data.csv").read_text())
-    assert "title" in nonlin("evaluate model titled.csv", 1)
     assert nonlin("evaluate model titled.csv --table skip=1") == nonlin("evaluate model data.csv")
 
 

@@ -116,8 +116,6 @@ def test_a_feed_that_cannot_fit_fails_at_once():
     ]:
         with pytest.raises(net.DataError, match=complaint):
             model.predict(feed)
-    with pytest.raises(net.DataError, match="only predict takes Dask"):
-        model.evaluate(lazy)
 
 
 def test_a_bad_cell_is_reported_with_its_block():

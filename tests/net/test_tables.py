@@ -91,10 +91,6 @@ def test_frames_parquet_and_npz(tmp_path):
         (CLEAN.replace("yes", ""), "column 'bought', row 1.*an empty cell"),
         (CLEAN + "1,1,Oslo,maybe\n1,1,Oslo,yes\n", "row 4.*'maybe' is the rarest of 3 labels"),
         (CLEAN + '1,1,Oslo,"no\n1,1,Oslo,no\n', "line 5 is not valid CSV"),
-        (delimited(";").replace(".", ","), "column 'income', row 1.*decimal"),
-        ("Customers\n" + CLEAN, "title"),
-        ("Customers,,,\n" + CLEAN, "title"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("", "empty"),
     ],
@@ -189,8 +185,8 @@ def test_a_column_that_is_spelled_otherwise_throughout_is_pointed_out(caplog):
     model = net.Network(graph)
     assert model.predict({"day": ["2020-01-31", "2021-01-01", ""]}).tolist() == [1, 0, 0]
     assert not caplog.text
-    model.predict({"day": ["31.01.2020", "01.02.2020", "02.02.2020"]})
-    assert "day: no category is known" in caplog.text
+    model.predict({"day": [43861, 43862, 43863]})
+    assert "day: 3 of 3 categories are unknown" in caplog.text
 
 
 def test_words():
@@ -273,7 +269,7 @@ def test_no_empty_row_is_dropped_silently(tmp_path, caplog):
     assert model.predict(saved(tmp_path, "c,d\n1,1\n\n2,2\n,\n")).tolist() == [[1], [2]]
     assert not caplog.text
     assert model.predict(saved(tmp_path, "c,d\n1,1\n,\n2,2\n")).tolist() == [[1], [2]]
-    assert "line 3 has only empty cells" in caplog.text
+    assert "skipped 1 row of empty cells, the first on line 3" in caplog.text
 
 
 def test_a_layer_that_only_validation_reads_learns_from_the_training_data():

@@ -1,4 +1,4 @@
-"""One safetensors file: the tensors, and in its metadata a format version and the rest as JSON."""
+"""Saves a network as one safetensors file, whose metadata has a version and the state as JSON."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from nonlin.files import replacing
-from nonlin.net.data.encodings import Learned
+from nonlin.net.data.learning import Learned
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import CheckpointError, ConfigError
 from nonlin.net.layers.activations import activation_spec
@@ -26,7 +26,9 @@ from nonlin.net.train.state import Best, Epoch, TrainingState
 if TYPE_CHECKING:
     from nonlin.net.network import Network
 
-FORMAT, VERSION = "nonlin.net", "1"
+FORMAT, VERSION = "nonlin.net", "2"
+_READABLE = ("1", "2")
+_SINCE_VERSION_1: dict[str, Any] = {"outline": None, "best_epoch": None, "settings": {}}
 
 
 class Snapshot(NamedTuple):
@@ -47,6 +49,7 @@ def snapshot(model: Network) -> Snapshot:
     learned = model.preparation.learned
     state = {
         "config": model.config,
+        "outline": None if model.outline is model.config else model.outline,
         "seed": model.seed,
         "dtype": model.dtype.name,
         "preparation": {name: each.model_dump(exclude_none=True) for name, each in learned.items()},
@@ -55,31 +58,38 @@ def snapshot(model: Network) -> Snapshot:
         "draws": training.draws,
         "history": list(training.history),
         "best": best and [best.epoch, best.score],
+        "best_epoch": training.best_epoch,
+        "settings": dict(training.settings),
     }
     return Snapshot(state, tensors)
 
 
 def restore(kind: type[Network], saved: Snapshot, device: Placement = None) -> Network:
-    state = saved.state
+    """Build the network of a snapshot of any version."""
+    state = _SINCE_VERSION_1 | saved.state
     values = _group(saved, "value")
     model = kind(state["config"], state["seed"], state["dtype"], device, _saved=values)
+    model.outline = state["outline"] or model.outline
     learned = state["preparation"].items()
     model.preparation.learned = {name: Learned.model_validate(each) for name, each in learned}
     method, settings = state["optimizer"]
     optimizer = OptimizerState(OPTIMIZERS[method](**settings), state["steps"])
+    _check_names(saved, model, optimizer.optimizer.slots, state["best"])
     groups = [_group(saved, slot) for slot in optimizer.optimizer.slots]
     for name in groups[0] if groups else ():
         parameter = model.parameters[name]
         optimizer.slots[name] = [parameter.on_device(group[name]) for group in groups]
     best = state["best"] and Best(*state["best"], values=_group(saved, "best"))  # type: ignore[misc]
     history = [Epoch(*epoch) for epoch in state["history"]]
-    model.trainer.state = TrainingState(optimizer, state["draws"], history, best)
+    model.trainer.state = TrainingState(
+        optimizer, state["draws"], history, best, state["best_epoch"], dict(state["settings"])
+    )
     return model
 
 
 def write(path: str | os.PathLike[str], saved: Snapshot) -> None:
     state = as_json(saved.state)
-    checksum = _checksum(state, saved.tensors)
+    checksum = _checksum(state, saved.tensors, VERSION)
     metadata = {"format": FORMAT, "version": VERSION, "state": state, "checksum": checksum}
     with replacing(path) as draft:
         try:
@@ -97,7 +107,9 @@ def read(path: str | os.PathLike[str], kind: type[Network], device: Placement) -
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, TypeError) as error:
         raise CheckpointError(f"{path} is truncated, or not a checkpoint: {error}") from None
-    if metadata.get("checksum") != _checksum(metadata.get("state", ""), tensors):
+    if metadata.get("checksum") != _checksum(
+        metadata.get("state", ""), tensors, metadata["version"]
+    ):
         raise CheckpointError(f"{path} is damaged: its checksum does not match")
     try:
         return restore(kind, Snapshot(json.loads(metadata["state"]), tensors), device)
@@ -118,15 +130,36 @@ def _plain(value: Any) -> Any:
 def _check_format(path: str | os.PathLike[str], metadata: Mapping[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise CheckpointError(f"{path} is a safetensors file, but not a nonlin checkpoint")
-    if (version := metadata.get("version")) != VERSION:
+    if (version := metadata.get("version")) not in _READABLE:
         raise CheckpointError(
-            f"{path} has format version {version}, and this nonlin reads version {VERSION}"
+            f"{path} has format version {version}, and this nonlin reads up to {VERSION}"
         )
 
 
-def _checksum(state: str, tensors: Mapping[str, HostArray]) -> str:
+def _check_names(saved: Snapshot, model: Network, slots: Sequence[str], has_best: Any) -> None:
+    """Every tensor must have a place. Version 1's checksum would pass one with a changed name."""
+    trained = {parameter.name for parameter in model.trainer.parameters}
+    stepped = model.parameters.keys() & {name for slot in slots for name in _group(saved, slot)}
+    groups = {"value": model.parameters, "best": trained if has_best else ()}
+    groups |= dict.fromkeys(slots, stepped)
+    expected = {f"{group}/{name}": name for group, names in groups.items() for name in names}
+    for key in sorted(saved.tensors.keys() ^ expected.keys()):
+        raise ConfigError(
+            f"the tensor {key!r} is {'missing' if key in expected else 'out of place'}"
+        )
+    for key, name in expected.items():
+        tensor = saved.tensors[key]
+        if tensor.shape != model.parameters[name].shape or tensor.dtype.kind != "f":
+            raise ConfigError(f"the tensor {key!r} has another shape or dtype than its parameter")
+
+
+def _checksum(state: str, tensors: Mapping[str, HostArray], version: str) -> str:
+    """From version 2 on, it also covers each tensor's name, dtype and shape."""
     checksum = zlib.crc32(state.encode())
     for name in sorted(tensors):
+        if version != "1":
+            heading = json.dumps([name, tensors[name].dtype.name, tensors[name].shape])
+            checksum = zlib.crc32(heading.encode(), checksum)
         checksum = zlib.crc32(tensors[name].data, checksum)
     return f"{checksum:08x}"
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from nonlin.net.errors import ConfigError, choices
 
@@ -26,7 +26,7 @@ _LONG_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+)
 
 
 def _plain(value: Any) -> Any:
-    """Python code passes NumPy's numbers and arrays, and tuples, where a file has plain ones."""
+    """Convert NumPy's numbers and arrays, and tuples, to what a file would have."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return list(value) if isinstance(value, tuple) else value
@@ -40,12 +40,33 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | Mapping) else _plain(value)
 
 
+def _words(value: Any) -> Any:
+    """A number such as -999 may stand for a gap, with or without quotes and brackets."""
+    listed = _listed([value] if isinstance(value, int | float | np.number) else value)
+    if not isinstance(listed, list):
+        return listed
+    return [str(word) if isinstance(word, int | float | np.number) else word for word in listed]
+
+
+def _delimiter(value: Any) -> Any:
+    return "\t" if value in (r"\t", "tab") else value
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("it must be the name of a text encoding, such as cp1250") from None
+    return name
+
+
 def _input(value: Any) -> Any:
     return {"layer": value} if isinstance(value, str) else value
 
 
 Name: TypeAlias = Annotated[str, Field(min_length=1, max_length=1000)]
 Names: TypeAlias = Annotated[list[str], BeforeValidator(_listed)]
+Words: TypeAlias = Annotated[list[str], BeforeValidator(_words)]
 Flag: TypeAlias = Annotated[bool, BeforeValidator(_plain)]
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Size: TypeAlias = Annotated[Count, Field(gt=0)]
@@ -85,27 +106,54 @@ class ParameterOptions(Schema):
 
 
 class TableOptions(Schema):
-    """How CSV files are written."""
+    """The keys of `[table]`: how files are written. What is None is found from each file."""
 
-    delimiter: Annotated[str, Field(pattern=r'^[^\r\n"]$')] | None = None
-    decimal: Literal[".", ","] = "."
-    quoted: Flag = True
+    delimiter: Annotated[str, Field(pattern=r'^[^\r\n"]$'), BeforeValidator(_delimiter)] | None = (
+        None
+    )
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    quoted: Flag | None = None
+    sheet: Annotated[str, BeforeValidator(str)] | None = None
     skip: Count = 0
     header: Names | None = None
-    missing: Names = []
+    missing: Words = []
+
+    def updated(self, changes: Mapping[str, Any]) -> TableOptions:
+        """Return a copy with other values. Words for a gap join the earlier ones, unless empty."""
+        new = validated(TableOptions, {**self.model_dump(), **changes}, "[table]")
+        missing = list(dict.fromkeys(self.missing + new.missing)) if new.missing else []
+        return new.model_copy(update={"missing": missing})
+
+
+class TrainOptions(Schema):
+    """The keys of `[train]`: the defaults of `nonlin train` and `fit_table` for one config."""
+
+    epochs: Size = 20
+    batch_size: Size = 32
+    optimizer: Literal["adam", "sgd"] | None = None
+    learning_rate: float | None = None
+    momentum: float | None = None
+    weight_decay: float | None = None
+    validation: Annotated[float, Field(gt=0, lt=1)] | None = None
+    patience: Size | None = None
+    plateau: Size | None = None
+    monitor: str | None = None
 
 
 class Config(Schema):
     layer: Annotated[list[dict[str, Any]], Field(min_length=1, max_length=MAX_LAYERS)]
     parameter: list[dict[str, Any]] = []
     table: dict[str, Any] = {}
+    train: dict[str, Any] = {}
     device: str = "cpu"  # these four are defaults for the layers
     dropout_scaling: Literal["train", "test"] = "train"
     show_layer_stat: Flag = False
     log_error_clipping: Flag = False
 
     def without_values(self) -> dict[str, Any]:
-        """A copy as a dict, less the initial values, which a checkpoint has no use for."""
+        """Return a copy as a dict, less the initial values, which a checkpoint has no use for."""
         tree = {key: getattr(self, key) for key in sorted(self.model_fields_set)}
         tree["parameter"] = [{k: v for k, v in p.items() if k != "value"} for p in self.parameter]
         return copy.deepcopy(tree)
@@ -115,6 +163,7 @@ S = TypeVar("S", bound=Schema)
 
 
 def validated(schema: type[S], given: Any, where: str) -> S:
+    """Check `given` against a schema, and word the first problem as a `ConfigError`."""
     try:
         return schema.model_validate(given)
     except ValidationError as error:

@@ -8,7 +8,7 @@ from nonlin.net.devices import HostArray
 
 
 def auc(scores: HostArray, labels: HostArray, weights: HostArray) -> float:
-    """The area under the ROC curve. Ties count a half. NaN if a class is absent."""
+    """Return the area under the ROC curve. Ties count a half. It is NaN if a class is absent."""
     _, ranks = np.unique(scores, return_inverse=True)
     positive, negative = np.bincount(ranks, weights * labels), np.bincount(ranks, weights * ~labels)
     pairs = positive.sum() * negative.sum()
@@ -17,10 +17,31 @@ def auc(scores: HostArray, labels: HostArray, weights: HostArray) -> float:
     return float(positive @ (negative.cumsum() - negative / 2) / pairs)
 
 
+def ndcg(scores: HostArray, grades: HostArray, queries: HostArray, depth: int = 10) -> float:
+    """Return the mean NDCG of each query's first `depth` rows, with the grade as the gain.
+
+    Tied scores share their gains. A query with no positive grade is left out.
+    """
+    if np.isnan(scores).any():
+        return float("nan")
+    gains, groups = np.maximum(grades, 0, dtype=float), np.unique(queries, return_inverse=True)[1]
+    found, ideal = (_discounted_gain(by, gains, groups, depth) for by in (scores, gains))
+    return float(np.mean(found[ideal > 0] / ideal[ideal > 0])) if ideal.any() else float("nan")
+
+
+def _discounted_gain(by: HostArray, gains: HostArray, groups: HostArray, depth: int) -> HostArray:
+    order = np.lexsort((-by, groups))
+    by, gains, groups = by[order], gains[order], groups[order]
+    rank = np.arange(len(groups)) - np.searchsorted(groups, groups)
+    ties = np.append(0, ((by[1:] != by[:-1]) | (rank[1:] == 0)).cumsum())
+    shared = (np.bincount(ties, gains) / np.bincount(ties))[ties]
+    return np.bincount(groups, shared * (rank < depth) / np.log2(rank + 2))
+
+
 def pair_ratio(
     scores: HostArray, labels: HostArray, queries: HostArray, weights: HostArray
 ) -> float:
-    """Concordant over discordant pairs within each query, each weighing (wᵢ + wⱼ)/2."""
+    """Return concordant over discordant pairs within each query, each weighing (wᵢ + wⱼ)/2."""
     if np.isnan(scores).any():
         return float("nan")
     grades = np.unique(labels, return_inverse=True)[1]
@@ -31,7 +52,7 @@ def pair_ratio(
 def _rising_pairs(
     scores: HostArray, grades: HostArray, queries: HostArray, weights: HostArray
 ) -> float:
-    """The weight of the pairs in which the higher score has the higher grade.
+    """Return the weight of the pairs in which the higher score has the higher grade.
 
     Rows are put in order of score, with tied ones in falling grade so that they never count.
     Each pair is then counted at the highest bit in which its grades differ.

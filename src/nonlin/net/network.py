@@ -5,32 +5,42 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 import numpy as np
 
 from nonlin import pickling
 from nonlin.net import checkpoint as checkpoints
-from nonlin.net.config import TableOptions, read_config, validated
-from nonlin.net.dask import is_lazy, predict_lazily
-from nonlin.net.data.batches import Dataset
-from nonlin.net.data.preparation import Preparation
+from nonlin.net.config import (
+    Config,
+    NodeOptions,
+    TableOptions,
+    TrainOptions,
+    read_config,
+    validated,
+)
+from nonlin.net.dask import is_dask, predict_with_dask
+from nonlin.net.data.batches import Dataset, end_to_end
+from nonlin.net.data.preparation import Preparation, Units
 from nonlin.net.devices import Devices, HostArray
-from nonlin.net.errors import ConfigError, DataError, choices
+from nonlin.net.errors import ConfigError, choices
+from nonlin.net.evaluation import evaluated
 from nonlin.net.initialization import ParameterStore
 from nonlin.net.inspect.diagnosis import Report, UnitWatcher
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.objective import Objective, Objectives
 from nonlin.net.layers.validation import Validation
 from nonlin.net.optimizers import Optimizer
+from nonlin.net.outline import needs_data, resolved
 from nonlin.net.placement import Placement, placed
 from nonlin.net.run.passes import copied_output, joined
 from nonlin.net.run.predictor import Predictor
+from nonlin.net.scores import Scorer, Scores
 from nonlin.net.signals import Mode
 from nonlin.net.train.fitting import Fitting
 from nonlin.net.train.loop import Trainer
 from nonlin.net.train.state import Epoch
-from nonlin.net.wiring import build_layers, needed_for
+from nonlin.net.wiring import build_layers, described_layers, needed_for
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -41,7 +51,7 @@ class Network:
     """`config` is the path of a TOML or JSON file, the same as a dict, or a `Graph`.
 
     A feed maps each data layer's name to an array, a sparse matrix or `Sequences`. It may also be
-    a DataFrame, or the path of a CSV, Parquet or .npz file.
+    a table: a pandas, Polars, Arrow or Dask frame, or the path of a file such as CSV or Parquet.
 
     `device` overrides the config: one name for every layer, or a dict such as {"cuda:1": "cpu"}.
     """
@@ -58,12 +68,32 @@ class Network:
         self.seed, self.dtype = operator.index(seed), np.dtype(dtype)
         if self.dtype not in (np.float32, np.float64):
             raise ConfigError(f"dtype must be float32 or float64, not {self.dtype}")
-        described, devices = placed(read_config(config), device), Devices(self.dtype)
-        store = ParameterStore(described.parameter, devices, self.seed, _saved)
-        self.layers = build_layers(described, devices, store)
-        self.parameters, self.config = store.parameters, described.without_values()
-        table = validated(TableOptions, described.table, "[table]")
-        self.preparation = Preparation(self.layers.values(), table)
+        self._outline = placed(read_config(config), device)
+        self.outline = self.config = self._outline.without_values()
+        validated(TrainOptions, self._outline.train, "[train]")
+        table = validated(TableOptions, self._outline.table, "[table]")
+        layers = described_layers(self._outline)
+        self.preparation = Preparation(layers, table)
+        if _saved is not None:
+            self._build(self._outline, layers, _saved)
+        elif not needs_data(layers):
+            self._build(*resolved(self._outline, layers, table)[:2])
+
+    def _build(
+        self,
+        config: Config,
+        layers: Mapping[str, NodeOptions],
+        saved: Mapping[str, HostArray] | None = None,
+    ) -> None:
+        devices = Devices(self.dtype)
+        store = ParameterStore(config.parameter, devices, self.seed, saved)
+        self.layers = build_layers(layers, devices, store)
+        self.parameters = store.parameters
+        if config is not self._outline:
+            self.config = config.without_values() | {"table": self.config.get("table", {})}
+            self.preparation = Preparation(layers, self.preparation.options)
+        self.preparation.nodes = self.layers
+        del self._outline  # It may hold large initial values.
         self.trainer = Trainer(self.layers, list(self.parameters.values()), self.seed)
         self.objectives = Objectives(
             {name: j for name, j in self.layers.items() if isinstance(j, Objective)}
@@ -72,6 +102,23 @@ class Network:
         self._shortcuts: dict[str | None, Any] = {}
         self._samples = 0
 
+    def sized_by(self, feed: Any) -> Any:
+        """Build the layers from `feed`, if the config leaves sizes to it. Returns the feed."""
+        if "layers" in vars(self):
+            return feed
+        feed, written = self.preparation.opened(feed, keep=True), described_layers(self._outline)
+        config, layers, learned = resolved(self._outline, written, self.preparation.options, feed)
+        self._build(config, layers)
+        self.preparation.learned = learned
+        return feed
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ("layers", "parameters", "trainer", "objectives", "_shortcuts"):
+                raise ConfigError("the config leaves sizes to the data: call fit or prepare first")
+            raise AttributeError(f"'Network' object has no attribute {name!r}", name=name, obj=self)
+
     @property
     def history(self) -> list[Epoch]:
         """Every epoch that this network has been trained for."""
@@ -79,12 +126,18 @@ class Network:
 
     def prepare(self, feed: Any) -> Dataset:
         """Learn vocabularies, means and fills, if that is still to do. Gives a checked feed."""
+        feed = self.sized_by(feed)
         return self.preparation.dataset(feed, list(self.layers.values()), learning=True)
 
     def read_tables(self, **options: Any) -> None:
-        """Read CSV files with other values of the keys in the config's `[table]`. Not saved."""
-        given = {**self.preparation.options.model_dump(), **options}
-        self.preparation.options = validated(TableOptions, given, "[table]")
+        """Read files with other values of the keys in the config's `[table]`.
+
+        Words in `missing` join the earlier ones, and are saved. The other keys are not.
+        """
+        table = self.preparation.options = self.preparation.options.updated(options)
+        if "missing" in options:
+            self._shortcuts = {}
+            self.config["table"] = {**self.config.get("table", {}), "missing": table.missing}
 
     def forward(self, feed: Any, mode: Mode = "train") -> dict[str, Any]:
         """Every layer's output for one batch: a cost's for each row, a validation's as a number."""
@@ -131,6 +184,7 @@ class Network:
         validation: Any = None,
         patience: int | None = None,
         monitor: str | None = None,
+        plateau: int | None = None,
         checkpoint: FilePath | None = None,
         progress: bool = False,
         on_epoch: Callable[[Epoch], object] | None = None,
@@ -139,26 +193,22 @@ class Network:
 
         With `patience`, stop once the validation cost, or the layer `monitor`, has not improved for
         so many epochs, and end on the best one's parameters. `checkpoint` is saved every epoch.
+        `validation` is a feed, or the fraction of `feed` to hold out. With `plateau`, the learning
+        rate is halved after every so many epochs without a better validation figure.
         """
-        fitting = Fitting(self, epochs, validation, patience, monitor, checkpoint)
+        feed = self.sized_by(feed)
+        fitting = Fitting(self, epochs, validation, patience, monitor, plateau, checkpoint)
         self.trainer.state.optimizer.use(optimizer)
         return fitting.run(feed, batch_size, shuffle, progress, on_epoch)
 
     def evaluate(self, feed: Any, *layers: str, batch_size: int = TEST_BATCH) -> dict[str, float]:
         """Each cost per sample and each validation layer's figure, or only those of `layers`."""
-        objectives = [self.objectives.named(name) for name in layers] or list(
-            self.objectives.values()
-        )
-        needed = needed_for(self.layers, objectives)
-        data = self.preparation.dataset(feed, needed)
-        if objectives and not data.samples:
-            raise DataError("the data has no rows")
-        tallies = self._predictor.evaluate(objectives, needed, data, batch_size)
-        by_objective = zip(objectives, zip(*tallies, strict=True), strict=True)
-        return {
-            objective.name: objective.result(parts, data.samples)
-            for objective, parts in by_objective
-        }
+        return evaluated(self, self._predictor, feed, layers, batch_size)
+
+    def score(self, feed: Any, batch_size: int = TEST_BATCH) -> Scores:
+        """RMSE, accuracy, NDCG and the like, in the target's units and beside a constant guess."""
+        scorer = Scorer(self)
+        return scorer.scores(evaluated(self, self._predictor, feed, (), batch_size, scorer))
 
     def predict(self, feed: Any, layer: str | None = None, batch_size: int = TEST_BATCH) -> Any:
         """The output of `layer`, by default the one that the first cost reads. Thread-safe.
@@ -170,12 +220,16 @@ class Network:
             if found is not None:
                 return found
         wanted = self.output_layer(layer)
-        if is_lazy(feed):
-            return predict_lazily(self, feed, wanted, batch_size)
+        if is_dask(feed):
+            return predict_with_dask(self, feed, wanted, batch_size)
         layers = needed_for(self.layers, [wanted])
-        data = self.preparation.dataset(feed, layers)
-        found = self._predictor.predict(layers, data, batch_size)
-        if shortcut := self._predictor.shortcut(layers):
+        parts = self.preparation.parts(feed, layers)
+        found = end_to_end([self._predictor.predict(layers, data, batch_size) for data in parts])
+        if units := self.preparation.units(wanted.name):
+            return units.restored(found)
+        if self.preparation.is_plain(wanted.name) and (
+            shortcut := self._predictor.shortcut(layers)
+        ):
             self._shortcuts[layer] = shortcut
         return found
 
@@ -209,6 +263,10 @@ class Network:
                 texts = label.options.vocabulary or (learned.vocabulary if learned else None)
                 return list(texts) if texts else None
         return None
+
+    def units(self, layer: str | None = None) -> Units | None:
+        """The mean and the scale by which `predict` undoes a target's `standardize`, if it does."""
+        return self.preparation.units(self.output_layer(layer).name)
 
     def save(self, path: FilePath) -> None:
         """Write one safetensors file. Whatever happens, an earlier one at `path` stays whole."""
@@ -257,6 +315,8 @@ class Network:
         return pickling.recipe("network", state, dict(tensors), *subclass)
 
     def __repr__(self) -> str:
+        if "layers" not in vars(self):
+            return "<network whose sizes wait for the data>"
         numbers = sum(int(np.prod(parameter.shape)) for parameter in self.parameters.values())
         return f"<network of {len(self.layers)} layers and {numbers:,} {self.dtype} parameters>"
 

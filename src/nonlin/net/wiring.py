@@ -12,20 +12,26 @@ from nonlin.net.devices import Devices
 from nonlin.net.errors import ConfigError, choices
 from nonlin.net.initialization import ParameterStore
 from nonlin.net.layers.node import Node
-from nonlin.net.layers.registry import layer_type
+from nonlin.net.layers.registry import layer_type, type_name
 
 _INHERITED = ("device", "dropout_scaling", "show_layer_stat", "log_error_clipping")
 
 
-def build_layers(config: Config, devices: Devices, store: ParameterStore) -> dict[str, Node]:
+def described_layers(config: Config) -> dict[str, NodeOptions]:
+    """Check each layer's keys, and return the layers in running order."""
     described: dict[str, NodeOptions] = {}
     for position, table in enumerate(config.layer, 1):
         options = _options(config, table, position)
         if described.setdefault(options.name, options) is not options:
             raise ConfigError(f"two layers are called {options.name!r}")
+    return {name: described[name] for name in _in_order(described)}
+
+
+def build_layers(
+    described: Mapping[str, NodeOptions], devices: Devices, store: ParameterStore
+) -> dict[str, Node]:
     layers: dict[str, Node] = {}
-    for name in _in_order(described):
-        options = described[name]
+    for name, options in described.items():
         with _blaming(f"layer {name!r}"):
             inputs = [layers[given.layer].port(given.output) for given in options.inputs]
             layers[name] = layer_type(options.type)(options, inputs, devices[options.device], store)
@@ -54,9 +60,10 @@ def _options(config: Config, table: Mapping[str, Any], position: int) -> NodeOpt
     name = table.get("name")
     where = f"layer {name!r:.100}" if isinstance(name, str) else f"layer number {position}"
     with _blaming(where):
-        schema = layer_type(table.get("type")).Options
+        kind = type_name(table.get("type"))
+    schema = layer_type(kind).Options
     inherited = {key: getattr(config, key) for key in _INHERITED if key in schema.model_fields}
-    return validated(schema, {**inherited, **table}, where)
+    return validated(schema, {**inherited, **table, "type": kind}, where)
 
 
 def _in_order(described: Mapping[str, NodeOptions]) -> list[str]:

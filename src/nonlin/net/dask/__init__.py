@@ -1,9 +1,9 @@
-"""Predictions for Dask collections. Dask is imported only when one arrives."""
+"""Dask collections as feeds. Dask is imported only when one arrives."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from nonlin.net.network import Network
 
 
-def is_lazy(feed: Any) -> bool:
+def is_dask(feed: Any) -> bool:
     """Whether `feed` is a Dask array, series or frame, or a mapping that holds one."""
     if "dask.array" not in sys.modules:
         return False
@@ -19,7 +19,14 @@ def is_lazy(feed: Any) -> bool:
     return any(type(part).__module__.startswith(("dask.array", "dask.dataframe")) for part in parts)
 
 
-def predict_lazily(model: Network, feed: Any, wanted: Node, batch_size: int) -> Any:
+def partitions_of(feed: Any, wanted: Collection[str]) -> list[Any]:
+    """Return a `Delayed` feed for each partition, with the `wanted` columns or layers."""
+    from nonlin.net.dask.partitions import delayed_feeds
+
+    return delayed_feeds(feed, wanted)
+
+
+def predict_with_dask(model: Network, feed: Any, wanted: Node, batch_size: int) -> Any:
     from nonlin.net.dask.scoring import scored
 
     return scored(model, feed, wanted, batch_size)

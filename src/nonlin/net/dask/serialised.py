@@ -21,7 +21,7 @@ from nonlin.net.network import Network
 _OPENING = threading.Lock()
 
 
-class Parcel:
+class SerialisedNetwork:
     """Some layers as they are now. Each process that gets it builds them once, on its CPU."""
 
     def __init__(self, content: bytes) -> None:
@@ -29,7 +29,7 @@ class Parcel:
         self._network: Network | None = None
 
     @classmethod
-    def of(cls, model: Network, layers: Sequence[Node]) -> Parcel:
+    def of(cls, model: Network, layers: Sequence[Node]) -> SerialisedNetwork:
         given = {table["name"]: table for table in model.config["layer"]}
         config = {
             **model.config,
@@ -38,13 +38,21 @@ class Parcel:
             "table": model.preparation.options.model_dump(),
         }
         values = {p.name: p.snapshot() for layer in layers for p in layer.parameters}
-        return cls(cloudpickle.dumps((config, model.dtype, values, model.preparation.learned)))
+        units = model.preparation.units(layers[-1].name)
+        return cls(
+            cloudpickle.dumps((config, model.dtype, values, model.preparation.learned, units))
+        )
+
+    def predict(self, feed: Any, layer: str, batch_size: int) -> Any:
+        """The target's data layer stays behind with the costs, so its units are applied here."""
+        found = self.network.predict(feed, layer, batch_size)
+        return self._units.restored(found) if self._units else found
 
     @property
     def network(self) -> Network:
         with _OPENING:
             if self._network is None:
-                config, dtype, values, learned = pickle.loads(self._content)
+                config, dtype, values, learned, self._units = pickle.loads(self._content)
                 for table in config["layer"]:
                     table["type"] = self._registered(table["type"])
                 self._network = Network(config, dtype=dtype, device="cpu", _saved=values)
@@ -52,7 +60,7 @@ class Parcel:
             return self._network
 
     def _registered(self, kind: str | type[Node]) -> str:
-        """Under a name of its own, since a worker may know an older class by the user's name."""
+        """Register a class under a fresh name, since a worker may know an older one by its own."""
         if isinstance(kind, str):
             return kind
         name = f"{kind.__name__} {hashlib.sha256(cloudpickle.dumps(kind)).hexdigest()[:16]}"
@@ -61,7 +69,7 @@ class Parcel:
         return name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self._content,)
+        return SerialisedNetwork, (self._content,)
 
     def __sizeof__(self) -> int:
         return len(self._content)

@@ -1,198 +1,337 @@
-"""Finds each data layer's part of a feed, checks it, and prepares it."""
+"""Learns how to prepare a network's data, and prepares every later feed in that way."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from nonlin.net.config import TableOptions
-from nonlin.net.dask import is_lazy
+from nonlin.net.config import NodeOptions, TableOptions
 from nonlin.net.data import encodings
-from nonlin.net.data.batches import Dataset, Fed
-from nonlin.net.data.cells import Cells
-from nonlin.net.data.encodings import Learned
-from nonlin.net.data.sources import read_data
-from nonlin.net.data.table import Table, as_array, in_order
+from nonlin.net.data.batches import Batch, Dataset, Fed, Partitions, common_count
+from nonlin.net.data.cells import Cells, missing_numbers
+from nonlin.net.data.feeds import Feed, Found, Part
+from nonlin.net.data.learning import Counts, Learned, Moments
+from nonlin.net.data.notation import Notation
+from nonlin.net.data.pairs import Pairs
+from nonlin.net.data.roles import Roles
+from nonlin.net.data.unknowns import Unknowns
 from nonlin.net.data.vocabulary import Vocabularies
-from nonlin.net.errors import DataError, choices
-from nonlin.net.layers.data import Data
+from nonlin.net.devices import HostArray
+from nonlin.net.errors import DataError
+from nonlin.net.layers.data import Data, DataOptions
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.objective import Limit, Objective
 from nonlin.net.sequences import Segments, Sequences
 
+log = logging.getLogger("nonlin.net")
+
+_NOTHING = Learned()
+
+
+class Units(NamedTuple):
+    """Takes a standardised prediction back to its column's units, as `y * scale + mean`."""
+
+    mean: HostArray
+    scale: HostArray
+
+    def restored(self, values: Any) -> Any:
+        if isinstance(values, Sequences):
+            return Sequences(self.restored(values.rows), values.offsets, values.sub_offsets)
+        return (values * self.scale + self.mean).astype(values.dtype)
+
 
 class Preparation:
-    def __init__(self, layers: Iterable[Node], options: TableOptions) -> None:
-        self.options = options
+    """It is made from a config's layers, and gets their `nodes` once the network is built."""
+
+    def __init__(self, layers: Mapping[str, NodeOptions], options: TableOptions) -> None:
+        self.options, self.roles = options, Roles(layers)
         self.learned: dict[str, Learned] = {}
-        self._vocabularies = Vocabularies()
-        self._named = {c for layer in layers if isinstance(layer, Data) for c in _columns(layer)}
+        self.nodes: Mapping[str, Node] = {}
+        self.vocabularies = Vocabularies()
+        self.patterns = list(dict.fromkeys(p for x in self.roles.data.values() for p in x.patterns))
+
+    def opened(self, feed: Any, extra: Iterable[str] = (), *, keep: bool = False) -> Feed:
+        """Open a feed for the data layers' columns, and for the `extra` ones."""
+        if isinstance(feed, Feed):
+            return feed
+        habit = next((each.notation for each in self.learned.values() if each.notation), {})
+        wanted = [*extra, *self.patterns, *self.roles.data]
+        return Feed(feed, Notation(self.options, habit), wanted, keep=keep)
 
     def dataset(self, feed: Any, layers: Sequence[Node], *, learning: bool = False) -> Dataset:
-        """The data that `layers` read. What is learned is kept only if all of it is good."""
+        """Return all the data that `layers` read, in memory.
+
+        With `learning`, rows with no target are left out, and the layers learn their preparation if
+        that is still to do. What is learned is kept only if all of the data is good.
+        """
         if isinstance(feed, Dataset):
-            if feed.checked_by is not self:
-                raise DataError("the feed was prepared by another network")
+            return self._own(feed)
+        reading = _Reading(self, self.opened(feed, keep=learning), layers, learning, learning)
+        parts = [reading.encoded(part) for part in reading.feed]
+        data = reading.dataset({name: Fed.joined([p[name] for p in parts]) for name in parts[0]})
+        if learning and isinstance(data, Pairs):
+            data.check_learnable()
+        reading.finish()
+        return data
+
+    def for_training(self, feed: Any, layers: Sequence[Node]) -> Dataset | Partitions:
+        """Like `dataset` with `learning`, but leave a Dask collection out of memory."""
+        if isinstance(feed, Partitions):
             return feed
-        source, learned, whole = self._opened(feed), dict(self.learned), {}
-        limits = _limits(layers)
-        with np.errstate(all="ignore"):
-            for layer in layers:
-                if isinstance(layer, Data):
-                    reading = _Reading(layer, learned.get(layer.name), learning, self._vocabularies)
-                    whole[layer.name] = self._fed(reading, source, limits.get(layer, ()))
-                    if learning:
-                        learned[layer.name] = reading.learned
-        dataset = Dataset(whole, self)
-        if learning:
-            self.learned = learned
-        return dataset
+        if isinstance(feed, Dataset) or (feed := self.opened(feed, keep=True)).partitions is None:
+            return self.dataset(feed, layers, learning=True)
+        reading = _Reading(self, feed, layers, learning=True, labelled=True)
+
+        def load(number: int) -> Dataset:
+            return reading.dataset(reading.encoded(feed.partition(number)))
+
+        seen = [(data.samples, data.names) for data in map(load, range(len(feed.partitions)))]
+        reading.finish()
+        return Partitions(load, [samples for samples, _ in seen], seen[0][1])
 
     def learn_if_present(self, feed: Any, layers: Sequence[Node]) -> None:
-        """For layers that training does not read, so that its feed need not have them."""
-        for layer in layers:
-            fresh = isinstance(layer, Data) and encodings.needs_learning(layer)
-            if fresh and layer.name not in self.learned:
-                with suppress(DataError):
-                    self.dataset(feed, [layer], learning=True)
+        """Learn for layers that training does not read, so that its feed need not have them."""
+        fresh = [x for x in layers if isinstance(x, Data) and x.name not in self.learned]
+        if isinstance(feed, Feed) and (fresh := [x for x in fresh if x.options.needs_learning]):
+            names = [layer.name for layer in fresh if self.has(feed.first, layer.name)]
+            with suppress(DataError):
+                self.learned = self.learn(feed, names)[0]
 
-    def _opened(self, feed: Any) -> Table | Mapping[str, Any]:
-        if is_lazy(feed):
-            raise DataError(
-                "only predict takes Dask collections: call .compute() on the feed first"
-            )
-        if isinstance(feed, str | os.PathLike):
-            return read_data(Path(feed), self.options)
-        if isinstance(feed, Mapping):
-            return feed
-        if hasattr(feed, "columns"):
-            return Table.of(feed)
-        kind = type(feed).__name__
-        raise TypeError(f"a feed is a dict by data layer, a DataFrame or a path, not {kind}")
+    def parts(
+        self, feed: Any, layers: Sequence[Node], *, labelled: bool = False
+    ) -> Iterator[Dataset]:
+        """Yield the data a part at a time. With `labelled`, rows with no target are left out."""
+        if isinstance(feed, Dataset | Partitions):
+            return map(self._own, feed.parts())
+        return (data for _, data in self.with_sources(self.opened(feed), layers, labelled=labelled))
 
-    def _fed(
-        self, reading: _Reading, source: Table | Mapping[str, Any], limits: Iterable[Limit]
-    ) -> Fed:
-        layer = reading.layer
-        if isinstance(source, Table) or (layer.name not in source and layer.options.columns):
-            table = source if isinstance(source, Table) else Table.of(source)
-            return reading.encoded(self._table_cells(reading, table), limits, from_table=True)
-        if layer.name not in source:
-            raise DataError(
-                f"the feed has no {layer.name!r}; {choices(layer.name, map(str, source))}"
-            )
-        given, segments = source[layer.name], None
-        if isinstance(given, Sequences):
-            given = Sequences(given.rows, given.offsets, given.sub_offsets)  # they may have changed
-            segments, given = Segments(given.offsets, given.sub_offsets), given.rows
-        if sparse.issparse(given):
-            return Fed(_sparse_rows(layer, given), segments, sparse=True)
-        fed = reading.encoded(
-            self._array_cells(layer, reading.ordered(given)), limits, from_table=False
-        )
-        if segments is not None and fed.segments is not None:  # sentences in paragraphs
-            return Fed(
-                fed.values, Segments(fed.segments.offsets[segments.offsets], fed.segments.offsets)
-            )
-        return fed if segments is None else Fed(fed.values, segments)
+    def with_sources(
+        self, feed: Feed, layers: Sequence[Node], *, labelled: bool = False
+    ) -> Iterator[tuple[Part, Dataset]]:
+        """Yield each part of the feed with its data."""
+        reading = _Reading(self, feed, layers, learning=False, labelled=labelled)
+        for part in feed:
+            yield part, reading.dataset(reading.encoded(part))
+        reading.finish()
 
-    def _table_cells(self, reading: _Reading, table: Table) -> Cells:
-        layer, width = reading.layer, _width(reading.layer)
-        names = reading.learned.columns or table.matching(_columns(layer), self._named)
-        cells = table.cells(names, self.options)
-        if len(names) != width:
-            raise DataError(
-                f"layer {layer.name!r} takes {width} columns, but `columns` finds {len(names)}: "
-                f"{names!r:.200}{'' if layer.holds_ids else '; its size must be their number'}"
-            )
-        reading.learned = reading.learned.model_copy(update={"columns": names})
-        return cells
+    def absent(self, feed: Any, layers: Iterable[Node]) -> list[str]:
+        """Return the data layers among `layers` that an opened or prepared feed has nothing for."""
+        names = [layer.name for layer in layers if isinstance(layer, Data)]
+        if isinstance(feed, Dataset | Partitions):
+            return [name for name in names if name not in feed.names]
+        return [name for name in self.to_read(feed.first, names) if not self.has(feed.first, name)]
 
-    def _array_cells(self, layer: Data, given: Any) -> Cells:
-        try:
-            values, width = as_array(given), _width(layer)
-        except ValueError:
-            raise DataError(f"the rows of {layer.name!r} differ in length") from None
-        if values.ndim == 1 and (width == 1 or not values.size):
-            values = values.reshape(-1, width)
-        if values.shape[1:] != (width,):
-            wanted = "(rows,)" if layer.holds_ids else f"(rows, {width})"
-            raise DataError(f"{layer.name!r} must have shape {wanted}, not {values.shape}")
-        return Cells(
-            values,
-            lambda row, column: f"{layer.name!r}, row {row}{f', column {column}' * (width > 1)}",
-            self.options,
-        )
+    def learn(
+        self, feed: Feed, names: Collection[str], sampled: Collection[str] = ()
+    ) -> tuple[dict[str, Learned], dict[str, Moments | Counts]]:
+        """Return `learned` with those data layers added, and the summaries that it comes from.
+
+        The layers in `sampled` get a summary even if they have nothing to learn.
+        """
+        data, twins, learned = self.roles.data, self.roles.twins, dict(self.learned)
+        fresh = [name for name in names if name not in learned and data[name].needs_learning]
+        summaries: dict[str, Moments | Counts] = {}
+        for name in [*fresh, *sampled]:
+            if name not in summaries:
+                summary = (Counts if data[name].holds_ids else Moments)(data[name])
+                summaries |= dict.fromkeys(twins[name], summary)
+        filled = False
+        with np.errstate(all="ignore"):
+            for part in feed if summaries else ():
+                with part.blamed():
+                    for name, found in self.found(part, names, labelled=True)[0].items():
+                        if name in summaries and not isinstance(found.rows, Cells):
+                            raise DataError(f"{name!r} cannot be sparse, with standardize or fill")
+                        if name in summaries and len(found.rows):
+                            summaries[name].add(found.rows)
+                            filled = True
+            if summaries and not filled:
+                raise DataError("the data has no rows")
+            for name in fresh:
+                if name not in learned:
+                    learned = dict.fromkeys(twins[name], summaries[name].learned()) | learned
+        return learned, summaries
+
+    def found(
+        self, part: Part, names: Iterable[str], *, labelled: bool
+    ) -> tuple[dict[str, Found], int]:
+        """Return each layer's share of a part, and how many rows lack a target."""
+        data, found = self.roles.data, {}
+        for name in names:
+            columns = self.learned.get(name, _NOTHING).columns
+            found[name] = part.find(data[name], columns, self.patterns)
+        targets = [name for name in found if name in self.roles.targets] if labelled else []
+        masks = [m for name in targets if (m := _no_target(data[name], found[name])) is not None]
+        if not any(mask.any() for mask in masks):
+            return found, 0
+        rows = common_count({name: each.samples for name, each in found.items()})
+        kept = np.flatnonzero(~np.any(masks, axis=0))
+        return {name: each.take(kept) for name, each in found.items()}, rows - len(kept)
+
+    def has(self, part: Part, name: str) -> bool:
+        return part.has(self.roles.data[name], self.learned.get(name, _NOTHING).columns)
+
+    def to_read(self, part: Part, names: Sequence[str]) -> Sequence[str]:
+        """For a ranker and a plain table, swap the second tower for the grade and the query."""
+        ranking = self.roles.ranking
+        if not ranking or ranking.label not in names or self.has(part, ranking.label):
+            return names
+        if not self.has(part, ranking.grade):
+            return names
+        drawn = {ranking.label, *ranking.counterparts}
+        return [n for n in dict.fromkeys([*names, ranking.grade, ranking.query]) if n not in drawn]
+
+    def units(self, layer: str) -> Units | None:
+        """Return the units of the standardised target that this layer predicts, if there is one."""
+        learned = self.learned.get(self.roles.predicted.get(layer, ""), _NOTHING)
+        return Units(np.array(learned.mean), np.array(learned.scale)) if learned.mean else None
+
+    def is_plain(self, layer: str) -> bool:
+        """Whether no number stands for a gap, and this layer's output will never need `units`."""
+        target = self.roles.data.get(self.roles.predicted.get(layer, ""))
+        return not (self.options.missing or (target and target.standardize))
+
+    def missing_words(self, layer: Data) -> list[str]:
+        return self.options.missing + layer.options.missing
+
+    def missing_numbers(self, layer: Data) -> list[float]:
+        """Return the numbers that stand for a gap in this layer, such as -999."""
+        return missing_numbers(self.missing_words(layer), self.options.decimal)
+
+    def _own(self, data: Dataset) -> Dataset:
+        if data.checked_by is not self:
+            raise DataError("the feed was prepared by another network")
+        return data
 
 
 class _Reading:
-    """One layer's reading of one feed."""
+    """One pass over a feed, with the counts that are reported at its end."""
 
     def __init__(
-        self, layer: Data, learned: Learned | None, learning: bool, vocabularies: Vocabularies
+        self,
+        preparation: Preparation,
+        feed: Feed,
+        layers: Sequence[Node],
+        learning: bool,
+        labelled: bool,
     ) -> None:
-        self.layer, self.learned, self._vocabularies = layer, learned or Learned(), vocabularies
-        self._learns = learned is None and encodings.needs_learning(layer)
-        if self._learns and not learning:
-            raise DataError(
-                f"layer {layer.name!r} has yet to learn its preparation: call fit or prepare first"
-            )
+        self.feed, self._preparation = feed, preparation
+        self._learning, self._labelled, self._limits = learning, labelled, _limits(layers)
+        self._asked = self._names = [layer.name for layer in layers if isinstance(layer, Data)]
+        if preparation.roles.ranking:
+            self._names = list(preparation.to_read(feed.first, self._asked))
+        self._learned = preparation.learn(feed, self._names)[0] if learning else preparation.learned
+        for name in self._names:
+            if name not in self._learned and preparation.roles.data[name].needs_learning:
+                raise DataError(
+                    f"layer {name!r} has yet to learn its preparation: call fit or prepare first"
+                )
+        self._unknowns: dict[str, Unknowns] = {}
+        self._left_out, self._from_pandas = 0, False
 
-    def ordered(self, given: Any) -> Any:
-        """A frame that is fed to one layer keeps the order of columns that it first came in."""
-        names = self.learned.columns or self.layer.options.columns
-        if names is None and _width(self.layer) > 1:
-            found = list(getattr(given, "columns", ()))
-            if all(isinstance(name, str) for name in found) and len(set(found)) == self.layer.size:
-                self.learned = self.learned.model_copy(update={"columns": found})
-        return in_order(given, names)
+    def encoded(self, part: Part) -> Batch:
+        with np.errstate(all="ignore"), part.blamed():
+            found, left_out = self._preparation.found(part, self._names, labelled=self._labelled)
+            self._left_out, self._from_pandas = self._left_out + left_out, part.is_pandas
+            return {name: self._fed(name, each) for name, each in found.items()}
 
-    def encoded(self, cells: Cells, limits: Iterable[Limit], *, from_table: bool) -> Fed:
-        if self._learns:
-            columns = {"columns": self.learned.columns}
-            self.learned = encodings.learn(self.layer, cells).model_copy(update=columns)
-        fed = encodings.encode(
-            self.layer, self.learned, cells, self._vocabularies, from_table=from_table
+    def dataset(self, rows: Batch) -> Dataset:
+        preparation, ranking = self._preparation, self._preparation.roles.ranking
+        if not ranking or self._names == self._asked:
+            return Dataset(rows, preparation)
+        label = preparation.nodes[ranking.label]
+        return Pairs(
+            rows, preparation, ranking, np.int64 if label.holds_ids else label.device.dtype
         )
-        for limit in limits:
+
+    def finish(self) -> None:
+        """Report on the pass, and keep what it has learned."""
+        if self._left_out:
+            log.warning(
+                "left out %d row%s with no target", self._left_out, "s" * (self._left_out > 1)
+            )
+        if self._unknowns:
+            self._warn_of_unknowns()
+        if self._learning:
+            for name in self._names:
+                old = self._learned.get(name, _NOTHING)
+                columns = old.columns or self.feed.columns.get(name)
+                notation = old.notation or self.feed.notation.record or None
+                self._learned[name] = old.model_copy(
+                    update={"columns": columns, "notation": notation}
+                )
+            self._preparation.learned = self._learned
+
+    def _warn_of_unknowns(self) -> None:
+        training = self._learning and self.feed.is_for_training
+        found = {name: each.complaint(training) for name, each in self._unknowns.items()}
+        if complaints := "; ".join(f"{name}: {text}" for name, text in found.items() if text):
+            log.warning(
+                "%s. That is far more than the training data had. %s",
+                complaints,
+                "Vocabularies are learned once: to learn them anew, fit a new Network."
+                if training
+                else "Are they spelled or formatted otherwise?",
+            )
+        for name, each in self._unknowns.items() if self._from_pandas else ():
+            if word := each.lost_to_pandas():
+                log.warning(
+                    "%s: the frame has gaps, and %r is a category, which pandas reads as a gap "
+                    "unless it is given keep_default_na=False",
+                    name,
+                    word,
+                )
+
+    def _fed(self, name: str, found: Found) -> Fed:
+        layer: Any = self._preparation.nodes[name]
+        cells, outer = found.rows, found.segments
+        if not isinstance(cells, Cells):
+            return Fed(encodings.sparse_rows(layer, cells), outer, sparse=True)
+        fed = self._encoded(layer, cells, found.from_table)
+        for limit in self._limits.get(layer, ()):
             cells.refuse(limit.wrong(fed.values), limit.why)
-        return fed
+        if outer is not None and fed.segments is not None:  # sentences in paragraphs
+            inner = fed.segments.offsets
+            return Fed(fed.values, Segments(inner[outer.offsets], inner))
+        return fed if outer is None else Fed(fed.values, outer)
+
+    def _encoded(self, layer: Data, cells: Cells, from_table: bool) -> Fed:
+        name, encoding = layer.name, layer.options.encoding
+        learned = self._learned.get(name, _NOTHING)
+        if not layer.holds_ids:
+            return Fed(encodings.numbers(layer, learned, cells, from_table))
+        if encoding is None:
+            return Fed(cells.ids(layer.size))
+        if encoding == "groups":
+            return Fed(encodings.groups(cells, self.feed.groups.setdefault(name, {})))
+        entries = layer.options.vocabulary or learned.vocabulary or []
+        vocabulary = self._preparation.vocabularies.of(name, entries)
+        if encoding == "labels":
+            return Fed(encodings.labels(cells, vocabulary))
+        unknowns = self._unknowns.setdefault(name, Unknowns(encoding, learned, vocabulary))
+        if encoding == "words":
+            return encodings.word_ids(cells, vocabulary, unknowns)
+        return Fed(encodings.categories(cells, vocabulary, unknowns))
 
 
-def _columns(layer: Data) -> list[str]:
-    return layer.options.columns or [layer.name]
-
-
-def _width(layer: Data) -> int:
-    return 1 if layer.holds_ids else layer.size
+def _no_target(layer: DataOptions, found: Found) -> HostArray | None:
+    """Say which rows have a gap. Return None for sequences and sparse rows, which are kept."""
+    if found.segments is not None or not isinstance(found.rows, Cells):
+        return None
+    if layer.encoding == "labels":
+        texts, codes = found.rows.distinct
+        return codes == texts.index("") if "" in texts else None
+    return np.asarray(found.rows.gaps.any(axis=1))
 
 
 def _limits(layers: Sequence[Node]) -> dict[Node, list[Limit]]:
-    """For each layer, what the objectives that read it ask of its values."""
+    """Collect for each layer what the objectives that read it ask of its values."""
     limits: dict[Node, list[Limit]] = {}
     for objective in layers:
         for limit in objective.limits() if isinstance(objective, Objective) else ():
             limits.setdefault(limit.source, []).append(limit)
     return limits
-
-
-def _sparse_rows(layer: Data, given: Any) -> Any:
-    if layer.holds_ids or layer.options.standardize or layer.options.fill is not None:
-        raise DataError(f"{layer.name!r} cannot be sparse, with ids, standardize or fill")
-    if given.shape[1:] != (layer.size,) or given.dtype.kind not in "fiub":
-        raise DataError(
-            f"{layer.name!r} must be real numbers of shape (rows, {layer.size}), "
-            f"not {given.dtype} of shape {given.shape}"
-        )
-    try:
-        rows = sparse.csr_array(given, dtype=layer.device.dtype)
-        rows.check_format(full_check=True)
-    except ValueError as error:
-        raise DataError(f"{layer.name!r} is not a valid sparse matrix: {error}") from None
-    return rows

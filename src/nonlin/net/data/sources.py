@@ -1,60 +1,160 @@
-"""Opens a file of data, as a table or as arrays by the name of their layer."""
+"""Opens a file or a folder of data, as tables or as arrays by the name of their layer."""
 
 from __future__ import annotations
 
-import glob
+import re
 import zipfile
 import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from nonlin.net.config import TableOptions
 from nonlin.net.data.delimited import read_delimited
-from nonlin.net.data.table import Table
+from nonlin.net.data.notation import Notation
+from nonlin.net.data.polars_pool import polars
+from nonlin.net.data.sheets import read_sheet
+from nonlin.net.data.table import Table, matcher
+from nonlin.net.data.text import line_blocks
 from nonlin.net.errors import DataError
 from nonlin.net.sequences import Sequences
 
+Reader: TypeAlias = Callable[[Path, Notation, Collection[str]], Iterator[Any]]
 
-def read_data(path: Path, options: TableOptions) -> Table | dict[str, Any]:
-    suffix = path.suffix.lower()
-    if suffix == ".npz":
-        return _read_npz(path)
-    if suffix in (".parquet", ".pq"):
-        return _read_parquet(path)
-    if suffix in (".xls", ".xlsx", ".ods", ".npy", ".json", ".gz", ".zip"):
-        raise DataError(f"{path} is not in a format that can be read: use CSV, Parquet or .npz")
-    return read_delimited(path, options)
+BLOCK_CELLS = 2**20
 
 
-def _read_npz(path: Path) -> dict[str, Any]:
+def read_data(
+    path: Path, notation: Notation, wanted: Collection[str]
+) -> Iterator[Table | dict[str, Any]]:
+    """Yield a file's rows in one or more blocks. `wanted` has the names or patterns of columns."""
+    try:
+        yield from _reader(path)(path, notation, wanted)
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+
+
+def blocks_of(frame: Any, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+    """Yield the rows of a Polars LazyFrame in blocks, with only the `wanted` columns loaded."""
+    names, tests = frame.collect_schema().names(), [*map(matcher, wanted)]
+    used = [name for name in names if any(test(name) for test in tests)] or names[:1]
+    frame = frame.select(polars().nth([names.index(name) for name in used]))
+    rows = max(BLOCK_CELLS // max(len(used), 1), 1)
+    return _numbered(frame.collect_batches(chunk_size=rows), frame, names, notation)
+
+
+def _reader(path: Path) -> Reader:
+    """Go by the suffix or, as for standard input, by the first bytes."""
+    if path.is_dir():
+        return _read_parquet
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".npy", ".zip"):
+        raise DataError("this format cannot be read: use CSV, Excel, Parquet, JSON Lines or .npz")
+    with path.open("rb") as file:
+        start = file.read(6)
+    by_start = (reader for magic, reader in _BY_START.items() if start.startswith(magic))
+    return _BY_SUFFIX.get(suffix) or next(by_start, read_delimited)
+
+
+def _read_parquet(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+    with _explaining("Parquet"):
+        files = _parquet_parts(path.resolve()) if path.is_dir() else [path.resolve()]
+        frame = polars().scan_parquet(files, glob=False, hive_partitioning=path.is_dir())
+        yield from blocks_of(frame, notation, wanted)
+
+
+def _parquet_parts(folder: Path) -> list[Path]:
+    """List the parts with their numbers in order, so that part.2 comes before part.10."""
+    files = [
+        file
+        for file in folder.rglob("*")
+        if file.is_file()
+        and not any(part.startswith((".", "_")) for part in file.relative_to(folder).parts)
+        and file.suffix.lower() in (".parquet", ".pq", ".parq", "")
+    ]
+    if not files:
+        raise DataError("it is a folder with no Parquet file in it")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _read_feather(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+    with _explaining("Feather"):
+        yield from blocks_of(polars().scan_ipc(path.resolve(), glob=False), notation, wanted)
+
+
+def _read_json(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+    """Read JSON Lines or one array of objects. Values are read as text, as their types may vary."""
+    pl = polars()
+
+    def blocks() -> Iterator[bytes]:
+        return (block for block in line_blocks(path, notation.options.encoding) if block.strip())
+
+    with _explaining("JSON"):
+        if next(blocks(), b"").lstrip().startswith(b"["):
+            frame = pl.read_json(b"".join(blocks()), infer_schema_length=None)
+            yield from _numbered([frame], frame.lazy(), frame.columns, notation)
+            return
+        keys = (pl.scan_ndjson(b, infer_schema_length=None).collect_schema() for b in blocks())
+        schema = {name: pl.String for names in keys for name in names}
+        if not schema:
+            raise DataError("it is empty")
+        frames = (pl.read_ndjson(block, schema=schema) for block in blocks())
+        yield from _numbered(frames, pl.LazyFrame(schema=schema), list(schema), notation)
+
+
+def _numbered(
+    frames: Iterable[Any], whole: Any, names: list[str], notation: Notation
+) -> Iterator[Table]:
+    def table(frame: Any, above: int) -> Table:
+        return Table(names, lambda i: frame[names[i]], notation, lambda i: f"row {above + i + 1}")
+
+    rows = 0
+    for frame in frames:
+        if len(frame):
+            yield table(frame, rows)
+            rows += len(frame)
+    if not rows:
+        yield table(whole.clear().collect(), 0)
+
+
+@contextmanager
+def _explaining(kind: str) -> Iterator[None]:
+    errors = polars().exceptions
+    try:
+        yield
+    except (errors.PolarsError, errors.PanicException) as error:
+        raise DataError(f"it is not whole, valid {kind}: {str(error).splitlines()[0]}") from None
+
+
+def _read_npz(path: Path, *_: object) -> Iterator[dict[str, Any]]:
     """The sequences of the array `name` are in `name.offsets` and `name.sub_offsets`."""
     with path.open("rb") as file:
         try:
             arrays: dict[str, Any] = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise DataError(f"{path} is not a whole .npz file of plain arrays: {error}") from None
+            raise DataError(f"it is not a whole .npz file of plain arrays: {error}") from None
     for name in [name for name in arrays if f"{name}.offsets" in arrays]:
-        offsets, sub_offsets = (
-            arrays.pop(f"{name}.offsets"),
-            arrays.pop(f"{name}.sub_offsets", None),
-        )
+        offsets = arrays.pop(f"{name}.offsets"), arrays.pop(f"{name}.sub_offsets", None)
         try:
-            arrays[name] = Sequences(arrays[name], offsets, sub_offsets)
+            arrays[name] = Sequences(arrays[name], *offsets)
         except DataError as error:
-            raise DataError(f"{path}: {name}.{error}") from None
-    return arrays
+            raise DataError(f"{name}.{error}") from None
+    yield arrays
 
 
-def _read_parquet(path: Path) -> Table:
-    import duckdb
-
-    only_this_file = glob.escape(str(path.resolve(strict=True)))
-    try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-            columns = database.read_parquet(only_this_file, hive_partitioning=False).fetchnumpy()
-    except duckdb.Error as error:
-        reason = str(error).splitlines()[0]
-        raise DataError(f"{path} is not a whole Parquet file: {reason}") from None
-    return Table.of(columns)
+_BY_SUFFIX: dict[str, Reader] = {
+    **dict.fromkeys([".csv", ".tsv"], read_delimited),
+    **dict.fromkeys([".parquet", ".pq"], _read_parquet),
+    **dict.fromkeys([".feather", ".arrow", ".ipc"], _read_feather),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], _read_json),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_sheet),
+    ".npz": _read_npz,
+}
+_BY_START: dict[bytes, Reader] = {
+    b"PAR1\x15": _read_parquet,
+    b"ARROW1": _read_feather,
+    b'{"': _read_json,
+    b"PK\x03\x04": read_sheet,
+}

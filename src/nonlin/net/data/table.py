@@ -1,95 +1,127 @@
-"""Named columns, from a DataFrame, a dict of columns or a file."""
+"""Named columns, from a frame, a dict of columns, or a block of a file's rows."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from nonlin.net.config import TableOptions
-from nonlin.net.data.cells import Cells, folded
+from nonlin.net.data.cells import Cells
+from nonlin.net.data.notation import Notation
+from nonlin.net.data.values import folded
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError, choices
+
+_NEARBY_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Table:
-    """`read(positions)` gives those columns as a matrix. `row(index)` names a row in a message."""
+    """`column(position)` gives a NumPy vector or a Polars series. `row(index)` names a row."""
 
     names: Sequence[str]
-    read: Callable[[Sequence[int]], HostArray]
+    column: Callable[[int], Any]
+    notation: Notation
     row: Callable[[int], str] = "row {} (counting from 0)".format
     advice: str = ""  # for a missing column
 
     @classmethod
-    def of(cls, frame: Any) -> Table:
-        """From anything that gives a column for a name."""
-        keys = list(getattr(frame, "column_names", None) or getattr(frame, "columns", frame))
-        return cls([str(key) for key in keys], lambda at: _matrix(frame, [keys[i] for i in at]))
+    def of(cls, frame: Any, notation: Notation, **others: Any) -> Table:
+        """Wrap a pandas, Polars or Arrow frame, or a dict of columns."""
+        keys = column_keys(frame)
+        return cls([*map(str, keys)], lambda i: _column(frame, keys[i]), notation, **others)
 
-    def cells(self, names: Sequence[str], options: TableOptions) -> Cells:
-        values = self.read([self._position(name) for name in names])
-        return Cells(values, lambda row, i: f"column {names[i]!r}, {self.row(row)}", options)
+    def cells(self, names: Sequence[str], missing: Sequence[str] = ()) -> Cells:
+        columns = [self.column(self.position(name)) for name in names]
+        for name, column in zip(names, columns, strict=True):
+            if len(column) != len(columns[0]):
+                raise DataError(f"columns {names[0]!r} and {name!r} differ in length")
 
-    def matching(self, patterns: Sequence[str], taken: Collection[str]) -> list[str]:
-        """A `*` stands for any text, but never finds a column that is `taken` by name."""
-        names, named = [], {folded(name) for name in (*taken, *patterns)}
+        def place(row: int, i: int) -> str:
+            return f"column {names[i]!r}, {self.row(row)}"
+
+        return Cells(columns, place, self.notation, missing, self._nearby)
+
+    def matching(self, patterns: Sequence[str], taken: Collection[str] = ()) -> list[str]:
+        """Expand each `*`, which stands for any text but finds no name that is `taken`."""
+        names, named = [], {name_key(name) for name in (*taken, *patterns)}
         for pattern in patterns:
             if "*" not in pattern or pattern in self.names:
                 names.append(pattern)
                 continue
-            parts = [re.escape(part) for part in folded(pattern).split("*")]
-            middle = "".join(f"(?>.*?{part})" for part in parts[1:-1])
-            wanted = re.compile(f"{parts[0]}{middle}.*{parts[-1]}", re.DOTALL)
-            free = [name for name in self.names if name.strip() and folded(name) not in named]
-            found = [name for name in free if wanted.fullmatch(folded(name))]
-            if not found:
+            free = [name for name in self.names if name.strip() and name_key(name) not in named]
+            if not (found := list(filter(matcher(pattern), free))):
                 raise self._missing(pattern)
             names += found
         return names
 
-    @cached_property
-    def _positions(self) -> dict[str, int | None]:
-        """Exact names, then those in any letter case. None where there are two."""
-        positions: dict[str, int | None] = {}
-        for keys in ([f"~{folded(name)}" for name in self.names], [f"={n}" for n in self.names]):
-            counts = Counter(keys)
-            positions |= {key: i if counts[key] == 1 else None for i, key in enumerate(keys)}
-        return positions
+    def has(self, pattern: str) -> bool:
+        """Whether some column has this name, or matches this pattern."""
+        return any(map(matcher(pattern), self.names))
 
-    def _position(self, name: str) -> int:
-        for key in (f"={name}", f"~{folded(name)}"):
+    def position(self, name: str) -> int:
+        """Find a column by its exact name, or else by its `name_key`."""
+        if self.names.count(name) == 1:
+            return self.names.index(name)
+        for key in (f"~{folded(name)}", f"_{name_key(name)}"):
             if key in self._positions:
                 if (position := self._positions[key]) is None:
                     raise DataError(f"more than one column is called {name!r}")
                 return position
         raise self._missing(name)
 
+    @cached_property
+    def _positions(self) -> dict[str, int | None]:
+        """The position for each loose name, or None where two columns share it."""
+        keys = [(f"~{folded(name)}", f"_{name_key(name)}") for name in self.names]
+        counts = Counter(key for pair in keys for key in pair)
+        return {key: i if counts[key] == 1 else None for i, pair in enumerate(keys) for key in pair}
+
     def _missing(self, name: str) -> DataError:
-        return DataError(
-            f"the data has no column {name!r}; {choices(name, self.names)}{self.advice}"
-        )
+        hint = choices(name, self.names)
+        return DataError(f"the data has no column {name!r}; {hint}{self.advice}")
+
+    def _nearby(self) -> Iterator[str]:
+        if self.notation.delimiter is not None:
+            for i in range(len(self.names)):
+                yield from (c for c in self.column(i)[:_NEARBY_ROWS] if isinstance(c, str))
 
 
-def in_order(given: Any, names: list[str] | None) -> Any:
-    """A frame of just these columns, in their order. Anything else is read by position."""
-    found = [name if isinstance(name, str) else "" for name in getattr(given, "columns", ())]
-    shuffled = names and found != names and sorted(found) == sorted(names)
-    return given[names] if shuffled else given
+def name_key(name: str) -> str:
+    """Return what `Unit Price` and `unit_price` have in common."""
+    return folded(name).replace(" ", "_")
+
+
+def matcher(pattern: str) -> Callable[[str], bool]:
+    """Return a test of whether a column's name matches `pattern`, in which `*` is any text."""
+    first, *rest = [re.escape(part) for part in name_key(pattern).split("*")]
+    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
+    wanted = re.compile(f"{first}{middle}.*{rest[-1]}" if rest else first, re.DOTALL)
+    return lambda name: wanted.fullmatch(name_key(name)) is not None
+
+
+def column_keys(frame: Any) -> list[Any]:
+    return list(getattr(frame, "column_names", None) or getattr(frame, "columns", frame))
+
+
+def has_names(given: Any) -> bool:
+    """Whether this is a frame with names of its own, and not the numbers that pandas makes up."""
+    is_frame = hasattr(given, "columns") and getattr(given, "ndim", 2) == 2
+    return is_frame and all(isinstance(key, str) for key in column_keys(given))
 
 
 def as_array(column: Any) -> HostArray:
-    """With NaN or None for whatever its library calls missing, and with dates as text."""
+    """Convert to NumPy, with NaN or None for whatever the column's library calls missing."""
     if isinstance(column, list | tuple) and any(isinstance(cell, str) for cell in column):
-        return np.array(column, object)  # a fixed-width string array pads to the longest
+        return np.array(column, object)  # A fixed-width string array would pad to the longest.
     values = np.asarray(column)
     if values.dtype.kind in "mM":
-        values = _times_as_text(values)
+        values = values.astype(f"{values.dtype.kind}8[us]").astype(object)
     elif values.dtype == np.float64 and _may_be_rounded(column, values):
         exact = column.to_pylist() if hasattr(column, "to_pylist") else column.to_list()
         values = np.where(np.isnan(values), None, np.array(exact, object))  # type: ignore[call-overload]
@@ -108,18 +140,13 @@ def _may_be_rounded(column: Any, values: HostArray) -> bool:
     return listable and bool(np.isnan(values).any() and (np.abs(values) >= 2.0**53).any())
 
 
-def _times_as_text(times: HostArray) -> HostArray:
-    """As a CSV file has them, whatever their unit: 2020-01-31, or 2020-01-31 12:00:00."""
-    distinct, places = np.unique(times.astype(f"{times.dtype.kind}8[us]"), return_inverse=True)
-    texts = [None if t is None else str(t).removesuffix(" 00:00:00") for t in distinct.tolist()]
-    return np.array(texts, object)[places]
-
-
-def _matrix(frame: Any, keys: Sequence[Any]) -> HostArray:
-    columns = [as_array(frame[key]) for key in keys]
-    for key, column in zip(keys, columns, strict=True):
-        if column.ndim != 1 or len(column) != len(columns[0]):
-            raise DataError(f"column {key!r} has shape {column.shape}, not one cell for each row")
-    if any(column.dtype.kind not in "fiub" for column in columns):
-        columns = [column.astype(object) for column in columns]
-    return np.stack(columns, axis=1)
+def _column(frame: Any, key: Any) -> Any:
+    column = frame[key]
+    if type(column).__module__.startswith("polars."):
+        return column
+    if hasattr(column, "to_pylist") and hasattr(column.type, "value_type"):
+        column = column.to_pylist()  # NumPy would lose the gaps of an Arrow dictionary.
+    values = as_array(column)
+    if values.ndim != 1:
+        raise DataError(f"column {key!r} has shape {values.shape}, not one cell for each row")
+    return values

@@ -1,4 +1,4 @@
-"""Strings to their places in a vocabulary, whatever their letter case and the spaces around."""
+"""Exports the lookup of strings in a vocabulary, by the rules of `data.vocabulary`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import cache, reduce
 
 import numpy as np
 
-from nonlin.net.data.cells import spelled
+from nonlin.net.data.values import spelled, spellings
 from nonlin.net.data.vocabulary import Vocabulary
 from nonlin.net.export.graph import Graph, Value
 
@@ -19,11 +19,11 @@ _OTHER_SPACES = "\t\r\n\N{NO-BREAK SPACE}"
 def category_ids(
     g: Graph, texts: Value, vocabulary: Sequence[str], missing: Collection[str]
 ) -> Value:
-    """-1 for an unknown one. An entry as it is written wins over one in another spelling."""
+    """Return each text's position, or -1. An exact spelling wins over a looser match."""
     known = Vocabulary(vocabulary)
     places = known.exact | dict.fromkeys(["", *map(spelled, missing)], _NONE)
     exact = {spelling: i for entry, i in places.items() for spelling in _same_cell(entry)}
-    loose = {"": _NONE}
+    loose = {text: i for text, i in _other_spellings(known) if i >= 0} | {"": _NONE}
     for key, i in known.loose.items():
         loose |= dict.fromkeys(_lookalikes(key, spelled(vocabulary[i])), i)
     texts = g.Concat(texts, np.array(["."], object), axis=0)  # StringNormalizer needs a row
@@ -35,6 +35,15 @@ def category_ids(
     return g.Slice(ids, [0], [-1])
 
 
+def _other_spellings(known: Vocabulary) -> Iterator[tuple[str, int]]:
+    """Yield the usual spellings of the numbers, truth values and dates, placed as `predict` would.
+
+    A date whose day and month could be swapped is left unknown, where `predict` refuses it.
+    """
+    for value in known.values:
+        yield from ((text.lower(), known.place(spelled(text))) for text in spellings(value))
+
+
 def _same_cell(entry: str) -> Iterator[str]:
     yield from (entry, unicodedata.normalize("NFD", entry))
     if entry.removeprefix("-").isdecimal():
@@ -42,7 +51,7 @@ def _same_cell(entry: str) -> Iterator[str]:
 
 
 def _lookalikes(key: str, entry: str) -> list[str]:
-    """What `_folded` makes of the texts that `folded` turns into `key`."""
+    """Return what `_folded` makes of the texts that `folded` turns into `key`."""
     forms = [key, entry, *(unicodedata.normalize("NFD", form) for form in (key, entry))]
     return [" ".join(form.casefold().replace("’", "'").split()) for form in forms]
 

@@ -1,15 +1,14 @@
-"""Each data layer's inputs, and the preparation that it has learned."""
+"""Exports each data layer's inputs, and the preparation that it has learned."""
 
 from __future__ import annotations
 
 import json
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from nonlin.net.data import encodings
-from nonlin.net.data.cells import missing_numbers
-from nonlin.net.data.encodings import Learned
+from nonlin.net.data.learning import YEAR, Learned
 from nonlin.net.data.preparation import Preparation
 from nonlin.net.errors import ConfigError
 from nonlin.net.export.categories import category_ids
@@ -21,7 +20,7 @@ from nonlin.net.layers.data import Data
 
 def prepared(g: Graph, layer: Data, preparation: Preparation, sparse: bool, nested: bool) -> Rows:
     name, options = layer.name, layer.options
-    if name not in preparation.learned and encodings.needs_learning(layer):
+    if name not in preparation.learned and options.needs_learning:
         raise ConfigError("it has yet to learn its preparation: call fit or prepare first")
     learned = preparation.learned.get(name, Learned())
     if columns := learned.columns or options.columns:
@@ -39,16 +38,33 @@ def prepared(g: Graph, layer: Data, preparation: Preparation, sparse: bool, nest
 
 
 def _numbers(g: Graph, layer: Data, learned: Learned, preparation: Preparation) -> Value:
-    """Standardising is done in float64, where a large mean leaves the digits that matter."""
+    """Standardise in float64, where a large mean leaves the digits that matter.
+
+    Dates come as days since 1970-01-01.
+    """
     dtype = g.dtype if learned.mean is None else np.dtype(np.float64)
-    x = g.input(layer.name, dtype, [f"{layer.name}.rows", layer.size])
-    for marker in missing_numbers(preparation.options):
+    x = g.input(
+        layer.name, dtype, [f"{layer.name}.rows", layer.size // layer.options.outputs_per_column]
+    )
+    for marker in preparation.missing_numbers(layer):
         x = g.Where(g.Equal(x, np.array(marker, dtype)), np.array(np.nan, dtype), x)
+    if layer.options.encoding == "gaps":
+        x = g.cast(g.IsNaN(x), dtype)
+    if layer.options.encoding == "dates":
+        weekdays = g.Floor(g.Add(x, np.array(3, dtype)))
+        phases = [_modulo(g, of, n, dtype) for of, n in ((x, YEAR), (weekdays, 7), (x, 1))]
+        x = g.Concat(x, *phases, axis=1)
     if (fill := learned.fill or layer.options.fill) is not None:
         x = g.Where(g.IsNaN(x), np.array(fill, dtype), x)
     if learned.mean is not None:
         x = g.cast(g.Div(g.Sub(x, np.array(learned.mean)), np.array(learned.scale)), g.dtype)
     return x
+
+
+def _modulo(g: Graph, x: Value, period: float, dtype: np.dtype[Any]) -> Value:
+    """ONNX's own remainder of floats takes the sign of `x`."""
+    length = np.array(period, dtype)
+    return g.Sub(x, g.Mul(g.Floor(g.Div(x, length)), length))
 
 
 def _ids(g: Graph, layer: Data, learned: Learned, preparation: Preparation) -> Value:
@@ -59,7 +75,7 @@ def _ids(g: Graph, layer: Data, learned: Learned, preparation: Preparation) -> V
     if encoding is None:
         return _below(g, given, layer.size, name)
     vocabulary = layer.options.vocabulary or learned.vocabulary or []
-    ids = category_ids(g, given, vocabulary, preparation.options.missing)
+    ids = category_ids(g, given, vocabulary, preparation.missing_words(layer))
     if encoding == "categories":
         return g.Add(ids, 1)
     return g.unless(g.Less(ids, 0), ids, f"{name} must hold its known labels")
@@ -84,7 +100,7 @@ def _words(g: Graph, name: str, vocabulary: list[str], nested: bool) -> Rows:
 
 def _sparse_rows(g: Graph, layer: Data, nested: bool) -> Rows:
     name = layer.name
-    if layer.holds_ids or layer.options.standardize or layer.options.fill is not None:
+    if layer.holds_ids or layer.options.prepares:
         raise ConfigError("it cannot be sparse, with ids, standardize or fill")
     values = g.input(f"{name}.data", g.dtype, [f"{name}.stored"])
     columns = g.input(f"{name}.indices", np.int64, [f"{name}.stored"])

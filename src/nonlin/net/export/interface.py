@@ -11,9 +11,7 @@ import numpy as np
 from nonlin.codegen.text.names import distinct_identifiers, quoted
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr
-from nonlin.net.data import encodings
-from nonlin.net.data.cells import missing_numbers
-from nonlin.net.data.encodings import Learned
+from nonlin.net.data.learning import Learned
 from nonlin.net.errors import ConfigError
 from nonlin.net.export.recording import Constant, Evaluation, Ids, Matrix, Recording
 from nonlin.net.export.selection import Selection, exporting
@@ -114,7 +112,7 @@ class Interface:
                 raise ConfigError(f"only ONNX can hold its encoding, {layer.options.encoding!r}")
             if layer.options.encoding == "groups":
                 raise ConfigError("its groups have no ids that last beyond one feed")
-            if layer.name not in learned and encodings.needs_learning(layer):
+            if layer.name not in learned and layer.options.needs_learning:
                 raise ConfigError("it has yet to learn its preparation: call fit or prepare first")
         return learned.get(layer.name, Learned())
 
@@ -139,7 +137,7 @@ class Interface:
             mean, scale = np.array(learned.mean), np.array(learned.scale)
             rest = (mean - as_float32(mean)) / scale
             value = (x - constant("mean", mean)) / constant("scale", scale) - constant("rest", rest)
-        markers = list(missing_numbers(self.selection.model.preparation.options))
+        markers = self.selection.model.preparation.missing_numbers(given.layer)
         for marker in markers:
             empty |= x == marker
         if (fill := learned.fill or given.layer.options.fill) is not None:

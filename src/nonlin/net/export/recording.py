@@ -26,7 +26,7 @@ from nonlin.net.initialization import ParameterStore
 from nonlin.net.layers.node import Node
 from nonlin.net.network import Network
 from nonlin.net.signals import Frame, Signal
-from nonlin.net.wiring import build_layers
+from nonlin.net.wiring import build_layers, described_layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class Recording:
         config, devices = read_config(model.config), _OneDevice(device)
         values = {name: parameter.snapshot() for name, parameter in model.parameters.items()}
         store = ParameterStore(config.parameter, devices, model.seed, values)
-        self._layers = build_layers(config, devices, store)
+        self._layers = build_layers(described_layers(config), devices, store)
         device.names = {id(each.array): name for name, each in store.parameters.items()}
 
     def forward(self, layer: Node, inputs: Sequence[Matrix | Ids]) -> dict[str, Matrix]:

@@ -1,4 +1,4 @@
-"""Sentences to the ids of their words.
+"""Exports the step from sentences to the ids of their words.
 
 ONNX's string operators can neither fold case nor split at a class of characters. So the text
 comes as code points, and is folded, cut and looked up with integer operators.
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.net.data.cells import folded
+from nonlin.net.data.values import folded
 from nonlin.net.data.vocabulary import UNKNOWN, Vocabulary
 from nonlin.net.data.words import script_marks
 from nonlin.net.export.graph import Graph, Value
@@ -54,7 +54,7 @@ def _after(g: Graph, values: Value, edge: Any = False) -> Value:
 
 
 def _unpadded(g: Graph, text: Value) -> tuple[Value, Value]:
-    """The rows end to end. One zero stays after each, so that no word spans two."""
+    """Put the rows end to end. One zero stays after each, so that no word spans two."""
     ends = g.filled(g.Concat(g.length(text), [1], axis=0), np.array(0, np.int32))
     text = g.Concat(text, ends, axis=1)
     codes = g.Reshape(text, [-1])
@@ -67,7 +67,7 @@ def _unpadded(g: Graph, text: Value) -> tuple[Value, Value]:
 
 
 def _composed(g: Graph, codes: Value, offsets: Value) -> tuple[Value, Value]:
-    """Each letter joined with a mark that follows it."""
+    """Join each letter with a mark that follows it."""
     pairs = g.Add(g.Mul(codes, _PAIR), _after(g, codes, 0))
     whole = g.looked_up(pairs, _compositions(), 0)
     joins = g.Greater(whole, 0)
@@ -75,7 +75,7 @@ def _composed(g: Graph, codes: Value, offsets: Value) -> tuple[Value, Value]:
 
 
 def _folded(g: Graph, codes: Value, offsets: Value) -> tuple[Value, Value]:
-    """One character may become several. The others are read from behind the table."""
+    """Fold the case. One character may become several; unchanged ones follow the table."""
     forms = _other_forms()
     table = np.array([ord(c) for form in forms.values() for c in form], np.int64)
     sizes = np.array([1, *map(len, forms.values())], np.int64)
@@ -94,7 +94,7 @@ def _in_a_word(g: Graph, codes: Value) -> Value:
 
 
 def _looked_up(g: Graph, letters: Value, words: Segments, vocabulary: Sequence[str]) -> Value:
-    """By two sums of the letters times random factors: two words agree with a chance of 2⁻⁶²."""
+    """Look words up by a hash, two weighted sums of their letters. Two collide once in 2⁶²."""
     known = Vocabulary(vocabulary).word_ids
     longest = max(map(len, known), default=0)
     factors = np.random.default_rng(0).integers(1, _PRIME, (longest + 1, 2))
@@ -113,7 +113,7 @@ def _looked_up(g: Graph, letters: Value, words: Segments, vocabulary: Sequence[s
 
 @cache
 def _letters() -> np.ndarray[Any, Any]:
-    """What words are made of."""
+    """Say for each code point whether words are made of it."""
     others = {"_", *script_marks()}
     return np.array([c.isalnum() or c in others for c in map(chr, range(_CODES + 1))])
 

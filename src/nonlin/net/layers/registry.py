@@ -31,9 +31,17 @@ def layer_types() -> list[str]:
     return sorted(_TYPES)
 
 
-def layer_type(name: object) -> type[Node]:
+def type_name(name: object) -> str:
+    """Return a type's registered name, which may be given in any case, and with _ for -."""
     if not isinstance(name, str):
         raise ConfigError(f"the key 'type' must name a layer type; {choices('', _TYPES)}")
-    if name not in _TYPES:
-        raise ConfigError(f"unknown type {name!r}; {choices(name, _TYPES)}")
-    return _TYPES[name]
+    if name in _TYPES:
+        return name
+    for known in _TYPES:
+        if known.lower().replace("_", "-") == name.lower().replace("_", "-"):
+            return known
+    raise ConfigError(f"unknown type {name!r}; {choices(name, _TYPES)}")
+
+
+def layer_type(name: object) -> type[Node]:
+    return _TYPES[type_name(name)]

@@ -112,10 +112,7 @@ class Predictor:
         fused = self._kernels.get((*layers, Port(layers[-1], "output")))
         if not fused or any(isinstance(layer, Objective) for layer in layers):
             return None
-        prepared = any(
-            layer.holds_ids or layer.options.standardize or layer.options.fill is not None
-            for layer in fused.inputs
-        )
+        prepared = any(layer.holds_ids or layer.options.prepares for layer in fused.inputs)
         return None if prepared else fused.on_arrays
 
     def evaluate(

@@ -2,23 +2,60 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from nonlin.files import check_writable
 from nonlin.net.checkpoint import as_json
-from nonlin.net.data.batches import Dataset
+from nonlin.net.data.batches import Dataset, Partitions
 from nonlin.net.errors import DataError
+from nonlin.net.evaluation import allowed
 from nonlin.net.layers.objective import Objective
+from nonlin.net.seeds import derived_seed
 from nonlin.net.train.loop import progress_bar
 from nonlin.net.train.state import Epoch
 from nonlin.net.wiring import needed_for
 
 if TYPE_CHECKING:
     from nonlin.net.network import Network
+
+Prepared: TypeAlias = Dataset | Partitions
+
+
+def prepared(model: Network, feed: Any, validation: Any) -> tuple[Prepared, Prepared | None]:
+    """Return the training data and the validation data, which may be a fraction of `feed`.
+
+    The same seed holds out the same rows, so a resumed run never validates on what it trained on.
+    """
+    preparation, trained = model.preparation, model.trainer.layers
+    if not isinstance(feed, Prepared):
+        feed = preparation.opened(feed, keep=True)
+    if isinstance(validation, Real):
+        if not 0 < float(validation) < 1:
+            raise ValueError(f"a validation fraction must be between 0 and 1, not {validation}")
+        layers = needed_for(model.layers, [*model.trainer.costs, *allowed(model, feed)])
+        random = np.random.default_rng(derived_seed(model.seed, "validation"))
+        data, held_out = preparation.for_training(feed, layers).split(float(validation), random)
+    else:
+        data, evaluated = preparation.for_training(feed, trained), model.objectives.values()
+        preparation.learn_if_present(feed, needed_for(model.layers, evaluated))
+        if validation is None:
+            return data, None
+        if not isinstance(validation, Prepared):
+            validation = preparation.opened(validation, keep=True)
+            validation.is_for_training = False
+            evaluated = [*model.trainer.costs, *allowed(model, validation)]  # type: ignore[assignment]
+        held_out = preparation.for_training(validation, needed_for(model.layers, evaluated))
+    if data.samples and not held_out.samples:
+        raise DataError("the validation data has no rows")
+    return data, held_out
 
 
 @dataclass
@@ -30,6 +67,7 @@ class Fitting:
     validation: Any
     patience: int | None
     monitor: str | None
+    plateau: int | None
     checkpoint: str | os.PathLike[str] | None
 
     def __post_init__(self) -> None:
@@ -50,50 +88,73 @@ class Fitting:
         on_epoch: Callable[[Epoch], object] | None,
     ) -> list[Epoch]:
         trainer, history = self.model.trainer, self.model.history
-        first, (data, held_out) = len(history), self._prepared(feed)
+        first, (data, held_out) = len(history), prepared(self.model, feed, self.validation)
+        self._note_settings(batch_size)
+        if self._watched and history and trainer.state.best is None:
+            self._validate(held_out)  # An earlier fit's result stays unless an epoch beats it.
         with progress_bar(self.epochs * data.samples, progress) as advance:
             while len(history) < first + self.epochs and not trainer.out_of(self.patience):
                 epoch = trainer.epoch(data, batch_size, shuffle, advance)
                 if held_out is not None:
-                    self._validate(epoch, held_out)
+                    epoch.validation.update(self._validate(held_out))
+                self._slow_down_on_a_plateau()
                 self._save()
                 if on_epoch:
                     on_epoch(epoch)
         trainer.run.release_data()
         if self._watched:
-            trainer.restore_best()
-            self._save()
+            self._end_on_the_best(first)
+        elif len(history) > first:
+            trainer.state.best_epoch = None
         trainer.state.best = None
         return history[first:]
 
     def _deciding_when_to_stop(self) -> list[Objective]:
         if self.patience is None:
-            if self.monitor is not None:
-                raise ValueError("monitor decides early stopping, so it needs patience")
+            if self.monitor is not None or self.plateau is not None:
+                raise ValueError(
+                    "monitor and plateau are for early stopping, so they need patience"
+                )
             return []
         if self.validation is None or operator.index(self.patience) < 1:
             raise ValueError("early stopping needs a validation set, and a patience of at least 1")
+        if self.plateau is not None and operator.index(self.plateau) < 1:
+            raise ValueError(f"plateau must be at least 1, not {self.plateau}")
         if self.monitor is None:
             return [*self.model.trainer.costs]
         return [self.model.objectives.named(self.monitor)]
 
-    def _prepared(self, feed: Any) -> tuple[Dataset, Dataset | None]:
-        model, preparation = self.model, self.model.preparation
-        evaluated = needed_for(model.layers, model.objectives.values())
-        data = preparation.dataset(feed, model.trainer.layers, learning=True)
-        preparation.learn_if_present(feed, evaluated)
-        if self.validation is None:
-            return data, None
-        held_out = preparation.dataset(self.validation, evaluated, learning=True)
-        if not held_out.samples:
-            raise DataError("the validation data has no rows")
-        return data, held_out
+    def _note_settings(self, batch_size: int) -> None:
+        """Keep what `nonlin train --resume` goes on with."""
+        settings = self.model.trainer.state.settings
+        fraction = float(self.validation) if isinstance(self.validation, Real) else None
+        settings.update(batch_size=batch_size, validation=fraction, patience=self.patience)
+        settings.update(monitor=self.monitor, plateau=self.plateau)
 
-    def _validate(self, epoch: Epoch, held_out: Dataset) -> None:
-        epoch.validation.update(figures := self.model.evaluate(held_out))
+    def _validate(self, held_out: Any) -> dict[str, float]:
+        figures = self.model.evaluate(held_out)
         if self._watched:
-            score = sum((-1) ** j.higher_is_better * figures[j.name] for j in self._watched)
+            if absent := [each.name for each in self._watched if each.name not in figures]:
+                raise DataError(f"the validation data lacks the columns that {absent[0]!r} reads")
+            score = sum(
+                (-1) ** each.higher_is_better * figures[each.name] for each in self._watched
+            )
             self.model.trainer.note_score(score)
+        return figures
+
+    def _slow_down_on_a_plateau(self) -> None:
+        state = self.model.trainer.state
+        waited = len(state.history) - state.best.epoch if state.best else 0
+        if self.plateau and waited and waited % self.plateau == 0:
+            method: Any = state.optimizer.optimizer
+            state.optimizer.use(dataclasses.replace(method, learning_rate=method.learning_rate / 2))
+
+    def _end_on_the_best(self, first: int) -> None:
+        state = self.model.trainer.state
+        if state.best and (state.best.epoch != first or state.best_epoch is None):
+            state.best_epoch = state.best.epoch
+        self.model.trainer.restore_best()
+        self._save()
 
     def _save(self) -> None:
         if self.checkpoint is not None:

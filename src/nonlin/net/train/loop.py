@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from nonlin.expr.program import Program
-from nonlin.net.data.batches import Dataset
+from nonlin.net.data.batches import Dataset, Partitions
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import ConfigError, DataError, DivergedError
 from nonlin.net.layers.cost import Cost
@@ -42,15 +42,23 @@ class Trainer:
             raise ConfigError("no cost depends on a parameter that can be trained")
 
     def epoch(
-        self, data: Dataset, batch_size: int, shuffle: bool, advance: Callable[[int], None] | None
+        self,
+        data: Dataset | Partitions,
+        batch_size: int,
+        shuffle: bool,
+        advance: Callable[[int], None] | None,
     ) -> Epoch:
         if not data.samples:
             raise DataError("the training data has no rows")
-        number, order = len(self.state.history) + 1, np.arange(data.samples, dtype=np.int64)
-        if shuffle:
-            np.random.default_rng(derived_seed(self._seed, "shuffle", number)).shuffle(order)
-        totals = self._train_on(data, order, batch_size, advance)
-        train = {cost.name: t / data.samples for cost, t in zip(self.costs, totals, strict=True)}
+        number, totals = len(self.state.history) + 1, [0.0] * len(self.costs)
+        random = np.random.default_rng(derived_seed(self._seed, "shuffle", number))
+        samples = 0
+        for part in data.parts(random if shuffle else None):
+            order, samples = np.arange(part.samples, dtype=np.int64), samples + part.samples
+            if shuffle:
+                random.shuffle(order)
+            totals = [*map(operator.add, totals, self._train_on(part, order, batch_size, advance))]
+        train = {cost.name: t / samples for cost, t in zip(self.costs, totals, strict=True)}
         self.state.history.append(Epoch(number, train, {}))
         return self.state.history[-1]
 

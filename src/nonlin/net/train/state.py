@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nonlin.net.devices import HostArray
 from nonlin.net.optimizers import OptimizerState
@@ -37,6 +37,8 @@ class TrainingState:
     draws: int = 0  # of dropout masks
     history: list[Epoch] = field(default_factory=list)
     best: Best | None = None
+    best_epoch: int | None = None  # whose parameters early stopping has gone back to
+    settings: dict[str, Any] = field(default_factory=dict)  # of the last fit
 
     def next_draw(self) -> int:
         self.draws += 1

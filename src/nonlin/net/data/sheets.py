@@ -1,0 +1,55 @@
+"""Reads a sheet of an Excel or OpenDocument workbook, with each cell in its own type."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nonlin.net.data.header import SEARCHED_ROWS, TITLE, BlankRows, header_row
+from nonlin.net.data.notation import Notation
+from nonlin.net.data.table import Table
+from nonlin.net.data.values import as_text
+from nonlin.net.errors import DataError, choices
+
+
+def read_sheet(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+    """Yield the sheet that the key `sheet` names, or else the first with most `wanted` columns."""
+    options, notation.delimiter = notation.options, ""
+    candidates = []
+    for name, whole in _sheets(path, options.sheet).items():
+        if rows := whole[options.skip :]:
+            sample = [[*map(as_text, row)] for row in rows[:SEARCHED_ROWS]]
+            position, found = header_row(sample, () if options.header else wanted)
+            candidates.append((found, name, rows, position))
+    if not candidates:
+        raise DataError("it is empty")
+    _, name, rows, position = max(candidates, key=lambda each: each[0])
+    names = options.header or [*map(as_text, rows[position])]
+    if len(names) != len(rows[0]):
+        raise DataError(f"sheet {name!r} has {len(rows[0])} columns, and `header` {len(names)}")
+    start = position + (not options.header)
+    numbered = dict(enumerate(rows[start:], options.skip + start + 1))
+    lines = [n for n, row in numbered.items() if len(row) == 1 or any(map(as_text, row))]
+    blank_rows = BlankRows()
+    blank_rows.note(sorted(numbered.keys() - lines), lines[-1] if lines else 0)
+    columns = np.array([numbered[line] for line in lines], object).reshape(-1, len(names)).T
+    yield Table(
+        names, columns.__getitem__, notation, lambda i: f"row {lines[i]} of {name!r}", TITLE
+    )
+    blank_rows.report()
+
+
+def _sheets(path: Path, only: str | None) -> dict[str, list[list[Any]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            if only not in (None, *book.sheet_names):
+                raise DataError(f"it has no sheet {only!r}; {choices(only, book.sheet_names)}")
+            names = [only] if only else book.sheet_names
+            return {name: book.get_sheet_by_name(name).to_python(False) for name in names}
+    except CalamineError as error:
+        raise DataError(f"it is not a whole workbook: {error}") from None
