@@ -110,6 +110,39 @@ def test_dropout_has_the_mask_of_the_function(dtype):
     assert (found[70:] == nl.dropout(x[70:], 0.3, seed=6)).all()
 
 
+@DTYPES
+@pytest.mark.parametrize(("groups", "size"), [(1, 1), (3, 5), (41, 70)])
+def test_each_group_has_its_own_weight_and_total(dtype, groups, size):
+    trace = Trace(dtype)
+    x, mask = trace.input(9), trace.input(20, repeated=True)
+    w, y = trace.shared((20, 9), grouped=True), trace.rows(20)
+    trace.matmul(x, w.T, y)
+    trace.run(TANH, [y, mask], [y])
+    trace.run(block.DROPOUT, [y, *block.dropout_arguments(0.3, True)], [y], seed=4)
+    trace.output(y)
+    trace.matmul(y.T, x, trace.total((20, 9), grouped=True))
+    shapes = (groups, size, 9), (size, 20), (groups, 20, 9), (groups, size, 20), (groups, 20, 9)
+    x, mask, w, y, dw = operands = arrays(dtype, *shapes)
+    Kernel(trace)(groups * size, *operands, group_rows=size)
+    wanted = nl.dropout(np.tanh(x @ w.mT + mask), 0.3, seed=4)
+    close(y, wanted)
+    close(dw, wanted.mT @ x)
+    trace.total((3,))
+    with pytest.raises(UntraceableError, match="must be grouped"):
+        Kernel(trace)
+
+
+@DTYPES
+def test_one_kernel_keeps_rows_for_another(dtype):
+    first, second = Trace(dtype), Trace(dtype)
+    first.keep(first.input(19))
+    second.output(second.kept(19))
+    x, kept, found = arrays(dtype, (1001, 19), (1024, 19), (1001, 19))
+    Kernel(first)(1001, x, kept)
+    Kernel(second)(1001, kept, found)
+    assert (found == x).all()
+
+
 def test_a_failed_check_stops_before_that_batch_is_applied():
     trace = Trace(np.float32)
     x, mean = trace.input(3), trace.shared((3,))

@@ -208,7 +208,8 @@ class OptimizerState:
             for table, scalars in zip(known, columns, strict=True):
                 for column, scalar in enumerate(scalars):
                     table[:, column] = scalar
-            self._ahead = optimizer, first, known
+            if steps < _STEPS_AHEAD:
+                self._ahead = optimizer, first, known
         tables = known[:, self.steps - first :][:, :steps].copy()
         tables[:, :, 0], tables[:, -1, 0] = 1 / samples, 1 / last_samples
         return tables

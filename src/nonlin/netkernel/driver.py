@@ -58,7 +58,8 @@ class Job(IntEnum):
     OPERANDS = 13
     OPERAND_BYTES = 14  # at the start of each thread's scratch
     INDEPENDENT = 15  # 1 if there is nothing to agree on: then each "thread" runs one chunk
-    SIZE = 16
+    GROUP_STEPS = 16  # null, or each operand's bytes from group to group, then those for each row
+    SIZE = 17
 
 
 class Signal(IntEnum):
@@ -86,21 +87,21 @@ class _DriverWriter:
     def __init__(self, isa: Isa) -> None:
         self._isa = isa
         self.function = f = Module().function(ENTRY, *Tile.SIGNATURE)
-        call = f.arguments[0]
+        self._call = call = f.arguments[0]
         self._job, self._thread = job, thread = call[Call.JOB], call[Call.THREAD]
         self._signals, self._threads = job[Job.SIGNALS], job[Job.THREADS]
         self._block = block = f.allocate("i64", Batch.SIZE)
         self._phases, self._awaited = f.variable(0), f.variable(0)
         block[Block.OPERANDS] = operands = job[Job.SCRATCH] + thread * job[Job.SCRATCH_BYTES]
         block[Block.SCRATCH] = operands + job[Job.OPERAND_BYTES]
-        with f.loop(0, job[Job.OPERANDS]) as slot:
-            operands[slot] = bound = call[Call.BINDING][slot]
-            with f.when(bound.binary("icmp ult", MAX_OPERANDS)):
-                operands[slot] = call.word(Call.SIZE)[bound]
+        self._find_operands()
         block[Block.PANEL_BYTES] = job[Job.PANEL_BYTES]
         block[Block.ORDER], block[Block.SEED] = call[Call.ORDER], call[Call.SEED]
         block[Block.STOP], block[Block.BATCH] = self._signals.word(Signal.STOP), 0
         block[Batch.CHUNK_BYTES], block[Batch.SHARES] = job[Job.CHUNK_BYTES], self._threads
+        with f.when(job[Job.GROUP_STEPS].differs(0)):
+            self._run_groups()
+            f.leave()
         with f.loop(0, call[Call.ROWS], job[Job.BATCH_ROWS]) as self._first:
             self._rows = f.smaller(call[Call.ROWS] - self._first, job[Job.BATCH_ROWS])
             self._panels = (self._rows + job[Job.PANEL_ROWS] - 1) // job[Job.PANEL_ROWS]
@@ -115,15 +116,40 @@ class _DriverWriter:
                 self._phase(self._threads, self._run_updates)
             block[Block.BATCH] += 1
 
+    def _find_operands(self) -> None:
+        f, call, operands = self.function, self._call, self._block[Block.OPERANDS]
+        with f.loop(0, self._job[Job.OPERANDS]) as slot:
+            operands[slot] = bound = call[Call.BINDING][slot]
+            with f.when(bound.binary("icmp ult", MAX_OPERANDS)):
+                operands[slot] = call.word(Call.SIZE)[bound]
+
+    def _run_groups(self) -> None:
+        """Run this thread's share of the groups, each from its first row to its totals."""
+        f, job, block, size = self.function, self._job, self._block, self._job[Job.BATCH_ROWS]
+        groups, count = self._call[Call.ROWS] // size, job[Job.OPERANDS]
+        block[Block.TOTALS] = job[Job.TOTALS] + self._thread * job[Job.CHUNK_BYTES]
+        block[Batch.CHUNKS], block[Batch.SHARE], block[Batch.SHARES] = 1, 0, 1
+        with f.loop(*((self._thread + i) * groups // self._threads for i in (0, 1))) as group:
+            self._find_operands()
+            with f.loop(0, count) as slot:
+                steps = job[Job.GROUP_STEPS]
+                block[Block.OPERANDS][slot] += group * (steps[slot] + steps[count + slot] * size)
+            self._run_blocks(f.constant(0), group * size, (group + 1) * size)
+            self._run_steps(job[Job.UPDATES])
+
     def _run_chunk(self, chunk: Value) -> None:
         f, job, block = self.function, self._job, self._block
         start, stop = (
             (chunk + i) * self._panels // block[Batch.CHUNKS] * job[Job.PANEL_ROWS] for i in (0, 1)
         )
-        stop = f.smaller(stop, self._rows)
-        block[Block.TOTALS], block[Block.FRESH] = job[Job.TOTALS] + chunk * job[Job.CHUNK_BYTES], 1
+        block[Block.TOTALS] = job[Job.TOTALS] + chunk * job[Job.CHUNK_BYTES]
+        self._run_blocks(self._first, start, f.smaller(stop, self._rows))
+
+    def _run_blocks(self, batch_start: Value, start: Value, stop: Value) -> None:
+        f, job, block = self.function, self._job, self._block
+        block[Block.FRESH] = 1
         with f.loop(start, stop, job[Job.BLOCK_ROWS]) as row:
-            block[Block.FIRST], block[Block.IN_BATCH] = self._first + row, row
+            block[Block.FIRST], block[Block.IN_BATCH] = batch_start + row, row
             block[Block.ROWS] = f.smaller(stop - row, job[Job.BLOCK_ROWS])
             self._run_steps(job[Job.STEPS])
             block[Block.FRESH] = 0

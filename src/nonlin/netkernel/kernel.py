@@ -16,6 +16,7 @@ from nonlin.backends.cpu.runtime.loader import get_num_threads
 from nonlin.backends.layout import Axis
 from nonlin.netkernel import updates
 from nonlin.netkernel.driver import MAX_ITEMS, Call, Job, Signal, driver
+from nonlin.netkernel.operands import UntraceableError
 from nonlin.netkernel.schedule import StepList, lay_out
 from nonlin.netkernel.steps import CACHE_LINE, Panel
 from nonlin.netkernel.trace import Trace
@@ -70,6 +71,9 @@ class Kernel:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
+        results = [update.written[0].slot for _, update in trace.updates]
+        if trace.group_steps and (trace.row_updates or set(results) - trace.group_steps.keys()):
+            raise UntraceableError("where rows come in groups, every total must be grouped")
         slots = count(trace.operands)
         self._operations, self._row_slots = trace.live_operations(slots)
         self._spare_slots = [[next(slots) for _ in range(3)] for _ in trace.row_updates]
@@ -90,18 +94,21 @@ class Kernel:
         seed: int = 0,
         order: Any = 0,
         batch_size: int = 0,
+        group_rows: int = 0,
     ) -> int | None:
         """Run on `rows` rows. Returns None, or the number of the batch whose check failed.
 
         `operands` are arrays or tensors in the order in which the trace declared them, less those
         in `binding`. They are not checked: each must be contiguous, and have the declared shape and
         dtype. With no rows, nothing is written. `order` is an int64 array of the rows of the inputs
-        to take. Updates run after every `batch_size` rows, or by default after all of them.
+        to take. Updates run after every `batch_size` rows, or by default after all of them. If the
+        trace has groups, `group_rows` is their size, and must divide `rows`.
         """
         if not rows:
             return None
-        batch = batch_size or rows
-        key = (batch, rows > batch, len(operands), get_num_threads() if batch > 1 else 1)
+        batch = batch_size or group_rows or rows
+        span = rows if group_rows else rows > batch
+        key = (batch, span, len(operands), get_num_threads() if rows > 1 else 1)
         idle = self._idle.recent.get(key) or self._idle.get(key) or self._idle.put(key, [])
         try:
             workspace = idle.pop()
@@ -136,16 +143,25 @@ class Kernel:
             endings.append(updates.update_rows(panel, i, given, self._spare_slots[i], update))
         return _Schedule(panel, StepList(panel, steps, offsets), StepList(panel, endings, {}), size)
 
-    def _workspace(self, batch: int, repeats: bool, given: int, threads: int) -> _Workspace:
+    def _workspace(self, batch: int, span: int, given: int, threads: int) -> _Workspace:
+        """`span` is the rows of all groups, or else whether the call has several batches."""
+        trace = self._trace
         schedule = self._row_by_row if batch <= self._few_rows else self._in_panels
-        panel, work, spare = schedule.panel, self.nanoseconds * batch, self._spare(batch)
-        chunk_bytes = _whole_pages(self._trace.total_size * panel.size)
-        chunks = self._chunks(-(-batch // panel.rows), chunk_bytes)
+        panel, spare, grouped = schedule.panel, self._spare(batch), bool(trace.group_steps)
+        chunk_bytes = _whole_pages(trace.total_size * panel.size)
+        if grouped:
+            chunks, work = max(span // batch, 1), self.nanoseconds * max(span, batch)
+        else:
+            chunks = self._chunks(-(-batch // panel.rows), chunk_bytes)
+            work = self.nanoseconds * batch
         threads = max(min(threads, chunks, int(work / _NANOSECONDS_PER_THREAD)), 1)
-        independent = not (repeats or chunk_bytes or spare)
+        independent = grouped or not (span or chunk_bytes or spare)
         if independent:  # more tasks than threads let the pool even out the load
             each = min(int(work / threads / _NANOSECONDS_PER_TASK) + 1, _TASKS_PER_THREAD)
             chunks = threads = min(threads * each, chunks) if threads > 1 else 1
+        steps = np.array(
+            [trace.group_steps.get(i, (0, 0)) for i in range(self._operands)], np.int64
+        ).T.copy()
         panels = 2 if chunk_bytes else 1  # in a block; two halve the traffic to the totals
         operand_bytes = 8 * self._operands + -8 * self._operands % CACHE_LINE
         scratch_bytes = _whole_pages(operand_bytes + panels * schedule.panel_bytes)
@@ -169,11 +185,14 @@ class Kernel:
             Job.OPERANDS: self._operands,
             Job.OPERAND_BYTES: operand_bytes,
             Job.INDEPENDENT: independent,
+            Job.GROUP_STEPS: _address(steps) * grouped,
         }
         job = np.array([fields[Job(i)] for i in range(Job.SIZE)], np.uint64)
         given *= not spare and given <= _MAX_GIVEN
-        launch = self._launch(given, threads, max(work, 1e6) if repeats else work)
-        return _Workspace(launch, _address(job), signals.data, meets, spare, (job, scratch, totals))
+        launch = self._launch(given, threads, work if independent or not span else max(work, 1e6))
+        return _Workspace(
+            launch, _address(job), signals.data, meets, spare, (job, steps, scratch, totals)
+        )
 
     def _chunks(self, panels: int, chunk_bytes: int) -> int:
         """A power of two, which the usual numbers of threads divide."""

@@ -42,6 +42,9 @@ class Trace:
     """A network's work, from which a `Kernel` is made.
 
     `input`, `ids`, `shared`, `output`, `total` and `settings` each declare the call's next operand.
+
+    The rows may come in groups of equal size, such as the queries of one attention head. A trace
+    with a `grouped` or `repeated` operand has groups, and then all its totals must be `grouped`.
     """
 
     def __init__(self, dtype: Any) -> None:
@@ -52,6 +55,8 @@ class Trace:
         self.operations: list[Operation] = []
         self.updates: list[tuple[Total, Update]] = []
         self.row_updates: list[tuple[Sequence[tuple[Ids, Rows]], Update]] = []
+        self.group_steps: dict[int, tuple[int, int]] = {}
+        """By slot: the bytes that an operand moves for each group, and for each row of a group."""
         self.total_size = 0
         self.suits_single_rows = True
         self.operands = 0
@@ -62,32 +67,59 @@ class Trace:
         """Make a scratch matrix."""
         return Rows.new(columns)
 
-    def input(self, columns: int) -> Rows:
-        """Declare a matrix in C order, with a row for each row of the call."""
-        out = Rows.new(columns)
-        self._add(transfers.load, (self._slot(), None, out), [], [out], _MOVE * columns)
+    def input(self, columns: int, *, repeated: bool = False) -> Rows:
+        """Declare a matrix in C order, with a row for each row of the call.
+
+        A `repeated` one has the rows of one group, which every group reads.
+        """
+        out, slot = Rows.new(columns), self._slot()
+        if repeated:
+            self.group_steps[slot] = 0, -columns * self.panel.size
+        self._add(transfers.load, (slot, None, out), [], [out], _MOVE * columns)
+        return out
+
+    def keep(self, x: Rows) -> None:
+        """Declare an array that receives `x` in the kernel's own layout, for `kept` to read.
+
+        It has `x.columns` numbers for each row, with the rows rounded up to `panel.rows`. This is
+        quicker than `output`, but does not work with groups or batches.
+        """
+        self.suits_single_rows = False
+        self._add(transfers.copy_panels, (x, self._slot(), False), [x], [], 2 * x.columns)
+
+    def kept(self, columns: int) -> Rows:
+        """Declare an array that `keep` wrote."""
+        self.suits_single_rows, out = False, Rows.new(columns)
+        self._add(transfers.copy_panels, (out, self._slot(), True), [], [out], 2 * columns)
         return out
 
     def ids(self) -> Ids:
         """Declare an int64 for each row of the call. The kernel does not check their range."""
         return Ids(self._slot())
 
-    def shared(self, shape: Sequence[int]) -> Shared:
-        """Declare an array in C order that all rows read: a weight, a bias or a parameter."""
-        return Shared(self._slot(), tuple(shape))
+    def shared(self, shape: Sequence[int], *, grouped: bool = False) -> Shared:
+        """Declare an array in C order that all rows read: a weight, a bias or a parameter.
+
+        A `grouped` one has a leading axis beyond `shape`, and each row reads its own group's part.
+        """
+        shared = Shared(self._slot(), tuple(shape))
+        if grouped:
+            self.group_steps[shared.slot] = shared.size * self.panel.size, 0
+        return shared
 
     def output(self, x: Rows) -> None:
         """Declare a matrix in C order that receives `x`, as it is at this point."""
         self._add(transfers.store, (x, self._slot(), Block.FIRST), [x], [], _MOVE * x.columns)
 
-    def total(self, shape: Sequence[int]) -> Total:
-        """Declare an array in C order that receives a sum over the rows."""
-        self.output_sum(total := self.sum(shape))
+    def total(self, shape: Sequence[int], *, grouped: bool = False) -> Total:
+        """Declare an array in C order that receives a sum over the rows, or one for each group."""
+        self.output_sum(total := self.sum(shape), grouped=grouped)
         return total
 
-    def output_sum(self, total: Total) -> None:
+    def output_sum(self, total: Total, *, grouped: bool = False) -> None:
         """Declare an array in C order that receives a sum."""
-        self.updates.append((total, Update(_COPY, (), (), [self.shared(total.shape)])))
+        result = self.shared(total.shape, grouped=grouped)
+        self.updates.append((total, Update(_COPY, (), (), [result])))
 
     def sum(self, shape: Sequence[int]) -> Total:
         """Make a sum over the rows of a batch, for `update` or `output_sum`."""

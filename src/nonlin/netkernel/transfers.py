@@ -40,6 +40,11 @@ def store(panel: Panel, x: Rows, slot: int, position: Block) -> Iterator[Step]:
         yield Step(code, [x[:, start:], slot, position, start * panel.size, pitch, count])
 
 
+def copy_panels(panel: Panel, x: Rows, slot: int, inward: bool) -> Iterator[Step]:
+    """Copy rows to or from an operand that holds one panel after another."""
+    yield Step(compiled(_write_copy, panel, inward), [x, slot, x.columns])
+
+
 def turn(panel: Panel, x: Rows, out: Rows) -> Iterator[Step]:
     """Transpose x, so that each vector's worth of columns lies row after row in their place."""
     for start, size, count in tiles(x.columns, panel.lanes):
@@ -145,6 +150,17 @@ def _write_store(step: StepWriter, columns: int, one_column: bool) -> None:
                     own.store(step.vectors.shuffle(row, row, range(columns)))
                 else:
                     step.store(own, row, mask)
+
+
+def _write_copy(step: StepWriter, inward: bool) -> None:
+    f, panel, (x, slot, columns) = step.function, step.panel, step.take(3)
+    with step.panels() as (start, first, _):
+        outside = step.operand(slot) + (step.block[Block.FIRST] + first) * columns * panel.size
+        source, target = (outside, start + x) if inward else (start + x, outside)
+        with f.loop(0, columns) as column:
+            for v in range(VECTORS):
+                value = step.load(step.in_panel(source, column, v))
+                step.store(step.in_panel(target, column, v), value)
 
 
 def _write_turn(step: StepWriter, columns: int) -> None:
