@@ -258,3 +258,63 @@ def test_calls_work_after_a_failed_self_check():
             print(*(nl.leaky_relu(np.float32([-4]), 0.5) for _ in range(4)), len(caught))
 
     assert run_alone(script, NONLIN_CALL_CACHE="1") == "[-2.] [-2.] [-2.] [-2.] 1\n"
+
+
+@pytest.mark.parametrize("name", ["leaky_relu", "softplus", "hardshrink"])
+def test_one_cached_call_serves_every_value_of_a_parameter(name):
+    act, values = nl.get(name), iter(np.linspace(0.1, 3, 40).tolist())
+    for value in itertools.islice(values, 10):
+        assert_same_bits(act(X, value), act(X.view(Unusual), value))
+        assert_same_bits(act.backward(X, Y, value), act.backward(X.view(Unusual), Y, value))
+    with pytest.raises(ValueError, match="too large for float32"):
+        act(X, 1e39)
+    has_requirement = act.formula.requires is not None
+    assert python_frames(lambda: act(X, next(values))) == has_requirement
+
+
+def test_a_new_value_must_still_meet_the_formulas_requirement():
+    for low in (-1.5, -2.5, -3.5, -4.5):
+        assert_same_bits(nl.hardtanh(X, low, -low), X.clip(low, -low))
+    for low, high in [(2.0, 1.0), (np.nan, 1.0)]:
+        with pytest.raises(ValueError, match="min_val"):
+            nl.hardtanh(X, low, high)
+
+
+def test_floats_that_are_one_object_are_told_apart():
+    affine, shift = nl.activation(lambda x, a=1.0, b=0.0: a * x + b), 0.5
+    for a in (0.25, 0.125, 2.0):
+        affine(X, a, a)
+    assert_same_bits(affine(X, 2.0, 4.0), 2 * X + 4)
+    shifted = affine.with_defaults(b=shift)
+    for a in (0.25, shift, 2.0, 4.0):
+        assert_same_bits(shifted(X, a), a * X + shift)
+
+
+NEW_SHAPES = {
+    "softmax": nl.softmax,
+    "scaled": lambda x: nl.softmax(x, scale=0.5),
+    "first axis": lambda x: nl.softmax(x, 0),
+    "causal": lambda x: nl.softmax(x, causal=True),
+    "logsumexp": nl.logsumexp,
+    "keepdims": lambda x: nl.logsumexp(x, keepdims=True),
+    "a parameter": lambda x: nl.leaky_relu(x, 0.5),
+    "backward": lambda x: nl.leaky_relu.backward(x, x + 1, 0.5),
+    "a parameter's gradient": lambda x: nl.leaky_relu.backward(x, x, 0.5, wrt="negative_slope"),
+}
+
+
+@pytest.mark.parametrize("call", NEW_SHAPES.values(), ids=list(NEW_SHAPES))
+def test_shapes_never_seen_get_the_portable_paths_answer(call):
+    shapes = [(n,) for n in (40, 41, 1, 42, 100, 0)]
+    shapes += [(2, 40), (3, 41), (4, 42), (5, 3), (0, 42), (4, 0), (600, 42), (3, 41)]
+    for x in map(normal, shapes):
+        got, expected = call(x), call(x.view(Unusual))
+        assert isinstance(got, np.generic) == isinstance(expected, np.generic)
+        assert_same_bits(got, expected, x.shape)
+
+
+def test_a_new_shape_skips_the_checks_and_one_that_returns_gets_its_own_entry():
+    rows = iter([normal((3, n)) for n in range(50, 60)])
+    assert python_frames(lambda: nl.softmax(next(rows))) <= 5
+    x = next(rows)
+    assert python_frames(lambda: nl.softmax(x)) == 0

@@ -5,11 +5,19 @@ import mmap
 
 import numpy as np
 
+from nonlin import system
+
 PAGE = mmap.PAGESIZE
 FILLER = 0xA5
 
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+def _forbid(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if system.WINDOWS:
+        no_access, before = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(*page, 0) == 0
 
 
 def fenced_bytes(count, at_end=True):
@@ -17,7 +25,7 @@ def fenced_bytes(count, at_end=True):
     room = -(-count // PAGE) * PAGE
     pages = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE), np.uint8)
     for fence in (0, PAGE + room):
-        assert _mprotect(pages.ctypes.data + fence, PAGE, 0) == 0
+        _forbid(pages.ctypes.data + fence)
     start = PAGE + room - count if at_end else PAGE
     return pages[start : start + count]
 

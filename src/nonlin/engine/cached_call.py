@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nonlin.backends.cpu.runtime.abi import MAX_OPERANDS
-from nonlin.backends.cpu.runtime.keys import MAX_LEAVES
+from nonlin.backends.cpu.runtime.keys import MAX_LEAVES, Omit
 from nonlin.backends.cpu.runtime.loader import runtime
 from nonlin.backends.cpu.runtime.replay import MAX_STEPS, Tier, native_tier
 from nonlin.backends.layout import Layout
@@ -87,17 +87,15 @@ def entry_of(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     returned: Any,
-    variable_floats: bool,
+    omit: Omit,
 ) -> Entry | None:
     """Pack a cached call for native code, or return None if it does not fit.
 
-    `returned` is what the original call returned. With `variable_floats`, the new call's floats
+    `returned` is what the original call returned. If the key omits floats, the new call's floats
     replace the original's, just as its arrays do.
     """
-    leaves, constant = (
-        leaves_of(args, kwargs),
-        _IMMUTABLE - {float} if variable_floats else _IMMUTABLE,
-    )
+    leaves = leaves_of(args, kwargs)
+    constant = _IMMUTABLE - {float} if omit == Omit.FLOATS else _IMMUTABLE
     script = _Script({id(x): i for i, x in enumerate(leaves) if type(x) not in constant})
     if kwargs.get("seed") is None:
         script.seed = Step(cached.new_seed)
@@ -108,7 +106,8 @@ def entry_of(
         script.operand(guard, is_guard=True)
     for step in cached.steps:
         script.operand(step)
-    result = script.operand(_shaped_like(returned, cached.results))
+    # A step for any shape returns the finished result, or None to decline.
+    result = script.operand(_shaped_like(None if omit == Omit.SHAPES else returned, cached.results))
     # The key omits an integer called `seed`, so such a parameter cannot be cached as a constant.
     if not script.fits or (type(kwargs.get("seed")) is int and not script.reads_seed):
         return None

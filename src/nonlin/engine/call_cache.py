@@ -8,19 +8,19 @@ offers the arguments to the cache's native tier, `backends/cpu/runtime/replay.py
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from sys import modules
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from nonlin.backends.cache import LaunchCache
-from nonlin.backends.cpu.elementwise import plan_flat
 from nonlin.backends.cpu.plan import Plan
 from nonlin.backends.cpu.runtime.keys import Omit
+from nonlin.backends.cpu.runtime.loader import runtime
 from nonlin.backends.cpu.runtime.replay import PROBES, Tier, native_tier
 from nonlin.backends.layout import Layout
-from nonlin.codegen.element import element_of
+from nonlin.engine.any_shape import along_last_axis, flat_plan, packed_inputs
 from nonlin.engine.cached_call import (
     CachedCall,
     Entry,
@@ -31,7 +31,6 @@ from nonlin.engine.cached_call import (
     leaves_of,
 )
 from nonlin.engine.dispatch import adapter_for, compilable
-from nonlin.engine.elementwise import Elementwise
 from nonlin.engine.operation import Operation, as_outs
 from nonlin.expr.formula import Requirement
 
@@ -62,7 +61,9 @@ class CallCache:
     """The calls that one function has seen.
 
     One flat plan serves contiguous NumPy arrays of any shape, at the default parameters. Any other
-    call is cached under its key when that key comes a second time, so a one-off call costs little.
+    call is cached under a key when that key comes a second time, so a one-off call costs little.
+    A call that differs from an earlier one only in its floats, or only in its shape, is cached
+    under a key that omits them.
     """
 
     def __init__(self) -> None:
@@ -82,33 +83,30 @@ class CallCache:
         return returned
 
     def _learn(self, tier: Tier, call: Call, args: Args, kwargs: Kwargs, returned: Any) -> None:
-        arrays = distinct_arrays(leaves := leaves_of(args, kwargs))
-        kinds = set(map(type, arrays))
+        kinds = set(map(type, distinct_arrays(leaves := leaves_of(args, kwargs))))
         if kinds != {np.ndarray} and not (kinds and kinds <= PROBES.keys()):
             return
         if self._replay is _miss:
             self._replay = tier.replay.bound((self._flat_plans, self._entries.recent.get))
         if _is_flat(call, args, kwargs):
             if (dtype := args[0].dtype) not in self._flat_plans:
-                plan = plan_flat(call.operation.program, dtype, call.arguments[len(args) :])
-                self._kept.append(plan)
+                self._kept.append(plan := flat_plan(call.operation, call.arguments, len(args)))
                 self._flat_plans.setdefault(dtype, plan.words)
             return
-        for omit in (Omit.NOTHING, Omit.FLOATS)[: 1 + (call.requires is not None)]:
+        for omit in Omit:
             if (key := tier.key(args, kwargs, omit)) is None:
-                return
+                continue
             was_recent = key in self._entries.recent
             if (known := self._entries.get(key)) is None:
                 self._entries.put(key, ())
-                continue
-            if len(known) >= _MAX_ENTRIES or (known and not was_recent):
+            elif len(known) >= _MAX_ENTRIES or (known and not was_recent):
                 return  # `get` has brought older entries back to where native code finds them
-            guards = _conditions(call, leaves) if omit else []
-            if guards is not None and (cached := _cached_call(call, arrays)):
-                cached = cached._replace(guards=[*guards, *cached.guards])
-                if entry := entry_of(cached, args, kwargs, returned, variable_floats=bool(omit)):
+            elif known and omit == Omit.SHAPES:
+                return  # the entry has declined this call
+            elif cached := _cached_call(call, leaves, omit):
+                if entry := entry_of(cached, args, kwargs, returned, omit):
                     self._entries.put(key, (*known, entry))
-            return
+                return
 
 
 class CachedOperation(CallCache):
@@ -125,7 +123,7 @@ class CachedOperation(CallCache):
         return self.make(call, arguments, {})
 
 
-# Each microsecond counts in the three wrappers below, so they repeat two things and call no helper.
+# A small call takes 250 ns, so the three wrappers below repeat themselves and call no helper.
 # `torch.compile` cannot trace native code, and must be sent the other way before it meets any.
 
 
@@ -193,20 +191,36 @@ def _miss(args: Args, kwargs: Kwargs) -> None:
 
 
 def _is_flat(call: Call, args: Args, kwargs: Kwargs) -> bool:
-    operation = call.operation
-    if not args or type(x := args[0]) is not np.ndarray or type(operation) is not Elementwise:
+    """Return whether the caller gave just an elementwise operation's inputs, and perhaps `out`."""
+    if kwargs.keys() - {"out"} or call.operation.axes is not None or not call.single:
         return False
-    if kwargs.keys() - {"out"} or not x.flags.forc or operation.random or not call.single:
-        return False
-    inputs = sum(leaf.op == "input" for leaf in operation.program.arguments)
-    arrays = args if call.out is None else (*args, call.out)
-    element = element_of(x.dtype)
-    return (
-        len(args) == inputs
-        and bool(element and element.is_float and not element.swapped)
-        and all(type(y) is np.ndarray and Layout.of(y) == Layout.of(x) for y in arrays)
-        and {float, int}.issuperset(map(type, call.arguments[inputs:]))
-    )
+    inputs = packed_inputs(call.operation, call.arguments)
+    return bool(args) and [*map(id, inputs)] == [*map(id, args)] and _fits(call.out, args[0])
+
+
+def _fits(out: Any, x: Any) -> bool:
+    return out is None or (type(out) is np.ndarray and Layout.of(out) == Layout.of(x))
+
+
+def _cached_call(call: Call, leaves: Sequence[Any], omit: Omit) -> CachedCall | None:
+    """Return the steps that make this call and all others that differ only in what is omitted."""
+    operation, outs, arrays = call.operation, as_outs(call.out), distinct_arrays(leaves)
+    operands = [float(x) if type(x) is int else x for x in call.arguments]
+    used = {id(x) for x in (*operands, *outs) if x is not None and type(x) is not float}
+    if used != set(map(id, arrays)):
+        return None  # the call made an array of its own, or read a value from one, such as an axis
+    if omit == Omit.SHAPES:
+        return _for_any_shape(operation, operands) if call.single and not outs else None
+    if (guards := _conditions(call, leaves) if omit == Omit.FLOATS else []) is None:
+        return None
+    cached: CachedCall | None
+    if adapter := adapter_for(arrays):
+        cached = adapter.repeat_of(operation, operands, outs, arrays)
+    else:
+        run, allocators, _ = operation.launch_for(operands, outs)
+        layouts = [(x, Layout.of(x)) for x in arrays]
+        cached = launching(operation, run, allocators, 0, operands, outs, layouts)
+    return cached and cached._replace(guards=[*guards, *cached.guards])
 
 
 def _conditions(call: Call, leaves: Sequence[Any]) -> list[Step] | None:
@@ -214,27 +228,30 @@ def _conditions(call: Call, leaves: Sequence[Any]) -> list[Step] | None:
 
     A float is followed by its identity, so it must occur just once in each list of arguments.
     """
+    if call.requires is None:
+        return None
     for values in (leaves, call.arguments):
         ids = [id(x) for x in values]
         if any(type(x) is float and ids.count(id(x)) != 1 for x in leaves):
             return None
     named = dict(zip(call.operation.names, call.arguments, strict=False))
     guards = []
-    for requirement in call.requires or ():
+    for requirement in call.requires:
         if not all(type(named.get(name)) in (float, int) for name in requirement.names):
             return None
         guards.append(Step(requirement.holds, [named[name] for name in requirement.names]))
     return guards
 
 
-def _cached_call(call: Call, arrays: Sequence[Any]) -> CachedCall | None:
-    operation, outs = call.operation, as_outs(call.out)
-    operands = [float(x) if type(x) is int else x for x in call.arguments]
-    used = {id(x) for x in (*operands, *outs) if x is not None and type(x) is not float}
-    if used != set(map(id, arrays)):
-        return None  # the call made an array of its own, or read a value from one, such as an axis
-    if adapter := adapter_for(arrays):
-        return cast(CachedCall | None, adapter.repeat_of(operation, operands, outs, arrays))
-    run, allocators, _ = operation.launch_for(operands, outs)
-    layouts = [(x, Layout.of(x)) for x in arrays]
-    return launching(operation, run, allocators, 0, operands, outs, layouts)
+def _for_any_shape(operation: Operation, operands: Sequence[Any]) -> CachedCall | None:
+    if not (inputs := packed_inputs(operation, operands)):
+        return None
+    x, *others = inputs
+    if operation.axes is None:
+        plan = flat_plan(operation, operands, len(inputs))
+        flat = partial(runtime().flat, {x.dtype: plan.words}, None)
+        vars(flat)["plan"] = plan  # the words hold only its kernel's address
+        return CachedCall((), (), [Step(flat, inputs)])
+    if others or operation.axes != (x.ndim - 1,) or not x.flags.c_contiguous:
+        return None
+    return CachedCall((), (), [Step(along_last_axis(operation, x, operands[1:]), inputs)])

@@ -103,6 +103,22 @@ class Plan(NamedTuple):
         return cls(packed, run)
 
 
+def interpolated(plan: Callable[[int, int], Plan]) -> Callable[[int, int], Callable[..., None]]:
+    """Return a quick `plan(a, b).run`, for plans whose words are affine in `a` and `b`.
+
+    Read as one large integer, all the words of a plan follow from two products and two sums.
+    """
+    first, *others = plan(1, 1), plan(2, 1), plan(1, 2)
+    base = int.from_bytes(first.words, "little")
+    per_a, per_b = (int.from_bytes(other.words, "little") - base for other in others)
+    base, launch = base - per_a - per_b, runtime().launch
+
+    def run_for(a: int, b: int) -> Callable[..., None]:
+        return partial(launch, (base + a * per_a + b * per_b).to_bytes(len(first.words), "little"))
+
+    return run_for
+
+
 def access_of(layout: Layout | None, stride: int) -> Access:
     """Return how a kernel walks an operand. An operand without a layout is a float."""
     return Access(element := layout.element, walk_of(stride, element)) if layout else SCALAR

@@ -12,7 +12,7 @@ import numpy as np
 from nonlin.backends.cpu.copying import Run, Temporary, plan_through_copies, with_temporaries
 from nonlin.backends.cpu.folded import folds, plan_folded
 from nonlin.backends.cpu.jit import host_isa
-from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, kernel_for
+from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, interpolated, kernel_for
 from nonlin.backends.cpu.row_loops import Loops, loops_for, with_all_axes, working_dtype
 from nonlin.backends.cpu.row_programs import Study, summed_along_rows
 from nonlin.backends.layout import Axis, Layout, Shape, item_sizes
@@ -99,7 +99,8 @@ def plan_packed_rows(
     arguments are numbers. The results are packed too, and `per_row` says which kind each is.
     """
     size, numbers = dtype.itemsize, [None] * (len(program.arguments) - 1)
-    width, kernels = Layout((), (), dtype).element.working_width, dict[int, Kernel]()
+    width = Layout((), (), dtype).element.working_width
+    planners: dict[int, Callable[[int, int], Run]] = {}
 
     def layouts(rows: int, length: int) -> tuple[list[Layout | None], list[Layout]]:
         whole, each = Layout.packed((rows, length), dtype), Layout.packed((rows, 1), dtype)
@@ -112,16 +113,20 @@ def plan_packed_rows(
     line, offsets = Axis(1, sample.outside[1].strides), [0] * len(sample.layouts)
     steps = [*zip(along.strides, sample.inner.strides, strict=True)]
 
+    def one_tile(kernel: Kernel, rows: int, length: int) -> Plan:
+        inner = Axis(rows, tuple([size * length if step else own for step, own in steps]))
+        axes, words = [inner, line, along], [*offsets, length]
+        return Plan.of(kernel, axes, (TILE, 1), offsets=words, weight=length, bytes_moved=1)
+
     def plan(rows: int, length: int) -> Run:
         kind = -length // 128  # every class of lengths ends at a multiple of this
-        if (kernel := kernels.get(kind)) is None or rows * length > TILE:
+        if (planner := planners.get(kind)) is None or not 0 < rows * length <= TILE:
             longest = length_class(length, host_isa())
-            if not longest or rows * length > TILE:
+            if not longest or not 0 < rows * length <= TILE:
                 return plan_rows(program, width, (rows, length), (1,), *layouts(rows, length))
-            kernel = kernels[kind] = kernel_for(ContiguousTile, program, width, operands, longest)
-        inner = Axis(rows, tuple([size * length if step else own for step, own in steps]))
-        axes = [inner, line, along]
-        return Plan.of(kernel, axes, (TILE, 1), offsets=[*offsets, length], weight=length or 1).run
+            kernel = kernel_for(ContiguousTile, program, width, operands, longest)
+            planner = planners[kind] = interpolated(partial(one_tile, kernel))
+        return planner(rows, length)
 
     return plan
 

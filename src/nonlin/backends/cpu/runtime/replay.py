@@ -142,11 +142,9 @@ def _write_replay(module: Module, make_key: Function, run_script: Function) -> N
     state, args, kwargs = f.arguments[0], given[0], given[1]
     _try_flat(item(state, 0), args, kwargs)
     registers, key = f.allocate("i64", REGISTERS), f.allocate("i64")
-    with f.loop(Omit.NOTHING, Omit.FLOATS + 1) as omit:
+    with f.loop(0, len(Omit)) as omit:
         key[0] = unless_failed(f.call("i64", make_key, args, kwargs, omit, registers))
-        with f.when(key[0].equals(NONE)):
-            f.leave(key[0])
-        entries = call(item(state, 1), key, 1)
+        entries = call(item(state, 1), key, 1)  # there is no entry for None
         drop(key[0])
         with f.when(unless_failed(entries).differs(NONE)), f.loop(0, length(entries)) as i:
             script = contents(item(item(entries, i), 0))
@@ -178,7 +176,7 @@ def _leave_unless_none(result: Value, *owned: Value) -> None:
 
 
 def _write_run_script(module: Module) -> Function:
-    """Write `run_script(script, registers)`, which gives None if a guard objects."""
+    """Write `run_script(script, registers)`, which returns None if a guard objects."""
     f = module.function("run_script", "i64", "i64", "ptr")
     script, registers = f.arguments
     made, arguments = registers.word(MAX_LEAVES), f.allocate("i64", MAX_OPERANDS)
