@@ -36,6 +36,13 @@ alignas(8) static char shared_memory[CLUSTER][1 << 15];
 
 inline void wait_for(Scope scope) { awaited = scope, swapcontext(running, &scheduler); }
 inline void __syncthreads() { wait_for(BLOCK); }
+inline bool __syncthreads_or(bool vote) {
+    static bool any;
+    any = false, wait_for(BLOCK);
+    any |= vote, wait_for(BLOCK);
+    vote = any, wait_for(BLOCK);
+    return vote;
+}
 inline void __cluster_barrier_arrive() {}
 inline void __cluster_barrier_arrive_relaxed() {}
 inline void __cluster_barrier_wait() { wait_for(BLOCKS); }

@@ -128,6 +128,25 @@ def test_along_axes(gpu, shape, axes, options):
     check_along_axes(gpu, shape, axes, **options)
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((40, 50), 1),
+        *(pytest.param(*case, marks=slow) for case in [((30, 8), 0), ((2, 20000), 1)]),
+    ],
+)
+def test_a_repeated_pass_runs_as_a_loop(gpu, shape, axis):
+    """Each step finds the mean of the elements above the last, so rows stop at different steps."""
+    level = ops.row_sum(X) / ops.LENGTH
+    for _ in range(12):
+        above = level < X
+        level = ops.at_least(level, ops.row_sum(ops.where(above, X, 0)) / (ops.row_sum(above) + 1))
+    program = Program("levels", (X,), (X - level,))
+    x = np.random.default_rng(0).integers(-99, 99, shape).astype(np.float32)
+    results = run(gpu, program, [x], [shape], axes=(axis,))
+    check(program, results, in_numpy(program, [x], (axis,)), shape)
+
+
 @slow
 @pytest.mark.parametrize(("shape", "depth"), [((2, 3000), 1), ((3, 2000), 0), ((60, 64), 1)])
 def test_rows_that_one_launch_cannot_reach(gpu, monkeypatch, shape, depth):

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -99,6 +101,14 @@ def test_without_an_adapter_the_error_says_so(name, monkeypatch):
     assert "webgpu" not in nl.devices()
     with pytest.raises(RuntimeError, match="no WebGPU adapter"):
         nl.to_device(normal(3), "webgpu")
+
+
+def test_listing_adapters_without_a_display_prints_nothing(name, monkeypatch):
+    for variable in ("XDG_RUNTIME_DIR", "WAYLAND_DISPLAY", "DISPLAY"):
+        monkeypatch.delenv(variable, raising=False)
+    code = "import os, nonlin; print(nonlin.devices(), 'WAYLAND_DISPLAY' in os.environ)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{nl.devices()} False\n", "")
 
 
 @pytest.mark.parametrize("backend", ["vulkan", "opengl"])

@@ -83,9 +83,10 @@ class Job:
     def leader(self) -> int:
         """The operand whose layout the loops suit: a result, unless an argument moves in more."""
         count, operands = len(self.arguments), self.operands
-        order = [*range(count, count + len(self.results)), *range(count)]
+        order: list[int] = [*range(count, count + len(self.results)), *range(count)]
         arrays = [i for i in order if operands[i].in_memory]
-        return min(arrays, key=[x.strides.count(0) for x in operands].__getitem__)
+        still = [x.strides.count(0) for x in operands]
+        return min(arrays, key=still.__getitem__)
 
     @property
     def varying(self) -> frozenset[Expr]:

@@ -11,7 +11,7 @@ from nonlin.backends.gpu.programs import values_kept
 from nonlin.codegen.gpu.languages import Language
 from nonlin.codegen.gpu.schedule import WARP, Walk
 
-_THREADS = 256  # in a group, unless one row needs more
+_THREADS = 256
 _STEPS = 4  # packets for each lane, in a row that is long enough
 _MAX_RESIDENT = 16  # packets for each lane: more take too long to compile
 _TINY = 8  # packets in a row that has a lane for each
@@ -40,6 +40,7 @@ class Sharing(NamedTuple):
     packet: int
     leader: int
     ragged: bool  # a contiguous row may have loose elements before and after its packets
+    threads: int  # in a group, unless one row needs more
     lanes: int = 1  # the threads that each group gives to a row
     steps: int = 1  # packets for each lane
     resident: bool = False
@@ -50,17 +51,17 @@ class Sharing(NamedTuple):
         leader = job.leader
         contiguous = _is_contiguous(job, job.operands[leader])
         packet, ragged = _packet(job, job.operands[leader], contiguous, limits)
-        sharing = cls(contiguous, packet, leader, ragged)
+        sharing = cls(contiguous, packet, leader, ragged, min(_THREADS, limits.threads))
         return sharing._with_lanes(job, limits) if job.reduced else sharing
 
     @property
     def group_rows(self) -> int:
         """How many rows a group takes. Where rows are strided, this counts packets of rows."""
-        return 1 if self.cluster > 1 else max(_THREADS // self.lanes, 1)
+        return 1 if self.cluster > 1 else max(self.threads // self.lanes, 1)
 
     def most_threads(self, limits: Limits) -> int:
         """Return the largest group that this kernel is ever launched with."""
-        return limits.threads if self.contiguous else _THREADS
+        return limits.threads if self.contiguous else self.threads
 
     def counts(self, job: Job) -> list[int]:
         """Return each loop's length, counted in packets for the loop that they lie along."""
@@ -94,10 +95,8 @@ class Sharing(NamedTuple):
         if self.contiguous:
             columns, most = job.columns // self.packet, limits.threads
         else:
-            columns, most = (
-                job.columns,
-                _THREADS // min(_power_of_two(job.rows / self.packet), WARP),
-            )
+            side_by_side = min(_power_of_two(job.rows / self.packet), WARP)
+            columns, most = job.columns, self.threads // side_by_side
         least = 2 * self.packet if self.ragged else 1  # a lane for each loose element
         tiny = columns <= min(_TINY, most) and self.packet > 1 and not self.ragged
         for steps, cluster in self._resident_shapes(job, limits, 1 if tiny else _STEPS):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -12,13 +15,13 @@ _PREFERRED = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 
 
 def names() -> list[str]:
-    """Best first."""
+    """Return the name of each adapter, from the best down."""
     with LOCK:
         return [f"webgpu:{i}" if i else "webgpu" for i in range(len(_adapters()))]
 
 
 def device(name: str) -> WebGpu:
-    """After "webgpu:" may come an adapter's number, or a backend such as "vulkan" or "opengl"."""
+    """Open an adapter. After "webgpu:" may come its number, or a backend such as "vulkan"."""
     choice = name.partition(":")[2].lower() or "0"
     if not find_spec("wgpu"):
         raise ImportError("WebGPU needs wgpu: pip install '.[webgpu]' in the source folder")
@@ -47,7 +50,25 @@ def _adapters() -> list[Any]:
         place = _PREFERRED.index(kind if kind in _PREFERRED else "Unknown")
         return place, adapter.info["backend_type"] == "OpenGL"
 
-    return sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
+    with _without_wayland_errors():
+        return sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
+
+
+@contextmanager
+def _without_wayland_errors() -> Iterator[None]:
+    """Give Wayland's library a socket to try, on a machine that has no display.
+
+    Mesa asks the compositor which GPU it uses, and the library prints an error if it cannot even
+    form the path of the socket. A path at which nothing listens fails silently.
+    """
+    is_headless = not (os.environ.get("XDG_RUNTIME_DIR") or "WAYLAND_DISPLAY" in os.environ)
+    if is_headless:
+        os.environ["WAYLAND_DISPLAY"] = os.devnull
+    try:
+        yield
+    finally:
+        if is_headless:
+            del os.environ["WAYLAND_DISPLAY"]
 
 
 @cache

@@ -59,7 +59,7 @@ class WebGpu(Device):
         self.limits = Limits(
             Wgsl,
             packet_bytes=8,
-            threads=256,
+            threads=256 if limits["max-compute-invocations-per-workgroup"] >= 256 else 128,
             resident=32,
             span=min(limits["max-storage-buffer-binding-size"], 2**28),  # indices are 32-bit
             buffers=limits["max-storage-buffers-per-shader-stage"],

@@ -29,7 +29,7 @@ def matmul(device: WebGpu, a: View, b: View, out: View) -> Dispatches:
         raise ValueError("the product of {} and {} cannot have the shape {}".format(*shapes))
     if not rows * columns:
         return Dispatches(device)
-    lanes = 16 if min(rows, columns) >= _WIDE_TILES else 8
+    lanes = 16 if min(rows, columns) >= _WIDE_TILES and device.limits.threads >= 16**2 else 8
     groups = -(-rows // (BLOCK * lanes)) * -(-columns // (BLOCK * lanes))
     launches = []
     for first in range(0, depth or 1, _MAX_DEPTH):

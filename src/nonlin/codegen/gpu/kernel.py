@@ -13,7 +13,8 @@ from nonlin.codegen.gpu.totals import Total
 from nonlin.codegen.text.rewrites import adapt
 from nonlin.codegen.text.writer import Scope
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import Passes
+from nonlin.expr.loops import Loop, rolled_up
+from nonlin.expr.passes import Pass
 from nonlin.expr.program import RANDOM, Program
 from nonlin.expr.reductions import REDUCTIONS
 from nonlin.expr.walk import ordered
@@ -106,28 +107,57 @@ class _RowBody(_Body):
     def write(self) -> None:
         accesses, count = self._schedule.accesses, len(self._leaves)
         of_rows = [leaf for i, leaf in enumerate(self._leaves) if accesses[i].per_row]
-        self._passes = passes = Passes.of(self._roots, {*self._leaves, RANDOM} - {*of_rows})
+        passes, loops = rolled_up(self._roots, {*self._leaves, RANDOM} - {*of_rows})
+        self._per_element = passes.per_element
         own = self._row.own_packet()
         self._rows = [dict(self._numbers) for _ in range(own.size)]
         self._load(of_rows, [(own, self._rows)])
         self._resident: list[tuple[Packet, list[Scope]]] = []
 
-        per_row = {i: x for i, x in enumerate(self._roots) if accesses[count + i].per_row}
-        stored = {i: x for i, x in enumerate(self._roots) if i not in per_row}
-        reductions = [each.reductions for each in passes.reducing]
-        if stored and passes.wait_for_last([*stored.values()]):
-            reductions.append(())
-        for number, each in enumerate(reductions, 1):
-            self._write_pass(each, stored if number == len(reductions) else {})
+        per_row = {i: x for i, x in enumerate(passes.roots) if accesses[count + i].per_row}
+        stored = {i: x for i, x in enumerate(passes.roots) if i not in per_row}
+        waits = passes.wait_for_last([*stored.values()]) or passes.reducing[-1] in loops
+        for each in passes.reducing:
+            if each in loops:
+                self._write_loop(each, loops[each])
+            else:
+                self._write_pass(
+                    each.reductions, {} if waits or each is not passes.reducing[-1] else stored
+                )
+        if stored and waits:
+            self._write_pass((), stored)
         if per_row:
             with self._writer.block(f"if ({self._row.leads})"):
                 self._store(per_row, own, self._rows)
+
+    def _write_loop(self, repeated: Pass, loop: Loop) -> None:
+        """Repeat a pass until it changes no row of the group, all of which share its barriers."""
+        writer, rows, resident = self._writer, self._rows, self._resident
+        states = [
+            {x: writer.var(x.type, *writer.compute([x], row)) for x in loop.state} for row in rows
+        ]
+        self._rows = [row | state for row, state in zip(rows, states, strict=True)]
+        self._resident = [(packet, [*map(dict, scopes)]) for packet, scopes in resident]
+        writer.line(*self._language.keep_rolled)
+        with writer.loop(0, loop.steps):
+            self._write_pass(repeated.reductions, {})
+            updates = [
+                (state[old], writer.let(new.type, *writer.compute([new], row)))
+                for row, state in zip(self._rows, states, strict=True)
+                for old, new in loop.state.items()
+            ]
+            changed = writer.let("bool", " || ".join(f"{old} != {new}" for old, new in updates))
+            writer.line(*(f"{old} = {new};" for old, new in updates))
+            writer.line(f"if (!{self._language.any_in_group(changed)}) {{ break; }}")
+        self._rows, self._resident = rows, resident
+        for row, state in zip(rows, states, strict=True):
+            row.update({new: state[old] for old, new in loop.state.items()})
 
     def _write_pass(self, reductions: Sequence[Expr], results: dict[int, Expr]) -> None:
         language, writer, rows = self._language, self._writer, self._rows
         terms = [reduction.args[0] for reduction in reductions]
         roots = [*terms, *results.values()]
-        invariant = [x for x in ordered(roots, rows[0]) if x not in self._passes.per_element]
+        invariant = [x for x in ordered(roots, rows[0]) if x not in self._per_element]
         for scope in rows:
             writer.compute(invariant, scope)
         totals = [[Total(language, REDUCTIONS[x.op]) for _ in rows] for x in reductions]

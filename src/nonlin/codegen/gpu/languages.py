@@ -105,6 +105,10 @@ class Language(ABC):
         return Kernel(str(writer), self.schedule.width, tuple(self._words.items()))
 
     @abstractmethod
+    def any_in_group(self, condition: str) -> str:
+        """Return whether `condition` holds in any thread. After this, `exchange` may be reused."""
+
+    @abstractmethod
     def storage(self, buffer: int, element: Element) -> Storage: ...
 
     @abstractmethod
@@ -161,6 +165,12 @@ class Cuda(Language):
                     writer.line(f"{value} = {combine(value, other)};")
             self._combine_warp(value, combine, WARP)
 
+    def any_in_group(self, condition: str) -> str:
+        if self.schedule.cluster == 1:
+            return f"__syncthreads_or({condition})"
+        self.writer.line(_CLUSTER_BARRIER)
+        return condition  # the whole cluster has one row
+
     def _combine_warp(self, value: str, combine: Combine, lanes: object) -> None:
         writer = self.writer
         for distance in (1, 2, 4, 8, 16):
@@ -206,6 +216,12 @@ class Wgsl(Language):
     def storage(self, buffer: int, element: Element) -> Storage:
         return ShaderStorage(self.writer, f"buffer{buffer}", element, buffer in self._atomic)
 
+    def any_in_group(self, condition: str) -> str:
+        self.writer.line("if (thread == 0u) { atomicStore(&vote, 0u); }", self.barrier)
+        self.writer.line(f"if ({condition}) {{ atomicStore(&vote, 1u); }}", self.barrier)
+        self.writer.line("if (thread == 0u) { exchange[0] = f32(atomicLoad(&vote)); }")
+        return self.writer.let("bool", "workgroupUniformLoad(&exchange[0]) != 0.0")
+
     @property
     def _atomic(self) -> set[int]:
         """The buffers in which two threads may write the halves of one word."""
@@ -223,6 +239,7 @@ class Wgsl(Language):
             array = f"buffer{i}: array<{'atomic<u32>' if i in self._atomic else 'u32'}>"
             writer.line(f"@group(0) @binding({i + 1}) var<storage, read_write> {array};")
         writer.line(f"var<workgroup> exchange: array<f32, {threads}>;")
+        writer.line("var<workgroup> vote: atomic<u32>;")
         writer.line(f"@compute @workgroup_size({threads})")
         with writer.block(
             f"fn {ENTRY}(@builtin(local_invocation_index) thread: u32, "
