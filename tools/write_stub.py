@@ -37,7 +37,8 @@ def declaration(name):
         f"{p}: Any = {default!r}" for p, default in function.family.signature.defaults.items()
     ]
     arguments = ", ".join([*inputs, "/", *parameters, "*", "out: Any = None"])
-    return f'@_activation\ndef {name}({arguments}) -> Any:\n    """{function.__doc__}"""\n'
+    summary = function.__doc__.partition("\n\n")[0]
+    return f'@_activation\ndef {name}({arguments}) -> Any:\n    """{summary}"""\n'
 
 
 def source():

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_SELECTIONS = {"abs", "brelu", "hardshrink", "hardtanh", "relu", "relu6", "threshold"}
+_SELECTIONS = {"abs", "brelu", "hardshrink", "hardtanh", "jump_relu", "relu", "relu6", "threshold"}
 _ULPS_AT_DEFAULTS = {"silu": 6, "mish": 6} | dict.fromkeys(
     ["elu", "exponential", "log", "log_sigmoid", "selu", "sigmoid", "softplus", "sqrt", "tanh"], 4
 )
@@ -33,4 +33,6 @@ def of_value(name: str, at_defaults: bool = True) -> Bound:
     """For an elementwise function of the catalogue."""
     if name in _SELECTIONS:
         return Bound(0)
+    if name == "xielu":  # Two terms cancel at its negative root.
+        return Bound(4, 4)
     return Bound(_ULPS_AT_DEFAULTS[name]) if at_defaults and name in _ULPS_AT_DEFAULTS else VALUE

@@ -19,7 +19,7 @@ OTHER_PARAMETERS = [
     for parameters in choices
 ]
 NOT_MONOTONIC = {"abs", "gelu", "gelu_tanh", "hardswish", "mish", "quick_gelu", "silu", "square"}
-NOT_MONOTONIC |= {"reciprocal"}
+NOT_MONOTONIC |= {"golu", "reciprocal", "serf", "telu", "xielu"}
 
 every_dtype = pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES, ids=str)
 every_name = pytest.mark.parametrize("name", NAMES)

@@ -64,6 +64,8 @@ wide_dtypes = pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES[2:], ids=str
 @pytest.mark.parametrize("name", NAMES)
 def test_higher_derivative(name, order, dtype):
     x, derivative = inputs.differentiable(name, SMOOTH_POINTS.astype(dtype)), nl.get(name)
+    if (name, order) == ("golu", 3):  # It has a root at 0, where no relative error is small.
+        x = x[abs(x) > 0.01]
     for _ in range(order):
         derivative = derivative.grad
     expectation(name, x, order).check(derivative(x))
@@ -75,8 +77,9 @@ def test_second_derivative_has_limits_and_makes_no_nan(name):
     x = inputs.differentiable(name, inputs.dense(np.dtype(np.float32)))
     second = nl.get(name).grad.grad
     np.testing.assert_array_equal(x[np.isnan(second(x))], [np.nan])
-    limit = {"exponential": np.inf, "square": 2, "squared_relu": 2}.get(name, 0)
-    assert second(np.float32([np.inf])) == limit
+    limits = {"exponential": np.inf, "square": 2, "squared_relu": 2}
+    limits |= {"star_relu": 2 * 0.8944, "xielu": 1.6}
+    assert second(np.float32([np.inf])) == np.float32(limits.get(name, 0))
 
 
 @wide_dtypes

@@ -1,6 +1,7 @@
 """Functions by name, their pickles, and the signatures that editors see."""
 
 import copy
+import doctest
 import pickle
 
 import numpy as np
@@ -57,7 +58,7 @@ def test_get_sets_defaults_for_values_and_derivatives_and_leaves_the_original():
     ("name", "parameters", "message"),
     [
         ("gleu", {}, "gleu.*'gelu'"),
-        ("SoftMax", {}, "'softmax'"),
+        ("Soft_Max", {}, "'softmax'"),
         (None, {}, "name"),
         ("relu", {"slope": 1}, "slope"),
         ("softmax", {"dim": 1}, "dim.*axis"),
@@ -83,6 +84,35 @@ def test_register():
         assert nl.get(taken) is before
     with pytest.raises(TypeError, match="activation"):
         nl.register(np.tanh)
+
+
+def test_get_takes_any_letter_case_and_the_usual_other_names():
+    assert nl.get("GELU") is nl.gelu
+    assert nl.get("SoftMax") is nl.softmax
+    assert nl.get("Swish") is nl.silu
+    assert nl.get("exp") is nl.exponential
+    assert (nl.get("PReLU")(-4.0), nl.get("prelu", negative_slope=0.5)(-4.0)) == (-1, -2)
+
+
+@pytest.mark.usefixtures("own_registry")
+@pytest.mark.parametrize("name", ["telu", "swish", "exp", "GELU"])
+def test_a_program_that_registers_a_name_that_is_new_to_nonlin_gets_its_own(name):
+    theirs, snake = nl.get(name), nl.register(make_snake(), name)
+    assert nl.get(name) is snake
+    assert nl.get(f"nonlin:{name}") is theirs is pickle.loads(pickle.dumps(theirs))
+    assert nl.get(registry.spelling(theirs)["name"]) is theirs
+    assert registry.spelling(snake)["name"] == name
+    assert nl.get("gelu") is nl.gelu
+    with pytest.raises(ValueError, match="taken"):
+        nl.register(make_snake(), name)
+
+
+@pytest.mark.parametrize("name", nl.names("elementwise"))
+def test_a_built_ins_docstring_describes_each_parameter_and_its_example_runs(name):
+    act = nl.get(name)
+    assert all(f"\n    {parameter}: " in act.__doc__ for parameter in ("x", *act.defaults, "out"))
+    examples = doctest.DocTestParser().get_examples(act.__doc__)
+    exec("".join(example.source for example in examples), {"nl": nl, "np": np})
 
 
 def test_a_built_in_activation_unpickles_as_itself():

@@ -23,6 +23,7 @@ OTHER_PARAMETERS = {
     "hardshrink": [{"lambd": 1.5}],
     "hardsigmoid": [{"alpha": 0.25, "beta": 0.375}],
     "hardtanh": [{"min_val": -2.5, "max_val": 0.25}],
+    "jump_relu": [{"threshold": 1.5, "bandwidth": 0.125}],
     "leaky_relu": [{"negative_slope": 0.1875}, {"negative_slope": -3.0}, {"negative_slope": 0.0}],
     "linear": [{"a": -0.75, "b": 1.25}],
     "selu": [{"alpha": 1.25, "scale": 3.5}],
@@ -31,7 +32,9 @@ OTHER_PARAMETERS = {
     "softshrink": [{"lambd": 1.5}],
     "squareplus": [{"b": 0.3125}, {"b": 100.0}],
     "stanh": [{"a": 2.5, "b": 0.3125}, {"a": -0.75, "b": 3.0}],
+    "star_relu": [{"scale": 0.25, "shift": 1.5}],
     "threshold": [{"threshold": -1.5, "value": 2.5}],
+    "xielu": [{"alpha_p": 0.25, "alpha_n": 0.375, "beta": 1.5}],
 }
 
 

@@ -42,6 +42,15 @@ def tanhshrink(x):
     return where(abs(x) < 1, x * x * x / 3 * series / cosh(x), x - tanh(x))
 
 
+def erf(x):
+    """For x >= 0. Below 1 it is a series of positive terms, which cannot cancel."""
+    small, series = np.minimum(x, 1), np.ones_like(x)
+    for k in range(24, 0, -1):
+        series = 1 + series * 2 * small * small / (2 * k + 1)
+    near_zero = 2 / sqrt(pi_like(x)) * small * exp(-small * small) * series
+    return where(x < 1, near_zero, 1 - 2 * ndtr(-x * sqrt(x.dtype.type(2))))
+
+
 def cubic(x, coefficient=1):
     return 2 * sqrt(2 / pi_like(x)) * (x + x * x * x * coefficient * 0.044715)
 
@@ -71,6 +80,10 @@ FORMS = {
     "exponential": (exp, exp),
     "gelu": (lambda x: x * ndtr(x), lambda x: ndtr(x) + x * density(x)),
     "gelu_tanh": (lambda x: x * sigma(cubic(x)), lambda x: gate_slope(cubic(x), cubic(x, 3))),
+    "golu": (
+        lambda x: x * exp(-exp(-x)),
+        lambda x: exp(-exp(-x)) + x * exp(-x - exp(-x)),
+    ),
     "hardshrink": (lambda x, lambd: where(abs(x) > lambd, x, 0), lambda x, lambd: abs(x) > lambd),
     "hardsigmoid": (lambda x, alpha, beta: clip(alpha * x + beta, 0, 1), hardsigmoid_slope),
     "hardswish": (
@@ -80,6 +93,10 @@ FORMS = {
     "hardtanh": (
         lambda x, min_val, max_val: clip(x, min_val, max_val),
         lambda x, min_val, max_val: between(x, min_val, max_val),
+    ),
+    "jump_relu": (
+        lambda x, threshold, bandwidth: where(x > threshold, x, 0),
+        lambda x, threshold, bandwidth: x > threshold,
     ),
     "leaky_relu": (
         lambda x, negative_slope: where(x > 0, x, negative_slope * x),
@@ -104,6 +121,10 @@ FORMS = {
         lambda x, alpha, scale: scale * elu(x, alpha),
         lambda x, alpha, scale: scale * elu_slope(x, alpha),
     ),
+    "serf": (
+        lambda x: x * erf(softplus(x)),
+        lambda x: erf(softplus(x)) + x * sigma(x) * 2 / sqrt(pi_like(x)) * exp(-(softplus(x) ** 2)),
+    ),
     "sigmoid": (sigma, lambda x: sigma(x) * sigma(-x)),
     "silu": (lambda x, beta: x * sigma(beta * x), lambda x, beta: gate_slope(beta * x, beta * x)),
     "softplus": (lambda x, beta: softplus(beta * x) / beta, lambda x, beta: sigma(beta * x)),
@@ -119,8 +140,22 @@ FORMS = {
     "squared_relu": (lambda x: maximum(x, 0) ** 2, lambda x: 2 * maximum(x, 0)),
     "squareplus": (squareplus, lambda x, b: squareplus(x, b) / sqrt(x * x + b)),
     "stanh": (lambda x, a, b: a * tanh(b * x), lambda x, a, b: b / cosh(b * x) ** 2 * a),
+    "star_relu": (
+        lambda x, scale, shift: scale * maximum(x, 0) ** 2 + shift,
+        lambda x, scale, shift: 2 * scale * maximum(x, 0),
+    ),
     "tanh": (tanh, lambda x: 1 / cosh(x) ** 2),
     "tanhshrink": (tanhshrink, lambda x: tanh(x) ** 2),
+    "telu": (
+        lambda x: x * tanh(exp(x)),
+        lambda x: tanh(exp(x)) + x * exp(np.minimum(x, 10)) / cosh(exp(x)) ** 2,
+    ),
+    "xielu": (
+        lambda x, alpha_p, alpha_n, beta: (
+            beta * x + where(x > 0, alpha_p * x * x, alpha_n * (expm1(x) - x))
+        ),
+        lambda x, alpha_p, alpha_n, beta: beta + where(x > 0, 2 * alpha_p * x, alpha_n * expm1(x)),
+    ),
     "threshold": (
         lambda x, threshold, value: where(x > threshold, x, value),
         lambda x, threshold, value: x > threshold,

@@ -4,7 +4,7 @@ from functools import partial
 from math import comb
 
 import numpy as np
-from mpmath import erfc, exp, log, mp, mpf, pi, sign, sqrt, tanh
+from mpmath import erf, erfc, exp, log, mp, mpf, pi, sign, sqrt, tanh
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -25,6 +25,10 @@ def elu(x, alpha=1):
     return x if x > 0 else alpha * (exp(x) - 1)
 
 
+def xielu(x, alpha_p=0.8, alpha_n=0.8, beta=0.5):
+    return beta * x + (alpha_p * x**2 if x > 0 else alpha_n * (exp(x) - 1 - x))
+
+
 FORMS = {
     "abs": lambda x: abs(x),
     "brelu": lambda x, max_val=24: clip(x, 0, max_val),
@@ -33,10 +37,12 @@ FORMS = {
     "exponential": lambda x: exp(x),
     "gelu": lambda x: x * phi(x),
     "gelu_tanh": lambda x: x * sigma(2 * sqrt(2 / pi) * (x + 0.044715 * x**3)),
+    "golu": lambda x: x * exp(-exp(-max(x, -10))),
     "hardshrink": lambda x, lambd=0.5: x if abs(x) > lambd else 0,
     "hardsigmoid": lambda x, alpha=1 / 6, beta=0.5: clip(alpha * x + beta, 0, 1),
     "hardswish": lambda x: x * clip(x / 6 + 0.5, 0, 1),
     "hardtanh": lambda x, min_val=-1, max_val=1: clip(x, min_val, max_val),
+    "jump_relu": lambda x, threshold=0.001, bandwidth=0.001: x if x > threshold else 0,
     "leaky_relu": lambda x, negative_slope=0.01: x if x > 0 else negative_slope * x,
     "linear": lambda x, a=1, b=0: a * x + b,
     "log": lambda x: log(x),
@@ -48,6 +54,7 @@ FORMS = {
     "relu": lambda x: max(x, 0),
     "relu6": lambda x: clip(x, 0, 6),
     "selu": lambda x, alpha=SELU_ALPHA, scale=SELU_SCALE: scale * elu(x, alpha),
+    "serf": lambda x: x * erf(min(log(1 + exp(x)), 1e3)),
     "sigmoid": sigma,
     "silu": lambda x, beta=1: x * sigma(beta * x),
     "softplus": lambda x, beta=1: log(1 + exp(beta * x)) / beta,
@@ -60,9 +67,12 @@ FORMS = {
     "squared_relu": lambda x: max(x, 0) ** 2,
     "squareplus": lambda x, b=4: (x + sqrt(x**2 + b)) / 2,
     "stanh": lambda x, a=1.7159, b=2 / 3: a * tanh(b * x),
+    "star_relu": lambda x, scale=0.8944, shift=-0.4472: scale * max(x, 0) ** 2 + shift,
     "tanh": lambda x: tanh(x),
     "tanhshrink": lambda x: x - tanh(x),
+    "telu": lambda x: x * tanh(exp(min(x, 10))),
     "threshold": lambda x, threshold=1, value=0: x if x > threshold else value,
+    "xielu": xielu,
 }
 
 

@@ -50,7 +50,7 @@ def assignment(name: str, value: object) -> str:
 def definition(function: Any) -> str:
     """In words and symbols, with the slope at any kink."""
     if isinstance(function, Activation):
-        return " ".join(inspect.cleandoc(function.__doc__ or "").split())
+        return " ".join(inspect.cleandoc(function.__doc__ or "").partition("\n\n")[0].split())
     return _NOT_FORMULAS[function.name][1]
 
 

@@ -37,7 +37,15 @@ class Alias:
         return defaults
 
 
-UNPREFIXED = {"": "linear", "identity": "linear", "softrelu": "softplus"}
+UNPREFIXED = {
+    "": "linear",
+    "exp": "exponential",
+    "identity": "linear",
+    "prelu": "leaky_relu",
+    "softrelu": "softplus",
+    "swish": "silu",
+}
+_UNPREFIXED_DEFAULTS = {"prelu": {"negative_slope": 0.25}}
 
 LIBRARIES: dict[str, dict[str, Alias]] = {
     "paddle": {
@@ -163,7 +171,13 @@ def resolve(
     for listed, alias in LIBRARIES[library].items():
         if listed.lower() == name:
             return _translate(label, alias, _bind(label, alias.defaults, values))
-    return UNPREFIXED.get(name, name), values
+    return unprefixed(name, values)
+
+
+def unprefixed(name: str, given: Mapping[str, object]) -> tuple[str, dict[str, object]]:
+    """The catalogue's name and the parameter values for a name in any letter case."""
+    name = name.lower()
+    return UNPREFIXED.get(name, name), {**_UNPREFIXED_DEFAULTS.get(name, {}), **given}
 
 
 def _in_lower_case(label: str, given: Mapping[str, object]) -> dict[str, object]:

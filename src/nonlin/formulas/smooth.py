@@ -1,17 +1,21 @@
 """Built-in functions with exponentials and roots, in forms that neither overflow nor cancel.
 
-Each docstring gives a summary, the textbook formula, and the slope at any kink. σ is the logistic
-function and Φ the normal distribution function.
+Each docstring gives a summary, the textbook formula and the slope at any kink, and then describes
+the parameters. `catalogue` adds the sections that all built-ins share.
 """
 
 import math
 
 from nonlin.expr import ops
 from nonlin.expr.formula import Requirement, formula
-from nonlin.expr.graph import Expr
+from nonlin.expr.graph import Expr, combine
 from nonlin.expr.ops import exp, expm1, mul_exp, mul_sigmoid, saturate, times, where
 
-_MISH_STRAIGHT = 21.0  # from here mish(x) rounds to x and its slope to 1, in float64 too
+# Each of these holds in float64, and so in float32 too.
+_MISH_STRAIGHT = 21.0  # From here mish(x) rounds to x, and its slope to 1.
+_TELU_STRAIGHT, _SERF_STRAIGHT = 7.0, 28.0  # From here their higher derivatives underflow too.
+_EXP_IS_SMALL = -40.0  # Below this, 1 + eˣ rounds to 1.
+_EXP_OVERFLOWS = 750.0
 
 
 def _negative_part(x: Expr) -> Expr:
@@ -28,7 +32,11 @@ def _magnitude(x: Expr) -> Expr:
     output_requires=Requirement("alpha >= 0", lambda alpha: alpha >= 0),
 )
 def elu(x: Expr, alpha: float = 1.0) -> Expr:
-    """The exponential linear unit: x if x > 0, else alpha·(eˣ - 1). The slope at 0 is alpha."""
+    """The exponential linear unit: x if x > 0, else alpha·(eˣ - 1). The slope at 0 is alpha.
+
+    Args:
+        alpha: How far below 0 the function levels off.
+    """
     return where(x > 0, x, alpha * expm1(_negative_part(x)))
 
 
@@ -37,7 +45,11 @@ def elu(x: Expr, alpha: float = 1.0) -> Expr:
     requires=Requirement("alpha != 0", lambda alpha: alpha != 0),
 )
 def celu(x: Expr, alpha: float = 1.0) -> Expr:
-    """elu with a continuous slope: x if x > 0, else alpha·(exp(x/alpha) - 1)."""
+    """elu with a continuous slope: x if x > 0, else alpha·(exp(x/alpha) - 1).
+
+    Args:
+        alpha: How far below 0 the function levels off. It must not be 0.
+    """
     return where(x > 0, x, alpha * expm1(x / alpha))
 
 
@@ -48,7 +60,12 @@ def celu(x: Expr, alpha: float = 1.0) -> Expr:
     ),
 )
 def selu(x: Expr, alpha: float = 1.6732632423543772, scale: float = 1.0507009873554805) -> Expr:
-    """The self-normalising unit: scale·elu(x, alpha). The slope at 0 is scale·alpha."""
+    """The self-normalising unit: scale·elu(x, alpha). The slope at 0 is scale·alpha.
+
+    Args:
+        alpha: elu's parameter.
+        scale: The slope above 0. The defaults keep mean 0 and variance 1 from layer to layer.
+    """
     return where(x > 0, times(scale, x), scale * alpha * expm1(_negative_part(x)))
 
 
@@ -60,31 +77,36 @@ def sigmoid(x: Expr) -> Expr:
 
 @formula
 def log_sigmoid(x: Expr) -> Expr:
-    """ln σ(x)."""
+    """The logarithm of the logistic function: ln σ(x)."""
     return -ops.softplus(-x)
 
 
 @formula(grad_from_output=lambda y: (1 - y) * (1 + y))
 def tanh(x: Expr) -> Expr:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent: (eˣ - e⁻ˣ)/(eˣ + e⁻ˣ)."""
     return ops.tanh(x)
 
 
 @formula(grad_from_output=lambda y, a, b: where(a == 0, 0, b * (a - y) * (1 + y / a)))
 def stanh(x: Expr, a: float = 1.7159, b: float = 2 / 3) -> Expr:
-    """The scaled hyperbolic tangent: a·tanh(b·x)."""
+    """The scaled hyperbolic tangent: a·tanh(b·x).
+
+    Args:
+        a: The limit for a large `x`.
+        b: The factor inside the tangent.
+    """
     return a * ops.tanh(times(b, x))
 
 
 @formula
 def tanhshrink(x: Expr) -> Expr:
-    """x - tanh x."""
+    """What the hyperbolic tangent takes away: x - tanh x."""
     return ops.tanhshrink(x)
 
 
 @formula(grad=lambda x: (1 / (1 + abs(x))) ** 2)
 def softsign(x: Expr) -> Expr:
-    """x/(1 + |x|)."""
+    """An algebraic sigmoid: x/(1 + |x|)."""
     x = saturate(x, -(2.0**60), 2.0**60)
     return x / (1 + abs(x))
 
@@ -95,7 +117,11 @@ def softsign(x: Expr) -> Expr:
     requires=Requirement("beta != 0", lambda beta: beta != 0),
 )
 def softplus(x: Expr, beta: float = 1.0) -> Expr:
-    """A smooth rectifier: ln(1 + exp(beta·x))/beta."""
+    """A smooth rectifier: ln(1 + exp(beta·x))/beta.
+
+    Args:
+        beta: The sharpness of the bend. It must not be 0.
+    """
     z = beta * x
     bump = ops.softplus(-abs(z)) / beta
     return where(z > 0, bump + x, bump)
@@ -121,7 +147,11 @@ def _squareplus_slope(x: Expr, b: float = 4.0) -> Expr:
     grad=lambda x, b: _squareplus_slope(x, b), requires=Requirement("b >= 0", lambda b: b >= 0)
 )
 def squareplus(x: Expr, b: float = 4.0) -> Expr:
-    """An algebraic rectifier: (x + √(x² + b))/2."""
+    """An algebraic rectifier: (x + √(x² + b))/2.
+
+    Args:
+        b: The width of the bend. With 0 the function is relu.
+    """
     return where(x < 0, _below_zero(x, b), x + _below_zero(x, b))
 
 
@@ -146,7 +176,11 @@ def quick_gelu(x: Expr) -> Expr:
 
 @formula
 def silu(x: Expr, beta: float = 1.0) -> Expr:
-    """The sigmoid linear unit, or swish: x·σ(beta·x)."""
+    """The sigmoid linear unit, or swish: x·σ(beta·x).
+
+    Args:
+        beta: The sharpness of the gate.
+    """
     return mul_sigmoid(x, times(beta, x))
 
 
@@ -171,36 +205,70 @@ def _mish_slope(x: Expr) -> Expr:
 
 @formula(grad=lambda x: _mish_slope(x))
 def mish(x: Expr) -> Expr:
-    """x·tanh(softplus x)."""
+    """The mish unit: x·tanh(softplus x)."""
     t, e, divisor = _mish_parts(x)
     return where(x >= _MISH_STRAIGHT, x, mul_exp(t * (e + 2) / divisor, t))
 
 
+@formula
+def xielu(x: Expr, alpha_p: float = 0.8, alpha_n: float = 0.8, beta: float = 0.5) -> Expr:
+    """The integral of elu: alpha_p·x² + beta·x if x > 0, else alpha_n·(eˣ - 1 - x) + beta·x.
+
+    Args:
+        alpha_p: The curvature above 0.
+        alpha_n: The curvature just below 0. The slope tends to beta - alpha_n far below.
+        beta: The slope at 0.
+    """
+    linear_part = times(where(x > 0, times(alpha_p, x) + beta, beta - alpha_n), x)
+    return linear_part + where(x > 0, 0, alpha_n * expm1(_negative_part(x)))
+
+
+@formula
+def telu(x: Expr) -> Expr:
+    """The hyperbolic tangent exponential linear unit: x·tanh(eˣ)."""
+    t = saturate(x, -math.inf, _TELU_STRAIGHT)
+    middle = where(x >= _TELU_STRAIGHT, x, x * ops.tanh(mul_exp(1, t)))
+    return where(x < _EXP_IS_SMALL / 2, mul_exp(t, t), middle)
+
+
+@formula
+def golu(x: Expr) -> Expr:
+    """The Gompertz linear unit: x·exp(-e⁻ˣ)."""
+    return where(x > _EXP_OVERFLOWS, x, mul_exp(x, -exp(-x)))
+
+
+@formula
+def serf(x: Expr) -> Expr:
+    """The softplus error function unit: x·erf(softplus x)."""
+    middle = where(x > _SERF_STRAIGHT, x, x * combine("erf", ops.softplus(x)))
+    return where(x < _EXP_IS_SMALL, mul_exp(x * (2 / math.sqrt(math.pi)), x), middle)
+
+
 @formula(grad_from_output=lambda y: 0.5 / y)
 def sqrt(x: Expr) -> Expr:
-    """√x."""
+    """The square root: √x."""
     return ops.sqrt(x)
 
 
 @formula
 def reciprocal(x: Expr) -> Expr:
-    """1/x."""
+    """The reciprocal: 1/x."""
     return 1 / x
 
 
 @formula(grad_from_output=lambda y: y)
 def exponential(x: Expr) -> Expr:
-    """eˣ."""
+    """The exponential function: eˣ."""
     return exp(x)
 
 
 @formula
 def log(x: Expr) -> Expr:
-    """The natural logarithm."""
+    """The natural logarithm: ln x."""
     return ops.log(x)
 
 
 @formula(grad=lambda x: exp(-x) / (0 - expm1(-x)))
 def log1mexp(x: Expr) -> Expr:
-    """ln(1 - e⁻ˣ), for x >= 0."""
+    """The logarithm of a complementary probability: ln(1 - e⁻ˣ), for x >= 0."""
     return where(x < math.log(2), ops.log(-expm1(-x)), ops.log1p(-exp(-x)))

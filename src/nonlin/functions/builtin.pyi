@@ -14,7 +14,7 @@ class _Typed(Activation, Generic[_P]):
 def _activation(signature: Callable[_P, Any]) -> _Typed[_P]: ...
 @_activation
 def abs(x: Any, /, *, out: Any = None) -> Any:
-    """|x|. The slope at 0 is 0."""
+    """The absolute value: |x|. The slope at 0 is 0."""
 
 @_activation
 def brelu(x: Any, /, max_val: Any = 24.0, *, out: Any = None) -> Any:
@@ -51,7 +51,7 @@ def elu(x: Any, /, alpha: Any = 1.0, *, out: Any = None) -> Any:
 
 @_activation
 def exponential(x: Any, /, *, out: Any = None) -> Any:
-    """eˣ."""
+    """The exponential function: eˣ."""
 
 @_activation
 def geglu(gate: Any, up: Any, /, *, out: Any = None) -> Any:
@@ -68,22 +68,30 @@ def gelu_tanh(x: Any, /, *, out: Any = None) -> Any:
 glu: Glu
 
 @_activation
+def golu(x: Any, /, *, out: Any = None) -> Any:
+    """The Gompertz linear unit: x·exp(-e⁻ˣ)."""
+
+@_activation
 def hardshrink(x: Any, /, lambd: Any = 0.5, *, out: Any = None) -> Any:
-    """x if |x| > lambd, else 0. The slope at ±lambd is 0."""
+    """Hard shrinkage: x if |x| > lambd, else 0. The slope at ±lambd is 0."""
 
 @_activation
 def hardsigmoid(
     x: Any, /, alpha: Any = 0.16666666666666666, beta: Any = 0.5, *, out: Any = None
 ) -> Any:
-    """alpha·x + beta clipped to [0, 1]. The slope at both ends is 0."""
+    """A ramp: alpha·x + beta clipped to [0, 1]. The slope at both ends is 0."""
 
 @_activation
 def hardswish(x: Any, /, *, out: Any = None) -> Any:
-    """x·hardsigmoid(x). The slope is 0 at -3 and 1 at 3."""
+    """A piecewise swish: x·hardsigmoid(x). The slope is 0 at -3 and 1 at 3."""
 
 @_activation
 def hardtanh(x: Any, /, min_val: Any = -1.0, max_val: Any = 1.0, *, out: Any = None) -> Any:
-    """x clipped to [min_val, max_val]. The slope at both ends is 0."""
+    """The hard tangent: x clipped to [min_val, max_val]. The slope at both ends is 0."""
+
+@_activation
+def jump_relu(x: Any, /, threshold: Any = 0.001, bandwidth: Any = 0.001, *, out: Any = None) -> Any:
+    """A rectifier with a learnable jump: x if x > threshold, else 0. The slope at the jump is 0."""
 
 @_activation
 def l2_normalize(x: Any, /, eps: Any = 1e-12, axis: Any = -1, *, out: Any = None) -> Any:
@@ -114,7 +122,7 @@ def layer_norm(
 
 @_activation
 def leaky_relu(x: Any, /, negative_slope: Any = 0.01, *, out: Any = None) -> Any:
-    """x if x > 0, else negative_slope·x; PReLU with an array. The slope at 0 is negative_slope."""
+    """The leaky rectifier: x if x > 0, else negative_slope·x. The slope at 0 is negative_slope."""
 
 @_activation
 def linear(x: Any, /, a: Any = 1.0, b: Any = 0.0, *, out: Any = None) -> Any:
@@ -122,15 +130,15 @@ def linear(x: Any, /, a: Any = 1.0, b: Any = 0.0, *, out: Any = None) -> Any:
 
 @_activation
 def log(x: Any, /, *, out: Any = None) -> Any:
-    """The natural logarithm."""
+    """The natural logarithm: ln x."""
 
 @_activation
 def log1mexp(x: Any, /, *, out: Any = None) -> Any:
-    """ln(1 - e⁻ˣ), for x >= 0."""
+    """The logarithm of a complementary probability: ln(1 - e⁻ˣ), for x >= 0."""
 
 @_activation
 def log_sigmoid(x: Any, /, *, out: Any = None) -> Any:
-    """ln σ(x)."""
+    """The logarithm of the logistic function: ln σ(x)."""
 
 @_activation
 def log_softmax(
@@ -181,7 +189,7 @@ def logsumexp(
 
 @_activation
 def mish(x: Any, /, *, out: Any = None) -> Any:
-    """x·tanh(softplus x)."""
+    """The mish unit: x·tanh(softplus x)."""
 
 @_activation
 def quick_gelu(x: Any, /, *, out: Any = None) -> Any:
@@ -189,7 +197,7 @@ def quick_gelu(x: Any, /, *, out: Any = None) -> Any:
 
 @_activation
 def reciprocal(x: Any, /, *, out: Any = None) -> Any:
-    """1/x."""
+    """The reciprocal: 1/x."""
 
 @_activation
 def reglu(gate: Any, up: Any, /, *, out: Any = None) -> Any:
@@ -201,7 +209,7 @@ def relu(x: Any, /, *, out: Any = None) -> Any:
 
 @_activation
 def relu6(x: Any, /, *, out: Any = None) -> Any:
-    """x clipped to [0, 6]. The slope at both ends is 0."""
+    """The rectifier capped at 6: x clipped to [0, 6]. The slope at both ends is 0."""
 
 @_activation
 def rms_norm(
@@ -224,6 +232,10 @@ def selu(
     """The self-normalising unit: scale·elu(x, alpha). The slope at 0 is scale·alpha."""
 
 sequence_softmax: SequenceSoftmax
+
+@_activation
+def serf(x: Any, /, *, out: Any = None) -> Any:
+    """The softplus error function unit: x·erf(softplus x)."""
 
 @_activation
 def sigmoid(x: Any, /, *, out: Any = None) -> Any:
@@ -263,31 +275,31 @@ def softplus(x: Any, /, beta: Any = 1.0, *, out: Any = None) -> Any:
 
 @_activation
 def softshrink(x: Any, /, lambd: Any = 0.5, *, out: Any = None) -> Any:
-    """sign(x)·max(|x| - lambd, 0). The slope at ±lambd is 0."""
+    """Soft shrinkage: sign(x)·max(|x| - lambd, 0). The slope at ±lambd is 0."""
 
 @_activation
 def softsign(x: Any, /, *, out: Any = None) -> Any:
-    """x/(1 + |x|)."""
+    """An algebraic sigmoid: x/(1 + |x|)."""
 
 @_activation
 def sparse_plus(x: Any, /, *, out: Any = None) -> Any:
-    """0 below -1, x above 1, and (x + 1)²/4 between."""
+    """A piecewise softplus: 0 below -1, x above 1, and (x + 1)²/4 between."""
 
 @_activation
 def sparse_sigmoid(x: Any, /, *, out: Any = None) -> Any:
-    """(x + 1)/2 clipped to [0, 1]: the slope of sparse_plus. Its own slope at both ends is 0."""
+    """The slope of sparse_plus: (x + 1)/2 clipped to [0, 1]. Its own slope at both ends is 0."""
 
 @_activation
 def sqrt(x: Any, /, *, out: Any = None) -> Any:
-    """√x."""
+    """The square root: √x."""
 
 @_activation
 def square(x: Any, /, *, out: Any = None) -> Any:
-    """x²."""
+    """The square: x²."""
 
 @_activation
 def squared_relu(x: Any, /, *, out: Any = None) -> Any:
-    """max(x, 0)²."""
+    """The square of the rectifier: max(x, 0)²."""
 
 @_activation
 def squareplus(x: Any, /, b: Any = 4.0, *, out: Any = None) -> Any:
@@ -298,17 +310,31 @@ def stanh(x: Any, /, a: Any = 1.7159, b: Any = 0.6666666666666666, *, out: Any =
     """The scaled hyperbolic tangent: a·tanh(b·x)."""
 
 @_activation
+def star_relu(x: Any, /, scale: Any = 0.8944, shift: Any = -0.4472, *, out: Any = None) -> Any:
+    """A scaled and shifted squared_relu: scale·max(x, 0)² + shift."""
+
+@_activation
 def swiglu(gate: Any, up: Any, /, beta: Any = 1.0, *, out: Any = None) -> Any:
     """A gated unit: silu(gate)·up."""
 
 @_activation
 def tanh(x: Any, /, *, out: Any = None) -> Any:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent: (eˣ - e⁻ˣ)/(eˣ + e⁻ˣ)."""
 
 @_activation
 def tanhshrink(x: Any, /, *, out: Any = None) -> Any:
-    """x - tanh x."""
+    """What the hyperbolic tangent takes away: x - tanh x."""
+
+@_activation
+def telu(x: Any, /, *, out: Any = None) -> Any:
+    """The hyperbolic tangent exponential linear unit: x·tanh(eˣ)."""
 
 @_activation
 def threshold(x: Any, /, threshold: Any = 1.0, value: Any = 0.0, *, out: Any = None) -> Any:
-    """x if x > threshold, else value. The slope at the threshold is 0."""
+    """A step to a constant: x if x > threshold, else value. The slope at the threshold is 0."""
+
+@_activation
+def xielu(
+    x: Any, /, alpha_p: Any = 0.8, alpha_n: Any = 0.8, beta: Any = 0.5, *, out: Any = None
+) -> Any:
+    """The integral of elu: alpha_p·x² + beta·x if x > 0, else alpha_n·(eˣ - 1 - x) + beta·x."""
