@@ -1,6 +1,6 @@
-"""Fit every polynomial and table, and write the two files of coefficients.
+"""Fit every polynomial and table, and write the files of coefficients.
 
-    python tools/fit_coefficients.py
+    python tools/fit_coefficients.py [approx/gelu_coefficients.py ...]
 
 Each fit is minimax in the relative error of the function that uses it (Lawson's reweighted least
 squares). Coefficients are rounded one at a time, and the rest refitted to absorb the rounding.
@@ -8,6 +8,7 @@ squares). Coefficients are rounded one at a time, and the rest refitted to absor
 
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -169,6 +170,56 @@ FAST_PROBLEMS = {
 }
 
 
+# gelu's tables, by the result's width and the number of pieces: the degree, how often the
+# polynomial is squared, and the offset and the spacing that `approx.pieces.Pieces` describes.
+GELU_LAYOUTS = {
+    (16, 8): (5, 2, 8, 16),
+    (16, 32): (3, 1, 10, 4),
+    (32, 8): (7, 1, 8, 16),
+    (32, 32): (4, 1, 10, 4),
+}
+GELU_MINIMUM = mp.findroot(lambda t: mp.ncdf(-t) - t * mp.npdf(t), 0.75)
+
+
+def gelu_slope_factor(t):
+    return (mp.ncdf(-t) - t * mp.npdf(t)) / (GELU_MINIMUM - t)
+
+
+GELU_FUNCTIONS = {
+    "GELU_VALUE": ("Φ(-t)", lambda t: mp.ncdf(-t)),
+    "GELU_SLOPE": ("gelu's slope at -t, divided by GELU_MINIMUM - t", gelu_slope_factor),
+}
+
+
+def piece_problem(f, index, layout):
+    degree, squarings, offset, spacing = layout
+
+    def position(r):
+        return (mp.sqrt(offset**2 + 4 * (index * spacing + r)) - offset) / 2
+
+    def root(r):
+        return f(position(r)) ** (1 / mpf(2**squarings))
+
+    def weight(r):
+        """The error bound grows with t², as does the effect of rounding the input."""
+        return 1 / (root(r) * (1 + position(r) ** 2))
+
+    interval = (-spacing / 2 if index else 0, spacing / 2)
+    exact = None if index else root(0)  # Then gelu halves a tiny x exactly.
+    return Problem(f"piece {index}", root, weight, interval, {32: (degree, 0)}, at_zero=exact)
+
+
+def pieces(f, count, layout):
+    _, squarings, offset, spacing = layout
+    fits = [fit(piece_problem(f, index, layout), 32) for index in range(count)]
+    end = (mp.sqrt(offset**2 + 4 * (count - 0.51) * spacing) - offset) / 2
+    powers = zip(*(found.numerator for found in fits), strict=True)
+    text = "\n".join(textwrap.fill(" ".join(str(np.float32(c)) for c in p), 96) for p in powers)
+    return (
+        f'Pieces({count}, {offset}, {spacing}, {int(end * 64) / 64}, {squarings}, """\n{text}""")'
+    )
+
+
 def sample(problem, count):
     low, high = problem.interval
     shares = [(1 - mp.cos(mp.pi * (i + 0.5) / count)) / 2 for i in range(count)]
@@ -258,8 +309,23 @@ def fast_source():
         yield f"# {problem.comment}, within {found.error:.1e}\n{name} = {found.numerator}\n"
 
 
+def gelu_source():
+    yield '"""Written by tools/fit_coefficients.py. Keys are a width and a count of pieces."""\n'
+    yield "from nonlin.approx.pieces import Pieces\n"
+    yield f"# gelu is lowest at minus this\nGELU_MINIMUM = {float(GELU_MINIMUM)}\n"
+    for name, (comment, f) in GELU_FUNCTIONS.items():
+        yield f"# {comment}\n{name} = {{"
+        yield from (f"{key}: {pieces(f, key[1], way)}," for key, way in GELU_LAYOUTS.items())
+        yield "}\n"
+
+
+FILES = {
+    "approx/coefficients.py": source,
+    "approx/gelu_coefficients.py": gelu_source,
+    "formulas/fast_coefficients.py": fast_source,
+}
+
 if __name__ == "__main__":
-    files = {"approx/coefficients.py": source(), "formulas/fast_coefficients.py": fast_source()}
-    for name, lines in files.items():
-        (PACKAGE / name).write_text("\n".join(lines) + "\n")
+    for name in sys.argv[1:] or FILES:
+        (PACKAGE / name).write_text("\n".join(FILES[name]()) + "\n", "utf-8")
         subprocess.run([sys.executable, "-m", "ruff", "format", PACKAGE / name], check=True)

@@ -44,6 +44,16 @@ def rarely(condition: Expr, slow: Expr, fast: Expr) -> Expr:
     return node("rarely", condition, slow, fast)
 
 
+def seldom(condition: Expr, slow: Expr, fast: Expr) -> Expr:
+    """`rarely`, for a condition that holds too often for a loop to leave its quick form over it."""
+    return node("rarely", condition, slow, fast, attr="seldom")
+
+
+def eager_arguments(expr: Expr) -> Sequence[Expr]:
+    """The arguments that are always computed: all but the slow one of `rarely`."""
+    return expr.args[::2] if expr.op == "rarely" else expr.args
+
+
 def usually(condition: Expr, quick: Expr, general: Expr) -> Expr:
     """`general`, whose bits `quick` has too wherever `condition` holds."""
     return node("usually", condition, quick, general)
@@ -78,7 +88,7 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 
 
 def nearest(
-    target: Target, x: Expr, scale: float, steps: int = 1, offset: float = 0, bias: int = 0
+    target: Target, x: Expr, scale: Operand, steps: float = 1, offset: float = 0, bias: int = 0
 ) -> tuple[Expr, Expr]:
     """n = x·scale + offset, rounded to a multiple of 1/steps, and (n + bias)·steps as an integer.
 

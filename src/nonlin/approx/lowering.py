@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nonlin.approx import exponential, floats, gaussian, logarithm, logistic, trigonometric
+from nonlin.approx.gelu import with_tables
 from nonlin.approx.remainder import remainder
 from nonlin.approx.target import Target
 from nonlin.expr.graph import Expr
 from nonlin.expr.simplify import contract, simplify
-from nonlin.expr.walk import fold, rebuilt
+from nonlin.expr.walk import fold, ordered, rebuilt
 
 _APPROXIMATIONS: dict[str, Callable[..., Expr]] = {
     "floor": floats.floor,
@@ -55,18 +56,23 @@ def lower(roots: Sequence[Expr], target: Target) -> list[Expr]:
 
 
 def lower_both_ways(roots: Sequence[Expr], target: Target) -> Lowered:
-    conditions: dict[Expr, None] = {}
-
-    def assume(expr: Expr, *args: Expr) -> Expr:
-        if expr.op not in ("usually", "rarely"):
-            return rebuilt(expr, *args)
-        condition, chosen, otherwise = args
-        conditions[condition if expr.op == "usually" else ~condition] = None
-        return chosen if expr.op == "usually" else otherwise
-
     approximated = _approximated(roots, target)
-    usual = fold(approximated, assume)
-    return Lowered(_in_general(approximated), usual, list(conditions))
+    usual: dict[Expr, Expr] = {}
+    conditions: dict[Expr, None] = {}
+    for expr in ordered(approximated, needs=_usual_arguments):
+        args = [usual[arg] for arg in _usual_arguments(expr)]
+        if expr.op == "rarely" and expr.attr == "seldom":
+            usual[expr] = rebuilt(expr, args[0], *_in_general(expr.args[1:2]), args[1])
+        elif expr.op in ("usually", "rarely"):
+            conditions[args[0] if expr.op == "usually" else ~args[0]] = None
+            usual[expr] = args[1]
+        else:
+            usual[expr] = rebuilt(expr, *args)
+    return Lowered(_in_general(approximated), [usual[x] for x in approximated], list(conditions))
+
+
+def _usual_arguments(expr: Expr) -> Sequence[Expr]:
+    return expr.args[:2] if expr.op == "usually" else floats.eager_arguments(expr)
 
 
 def _in_general(roots: Sequence[Expr]) -> list[Expr]:
@@ -85,4 +91,4 @@ def _approximated(roots: Sequence[Expr], target: Target) -> list[Expr]:
             return _APPROXIMATIONS[expr.op](target, *args)
         return rebuilt(expr, *args)
 
-    return fold(contract(simplify(roots)), step)
+    return fold(with_tables(contract(simplify(roots)), target), step)

@@ -8,6 +8,7 @@ class Target:
     width: int = 32
     fma: bool = False  # "fma" rounds once
     table: int = 1  # how many entries a "lookup" fetches from registers
+    widest_table: int = 1  # how many it fetches from a pair of registers, where that is possible
     scalef: bool = False  # has "scalef": a·2^floor(b)
     floor: bool = True  # has "floor"
     reassociates: bool = False  # may turn (x + c) - c into x; such a target has "round"

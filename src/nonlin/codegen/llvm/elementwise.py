@@ -14,7 +14,7 @@ from nonlin.codegen.llvm.tile import Tile
 from nonlin.codegen.llvm.vectors import Scope, add
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import RANDOM, Program
-from nonlin.expr.walk import fold
+from nonlin.expr.walk import fold, ordered
 
 _AHEAD, _STREAMED_AHEAD = 1024, 12288  # bytes
 _RETRIED_EVERY = 8192  # elements: an unusual value slows no more than these
@@ -47,7 +47,9 @@ class ElementwiseTile(Tile):
         simple = all(access.walk != "strided" for access in self.accesses)
         if not simple or self._random == "strided" or self.operations > 150:
             return 1
-        if self.vectors.isa.name == "avx512" and not self._summed:  # fewer registers would spill
+        # Eight vectors would spill from fewer registers, or from registers that hold many tables.
+        tables = sum(expr.op == "lookup" for expr in ordered(self.lowered.usual))
+        if self.vectors.isa.name == "avx512" and not self._summed and tables < 4:
             depth = max(fold(self.lowered.usual, lambda _, *args: max(args, default=-1) + 1))
             if depth >= 12 and self.operations < min(1.7 * depth, 100):
                 return 8

@@ -22,10 +22,12 @@ class Isa:
 
     def target(self, width: int) -> Target:
         avx512 = "avx512f" in self.features
+        table = 16 if avx512 else 8 if "avx2" in self.features and width == 32 else 1
         return Target(
             width,
             fma=not self.is_plain_x86,
-            table=16 if avx512 else 8 if "avx2" in self.features and width == 32 else 1,
+            table=table,
+            widest_table=1024 // width if avx512 else table,
             scalef=avx512,
             floor=not self.is_plain_x86,
         )

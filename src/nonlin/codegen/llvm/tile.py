@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from nonlin.approx.floats import eager_arguments
 from nonlin.approx.half import as_bfloat16_selection
 from nonlin.approx.lowering import lower_both_ways
 from nonlin.codegen.llvm.builder import Function, Module, Value, Word
@@ -51,7 +52,9 @@ class Tile:
         )
         self.lowered = lower_both_ways(program.results, target)
         self.roots = self.lowered.general
-        operations = [expr.op for expr in ordered(self.lowered.usual) if expr.args]
+        operations = [
+            expr.op for expr in ordered(self.lowered.usual, (), eager_arguments) if expr.args
+        ]
         self.operations = len(operations)  # about how many instructions a vector of elements takes
         self._rounding: Rounding = "exact" if _ROUNDING.isdisjoint(operations) else "quick"
         if self._rounding == "exact" and width == 32:

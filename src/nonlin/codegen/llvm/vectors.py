@@ -6,7 +6,9 @@ import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
+from nonlin.approx.floats import eager_arguments
 from nonlin.codegen.llvm.builder import Function, Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.expr.graph import Expr
@@ -107,15 +109,15 @@ class Vectors:
 
     def hoist(self, roots: Sequence[Expr], scope: Scope) -> None:
         """Compute whatever of `roots` depends only on what `scope` holds."""
-        for expr in ordered(roots, scope, _eager_arguments):
+        for expr in ordered(roots, scope, eager_arguments):
             leaf = expr.op != "const" and not expr.args
-            ready = all(arg in scope for arg in _eager_arguments(expr))
+            ready = all(arg in scope for arg in eager_arguments(expr))
             if ready and not leaf and expr.op not in REDUCTIONS:
                 self.compute([expr], [scope])
 
     def compute(self, roots: Sequence[Expr], scopes: Sequence[Scope]) -> None:
         """Add `roots` to each scope, interleaving the scopes' work to hide its latency."""
-        for expr in ordered(roots, scopes[0], _eager_arguments):
+        for expr in ordered(roots, scopes[0], eager_arguments):
             if expr.op == "rarely":
                 self._branch(expr, scopes)
             else:
@@ -123,12 +125,15 @@ class Vectors:
                     scope[expr] = self._instruction(expr, *(scope[arg] for arg in expr.args))
 
     def _branch(self, expr: Expr, scopes: Sequence[Scope]) -> None:
-        condition, slow, fast = expr.args
-        for scope in scopes:
-            result, inside = self.function.variable(scope[fast]), dict(scope)
-            with self.function.when(self.any(scope[condition])):
-                self.compute([slow], [inside])
-                result.value = self.function.select(scope[condition], inside[slow], scope[fast])
+        """Compute a `rarely`. One test covers all scopes, and a second finds those that need it."""
+        function, (condition, slow, fast) = self.function, expr.args
+        results = [function.variable(scope[fast]) for scope in scopes]
+        with function.when(self.any(reduce(Value.__or__, (scope[condition] for scope in scopes)))):
+            for scope, result in zip(scopes, results, strict=True):
+                with function.when(self.any(scope[condition])):
+                    self.compute([slow], [inside := dict(scope)])
+                    result.value = function.select(scope[condition], inside[slow], scope[fast])
+        for scope, result in zip(scopes, results, strict=True):
             scope[expr] = result.value
 
     def _instruction(self, expr: Expr, *args: Value) -> Value:
@@ -190,10 +195,12 @@ class Vectors:
 
     def _lookup(self, table: Sequence[object], element: str, index: Value) -> Value:
         call, type = self.function.call, self.type(element)
-        if element == self.float and len(table) == self.isa.target(self.width).table:
-            if self.width == 64:
-                low, high = self.listed(table[:8], element), self.listed(table[8:], element)
-                return call(type, "x86.avx512.vpermi2var.pd.512", low, index, high)
+        target = self.isa.target(self.width)
+        if element == self.float and len(table) in (target.table, target.widest_table):
+            if len(table) == 2 * self.lanes:
+                halves = (self.listed(table[i : i + self.lanes], element) for i in (0, self.lanes))
+                name = f"x86.avx512.vpermi2var.{'ps' if self.width == 32 else 'pd'}.512"
+                return call(type, name, next(halves), index, next(halves))
             name = "x86.avx512.permvar.sf.512" if self.lanes == 16 else "x86.avx2.permps"
             return call(type, name, self.listed(table, element), index)
         known = self.function.module.globals
@@ -208,10 +215,6 @@ class Vectors:
         mask = mask or self.constant(1, "i1")
         zeros = self.constant(0, element)
         return self.function.call(zeros.type, name, pointers, _i32(self.function, 1), mask, zeros)
-
-
-def _eager_arguments(expr: Expr) -> Sequence[Expr]:
-    return expr.args[::2] if expr.op == "rarely" else expr.args
 
 
 def _i32(function: Function, value: int) -> Value:
