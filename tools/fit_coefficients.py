@@ -186,7 +186,7 @@ def gelu_slope_factor(t):
 
 
 GELU_FUNCTIONS = {
-    "GELU_VALUE": ("Φ(-t)", lambda t: mp.ncdf(-t)),
+    "GELU_VALUE": ("The normal distribution function at -t", lambda t: mp.ncdf(-t)),
     "GELU_SLOPE": ("gelu's slope at -t, divided by GELU_MINIMUM - t", gelu_slope_factor),
 }
 

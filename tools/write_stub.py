@@ -5,6 +5,8 @@ python tools/write_stub.py
 
 import subprocess
 import sys
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from nonlin import Activation
@@ -15,9 +17,7 @@ HEAD = """# Written by tools/write_stub.py.
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec
 
-from nonlin.functions.activation import Activation
-from nonlin.functions.gates import Glu
-from nonlin.functions.segments import SegmentSoftmax, SequenceSoftmax
+{imports}
 
 _P = ParamSpec("_P")
 
@@ -37,12 +37,19 @@ def declaration(name):
         f"{p}: Any = {default!r}" for p, default in function.family.signature.defaults.items()
     ]
     arguments = ", ".join([*inputs, "/", *parameters, "*", "out: Any = None"])
-    summary = function.__doc__.partition("\n\n")[0]
+    summary = function.__doc__.partition("\n\n")[0].replace("\n", "\n    ")
     return f'@_activation\ndef {name}({arguments}) -> Any:\n    """{summary}"""\n'
 
 
 def source():
-    text = "\n".join([HEAD, *map(declaration, builtin.__all__)])
+    kinds = {type(getattr(builtin, name)) for name in builtin.__all__}
+    imports = [
+        f"from {module} import {', '.join(name for _, name in group)}"
+        for module, group in groupby(
+            sorted((k.__module__, k.__name__) for k in kinds), itemgetter(0)
+        )
+    ]
+    text = "\n".join([HEAD.format(imports="\n".join(imports)), *map(declaration, builtin.__all__)])
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", STUB]
     return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
 

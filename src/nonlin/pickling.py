@@ -28,6 +28,7 @@ ENTRY_POINTS = {
     "fused": "nonlin.functions.fused:FusedBlock",
     "gated": "nonlin.functions.gates:gated",
     "network": "nonlin.net.network:unpickled",
+    "noisy": "nonlin.functions.noisy:named",
     "quantized": "nonlin.functions.quantization:Quantized",
     "specialisations": "nonlin.functions.authoring:specialisations",
     "static": "nonlin.functions.authoring:from_specialisations",

@@ -96,6 +96,12 @@ def test_parameter_gradients(name, dtype):
         np.testing.assert_allclose(got, dy.sum(0, float) * slopes, tolerance, tolerance)
 
 
+def test_jump_relus_threshold_has_a_straight_through_gradient():
+    x, options = np.array([0.7, 0.8, 1.2, 1.3]), {"threshold": np.ones(4), "bandwidth": 0.5}
+    gradient = nl.jump_relu.backward(x, np.ones(4), **options, wrt="threshold")
+    assert gradient.tolist() == [0, -2, -2, 0]
+
+
 def parameter_slope(name, x, parameters, parameter):
     def form(value):
         return textbook.FORMS[name](textbook.mpf(x), **parameters | {parameter: value})

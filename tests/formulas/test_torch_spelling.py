@@ -135,6 +135,63 @@ def test_a_published_activation_can_be_pasted_in(function):
     assert_as_in_pytorch(function)
 
 
+def llama_norm(x, weight=1.5, eps=1e-6):
+    input_dtype = x.dtype
+    x = x.to(torch.float64)
+    variance = x.pow(2).mean(-1, keepdim=True)
+    return weight * (x * torch.rsqrt(variance + eps)).to(input_dtype)
+
+
+def poly_norm(x, weight=(0.3, 0.4, 0.5), bias=0.1, eps=1e-6):
+    def norm(t):
+        return t * torch.rsqrt(t.pow(2).mean(-1, keepdim=True) + eps)
+
+    return weight[0] * norm(x**3) + weight[1] * norm(x**2) + weight[2] * norm(x) + bias
+
+
+def subtract_the_top(x):
+    top, _ = torch.max(x, dim=-1, keepdim=True)
+    return x - top
+
+
+ALONG_ROWS = {
+    "llama's norm": llama_norm,
+    "poly norm": poly_norm,
+    "solu": lambda x: F.layer_norm(x * torch.softmax(x, dim=-1), x.shape[-1:]),
+    "softmaxes": lambda x: F.softmax(x, dim=-1) + x.log_softmax(-1) + F.softmin(x, -1),
+    "logsumexp": lambda x: x.logsumexp(-1) + torch.logsumexp(x, -1, True).squeeze(-1),
+    "rms_norm": lambda x: F.rms_norm(x * 1e-8, (x.size(-1),)) + F.rms_norm(x, (10,), eps=0.5),
+    "normalize": lambda x: F.normalize(x, dim=-1) + F.normalize(x, p=1, dim=-1),
+    "norms": lambda x: x.norm(dim=-1) + torch.linalg.norm(x, 3, dim=-1) + x.norm(math.inf, -1),
+    "spreads": lambda x: x.std(dim=-1) + x.var(-1, unbiased=False) + torch.var(x, -1, correction=2),
+    "a spread before the first sign of PyTorch": lambda x: x / x.std(-1).unsqueeze(-1),
+    "the first of equal maxima": lambda x: x.abs().max(-1).values + x.floor().mul(x).min(dim=-1)[0],
+    "all equal maxima": lambda x: x.abs().amax(-1) + x.amin(dim=-1) + x.sum(-1) / x.size(-1),
+    "an unpacked maximum": subtract_the_top,
+    "an index": lambda x: x * x.abs().max(-1, keepdim=True).indices,
+}
+
+
+@pytest.mark.parametrize("function", ALONG_ROWS.values(), ids=list(ALONG_ROWS))
+def test_a_row_formula_has_pytorchs_value_and_gradient(function):
+    ties = torch.tensor([[1, -3, 3, 0, 0, 2, 1, 1, -1, 0.5]]).double()
+    assert_as_in_pytorch(function, torch.cat([X.reshape(8, 10), ties]))
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+def test_a_row_with_an_infinite_maximum_is_as_in_pytorch(name):
+    def function(x):
+        return getattr(torch, name)(x, -1)
+
+    x = torch.tensor([[-math.inf] * 2, [math.inf, 0], [math.nan, 0], [-math.inf, 0]])
+    torch.testing.assert_close(nl.activation(function)(x), function(x), equal_nan=True)
+
+
+def test_rms_norms_default_eps_follows_the_dtype():
+    act, x = nl.activation(lambda x: F.rms_norm(x, x.shape[-1:])), torch.full((2, 3), 1e-4)
+    torch.testing.assert_close(act(x), F.rms_norm(x, (3,)))
+
+
 REFUSED = {
     "a method in place": (lambda x: x.mul_(2), r"in place with \.mul_: write y = \.mul"),
     "inplace=": (lambda x: F.relu(x, inplace=True), "relu in place"),

@@ -5,7 +5,7 @@ from nonlin.approx.pieces import Pieces
 # gelu is lowest at minus this
 GELU_MINIMUM = 0.7517915246935645
 
-# Φ(-t)
+# The normal distribution function at -t
 GELU_VALUE = {
     (16, 8): Pieces(
         8,

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nonlin.expr import ops
+from nonlin.expr.autodiff import has_rule
 from nonlin.expr.graph import Expr, FormulaError, Operand, lift
 from nonlin.expr.reductions import REDUCTIONS
 from nonlin.expr.walk import ordered, rebuilt
@@ -95,7 +96,7 @@ def expand_dims(a: Expr, axis: object) -> Expr:
     for expr in outside:
         if expr.op == "squeeze":
             restored[expr] = expr.args[0]
-        elif expr.op not in REDUCTIONS:
+        elif not _is_reduced(expr):
             restored[expr] = rebuilt(expr, *(restored.get(arg, arg) for arg in expr.args))
     return restored[a]
 
@@ -103,8 +104,10 @@ def expand_dims(a: Expr, axis: object) -> Expr:
 def squeeze(a: Expr, axis: object = None) -> Expr:
     """Drop the last axis of a value that reductions with `keepdims` made."""
     require_last_axis("squeeze", axis)
-    ops_outside = {expr.op for expr in _outside_reductions(a)}
-    if ops_outside & {"input", "squeeze"} or ops_outside.isdisjoint(REDUCTIONS):
+    outside = _outside_reductions(a)
+    if any(expr.op in ("input", "squeeze") for expr in outside) or not any(
+        map(_is_reduced, outside)
+    ):
         raise FormulaError("a formula can squeeze only the result of a reduction with keepdims")
     return ops.squeeze(a)
 
@@ -137,6 +140,11 @@ class Shape:
         return self._length
 
 
+def _is_reduced(x: Expr) -> bool:
+    """Whether `x` is a reduction, or a call such as logsumexp's that hides one."""
+    return x.op in REDUCTIONS or (has_rule(x) and x.attr.rule.per_row)
+
+
 def _has_elements(x: Expr) -> bool:
     return any(expr.op in ("input", "parameter") for expr in _outside_reductions(x))
 
@@ -145,6 +153,6 @@ def _outside_reductions(x: Expr) -> list[Expr]:
     """The nodes of `x`, down to its nearest reductions and squeezes."""
 
     def needs(expr: Expr) -> Sequence[Expr]:
-        return () if expr.op in REDUCTIONS or expr.op == "squeeze" else expr.args
+        return () if _is_reduced(expr) or expr.op == "squeeze" else expr.args
 
     return ordered([x], needs=needs)

@@ -107,6 +107,12 @@ def threshold(x: Expr, threshold: float = 1.0, value: float = 0.0) -> Expr:
 
 
 @formula(
+    grad={
+        "x": lambda x, threshold: where(x <= threshold, 0, 1),
+        "threshold": lambda x, threshold, bandwidth: where(
+            builtins.abs(x - threshold) < 0.5 * bandwidth, -threshold / bandwidth, 0
+        ),
+    },
     requires=Requirement("bandwidth > 0", lambda bandwidth: bandwidth > 0),
 )
 def jump_relu(x: Expr, threshold: float = 0.001, bandwidth: float = 0.001) -> Expr:

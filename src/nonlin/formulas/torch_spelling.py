@@ -17,8 +17,9 @@ from nonlin.expr.elementary import truth
 from nonlin.expr.graph import Expr, FormulaError, Operand, lift, operand
 from nonlin.expr.numpy_spelling import FUNCTIONS, UFUNCS, cast, where
 from nonlin.expr.tracing import TORCH, Function
-from nonlin.formulas import foreign, smooth
+from nonlin.formulas import foreign, norms, smooth
 from nonlin.formulas.catalogue import FORMULAS
+from nonlin.formulas.rows import row_formula
 
 
 def _like_ufunc(function: Function) -> Function:
@@ -194,7 +195,53 @@ def _linalg_norm(x: Expr, ord: Any = 2, *args: Any, **kwargs: Any) -> Any:
     return _norm(x, ord, *args, **kwargs)
 
 
-def _require_row(name: str, shape: Sequence[object]) -> None:
+def _softmax(name: str, input: Expr, dim: object = None, dtype: object = None, **_: object) -> Expr:
+    """Unlike nonlin's own, PyTorch's softmaxes make a row NaN if its maximum is infinite."""
+    axes.require_last_axis(name, dim)
+    x = cast(input, dtype)
+    is_finite = abs(ops.row_max(x)) < math.inf
+    value: Expr = row_formula(name)(x)
+    return value * where(is_finite, 1, math.nan)
+
+
+def _logsumexp(input: Expr, dim: object, keepdim: bool = False) -> Expr:
+    return axes.reduce("logsumexp", row_formula("logsumexp"), input, dim, keepdim)
+
+
+def _layer_norm(
+    input: Expr,
+    normalized_shape: Sequence[object],
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: Operand = 1e-5,
+    cudnn_enable: bool = True,
+) -> Any:
+    _require_one_axis("layer_norm", normalized_shape)
+    return norms.layer_norm(
+        input, 1 if weight is None else weight, 0 if bias is None else bias, eps
+    )
+
+
+def _rms_norm(
+    input: Expr,
+    normalized_shape: Sequence[object],
+    weight: Operand | None = None,
+    eps: Operand | None = None,
+) -> Any:
+    _require_one_axis("rms_norm", normalized_shape)
+    if eps is None:  # It is then the machine epsilon. Only float32 rounds this factor to 1.
+        eps = where(ops.LENGTH * (1 + 2.0**-30) == ops.LENGTH, 2.0**-23, 2.0**-52)
+    return norms.rms_norm(input, 1 if weight is None else weight, eps)
+
+
+def _normalize(input: Expr, p: Operand = 2.0, dim: object = 1, eps: Operand = 1e-12) -> Any:
+    axes.require_last_axis("normalize", dim)
+    if lift(p).equals(2):
+        return norms.l2_normalize(input, eps)
+    return input / _clamp(axes.norm(input, p), eps)
+
+
+def _require_one_axis(name: str, shape: Sequence[object]) -> None:
     if isinstance(shape, axes.Shape) or (isinstance(shape, Sequence) and len(shape) != 1):
         raise FormulaError(f"a formula can use {name} only over the last axis: write x.shape[-1:]")
 
@@ -284,6 +331,13 @@ TORCH.update(
         "std": _spread("std"),
         "max": partial(_extreme, "max"),
         "min": partial(_extreme, "min"),
+        "softmax": partial(_softmax, "softmax"),
+        "log_softmax": partial(_softmax, "log_softmax"),
+        "softmin": lambda input, *args, **kwargs: _softmax("softmax", -input, *args, **kwargs),
+        "logsumexp": _logsumexp,
+        "layer_norm": _layer_norm,
+        "rms_norm": _rms_norm,
+        "normalize": _normalize,
         "norm": _norm,
         "linalg_norm": _linalg_norm,
         "linalg_vector_norm": _linalg_norm,

@@ -4,6 +4,7 @@ from typing import Any, Generic, ParamSpec
 
 from nonlin.functions.activation import Activation
 from nonlin.functions.gates import Glu
+from nonlin.functions.maxout import Maxout
 from nonlin.functions.segments import SegmentSoftmax, SequenceSoftmax
 
 _P = ParamSpec("_P")
@@ -35,15 +36,7 @@ def cross_entropy(
     *,
     out: Any = None,
 ) -> Any:
-    """−ln softmax(logits)[label], for each row. The result has no class axis.
-
-    `labels` holds integers, and has the shape of `logits` without `axis`. A row whose label is
-    `ignore_index` has loss 0 and gradient 0. Any other label that is no class is a ValueError, or
-    gives NaN where labels cannot be read, as on a GPU or under `jax.jit`. `label_smoothing` moves
-    that share of the target from the label to all classes evenly.
-
-        loss = nl.cross_entropy(logits, labels).mean()
-        nl.cross_entropy.backward(logits, labels, 1 / len(labels), out=logits)"""
+    """−ln softmax(logits)[label], for each row. The result has no class axis."""
 
 @_activation
 def elu(x: Any, /, alpha: Any = 1.0, *, out: Any = None) -> Any:
@@ -95,11 +88,7 @@ def jump_relu(x: Any, /, threshold: Any = 0.001, bandwidth: Any = 0.001, *, out:
 
 @_activation
 def l2_normalize(x: Any, /, eps: Any = 1e-12, axis: Any = -1, *, out: Any = None) -> Any:
-    """Scaling to unit length: x / max(‖x‖₂, eps), along an axis.
-
-    A row of zeros stays zero. A row that holds a NaN or an infinity gives NaN.
-
-        cosines = nl.l2_normalize(queries) @ nl.l2_normalize(keys).T"""
+    """Scaling to unit length: x / max(‖x‖₂, eps), along an axis."""
 
 @_activation
 def layer_norm(
@@ -112,13 +101,7 @@ def layer_norm(
     *,
     out: Any = None,
 ) -> Any:
-    """Layer normalisation: weight·(x − mean) / √(variance + eps) + bias, along an axis.
-
-    The variance is the mean square of x − mean. `weight` and `bias` broadcast against `x`, and are
-    usually vectors with an entry for each column. A row that holds a NaN or an infinity gives NaN.
-
-        y = nl.layer_norm(x, weight, bias)
-        dx, dweight = nl.layer_norm.backward(x, dy, weight, bias, wrt=("x", "weight"))"""
+    """Layer normalisation: weight·(x − mean) / √(variance + eps) + bias, along an axis."""
 
 @_activation
 def leaky_relu(x: Any, /, negative_slope: Any = 0.01, *, out: Any = None) -> Any:
@@ -152,16 +135,7 @@ def log_softmax(
     *,
     out: Any = None,
 ) -> Any:
-    """scale·x − ln Σ exp(scale·x), along an axis.
-
-    `axis` is an integer, a tuple of them, or None for all. Entries where `where` is false count for
-    nothing. `scale` is a finite number. `bias` is added after scaling, broadcasts against `x`, and
-    can have a gradient. With `causal`, a query sees no later key, where the last query is aligned
-    with the last key, and queries lie along the last axis other than `axis`.
-
-    A masked entry gives -inf, and so does a row that is all masked or all -inf.
-
-        log_probabilities = nl.log_softmax(logits)"""
+    """scale·x − ln Σ exp(scale·x), along an axis."""
 
 @_activation
 def logsumexp(
@@ -176,16 +150,9 @@ def logsumexp(
     *,
     out: Any = None,
 ) -> Any:
-    """ln Σ exp(scale·x), along an axis, which the result loses.
+    """ln Σ exp(scale·x), along an axis, which the result loses."""
 
-    `axis` is an integer, a tuple of them, or None for all. Entries where `where` is false count for
-    nothing. `scale` is a finite number. `bias` is added after scaling, broadcasts against `x`, and
-    can have a gradient. With `causal`, a query sees no later key, where the last query is aligned
-    with the last key, and queries lie along the last axis other than `axis`.
-
-    With `keepdims` the axis stays, at length 1. The result for no entries is -inf.
-
-        log_total = nl.logsumexp(log_weights, axis=0)"""
+maxout: Maxout
 
 @_activation
 def mish(x: Any, /, *, out: Any = None) -> Any:
@@ -215,13 +182,7 @@ def relu6(x: Any, /, *, out: Any = None) -> Any:
 def rms_norm(
     x: Any, /, weight: Any = 1.0, eps: Any = 1e-06, axis: Any = -1, *, out: Any = None
 ) -> Any:
-    """Root-mean-square normalisation: weight·x / √(mean(x²) + eps), along an axis.
-
-    `weight` broadcasts against `x`, and is usually a vector with an entry for each column. A row
-    that holds a NaN or an infinity gives NaN.
-
-        y = nl.rms_norm(x, weight)
-        dx, dweight = nl.rms_norm.backward(x, dy, weight, wrt=("x", "weight"))"""
+    """Root-mean-square normalisation: weight·x / √(mean(x²) + eps), along an axis."""
 
 segment_softmax: SegmentSoftmax
 
@@ -257,17 +218,7 @@ def softmax(
     *,
     out: Any = None,
 ) -> Any:
-    """exp(scale·x) / Σ exp(scale·x), along an axis.
-
-    `axis` is an integer, a tuple of them, or None for all. Entries where `where` is false count for
-    nothing. `scale` is a finite number. `bias` is added after scaling, broadcasts against `x`, and
-    can have a gradient. With `causal`, a query sees no later key, where the last query is aligned
-    with the last key, and queries lie along the last axis other than `axis`.
-
-    A masked entry gives 0, and so does a row that is all masked or all -inf. Entries at +inf share
-    their row evenly.
-
-        weights = nl.softmax(queries @ keys.T, scale=0.125, causal=True)"""
+    """exp(scale·x) / Σ exp(scale·x), along an axis."""
 
 @_activation
 def softplus(x: Any, /, beta: Any = 1.0, *, out: Any = None) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -128,7 +129,7 @@ class Vectors:
         """Compute a `rarely`. One test covers all scopes, and a second finds those that need it."""
         function, (condition, slow, fast) = self.function, expr.args
         results = [function.variable(scope[fast]) for scope in scopes]
-        with function.when(self.any(reduce(Value.__or__, (scope[condition] for scope in scopes)))):
+        with function.when(self.any(reduce(operator.or_, (scope[condition] for scope in scopes)))):
             for scope, result in zip(scopes, results, strict=True):
                 with function.when(self.any(scope[condition])):
                     self.compute([slow], [inside := dict(scope)])
