@@ -23,6 +23,14 @@ def cubic(x, c=(1.0, 0.5, 0.25)):
     return x * (c[0] + x * (c[1] + x * c[2]))
 
 
+@nl.activation
+def summaries(x, target, gain=1.0):
+    """It has an argument and a result without the row's axis, and results of two more kinds."""
+    spread = np.std(x, axis=-1, keepdims=True)
+    return x.mean(-1) - target, spread * gain, nl.softmax(x) / spread
+
+
+LABELS = np.array([3, 0, -100, 1, 1, 2])
 block = nl.fused("gelu", dropout=0.3)
 clipping = nl.fused("tanh", dropout=0.3, error_clip=0.5)
 
@@ -57,6 +65,18 @@ CALLS = {
     "sequence_backward": lambda a: nl.sequence_softmax.backward(a(X), a(DY), OFFSETS),
     "segment_softmax": lambda a: nl.segment_softmax(a(X), a(IDS)),
     "segment_column": lambda a: nl.segment_softmax(a(X[:, 0]), IDS, 5),
+    "attention": lambda a: nl.softmax(a(X), bias=a(W), causal=True, scale=0.5),
+    "layer_norm": lambda a: nl.layer_norm(a(X), a(W), a(-W)),
+    "layer_norm_backward": lambda a: nl.layer_norm.backward(
+        a(X), a(DY), a(W), axis=0, wrt=("x", "weight", "eps")
+    ),
+    "cross_entropy": lambda a: nl.cross_entropy(a(X), a(LABELS), label_smoothing=0.1),
+    "cross_entropy_backward": lambda a: nl.cross_entropy.backward(a(X), a(IDS[:4]), a(W), axis=0),
+    "row_formula": lambda a: summaries(a(X), a(UP[:, 0]), 1.5),
+    "row_formula_backward": lambda a: summaries.backward(
+        a(X), a(W), (a(DY[0]), None, a(DY)), axis=0
+    ),
+    "trailing_segments": lambda a: nl.segment_softmax(a(X.reshape(6, 2, 2)), a(IDS)),
     "stats": lambda a: tuple(nl.stats(a(SPECIAL))),
 }
 

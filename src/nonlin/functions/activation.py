@@ -22,6 +22,7 @@ from nonlin.expr.axes import require_last_axis
 from nonlin.expr.formula import Formula, Requirement
 from nonlin.expr.graph import Expr, FormulaError, lift
 from nonlin.expr.program import Program
+from nonlin.functions.configurable import refuse_setting
 from nonlin.functions.family import Family, Member, Single
 from nonlin.pickling import Recipe, recipe
 
@@ -227,6 +228,11 @@ class Activation(CallCache):
         if member.formula.reads_rows:
             require_last_axis(self.name, options.get("axis", self.defaults.get("axis", -1)))
         return member
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_backward_from_output" in vars(self) and name not in vars(self):
+            refuse_setting(self, name, self.family.signature.defaults)
+        super().__setattr__(name, value)
 
     def __reduce__(self) -> Recipe:
         return self._recipe

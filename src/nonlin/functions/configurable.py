@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, Self
 
 from nonlin.pickling import Recipe, recipe
+
+
+def refuse_setting(function: Any, name: str, parameters: Container[str]) -> None:
+    """Refuse `function.alpha = 2`, which no call would read."""
+    if name in parameters:
+        raise AttributeError(
+            f"{name} cannot be set on {function!r}: pass it in the call, or use with_defaults"
+        )
 
 
 class Configurable:
@@ -31,6 +39,10 @@ class Configurable:
         vars(other).update(vars(self))
         other._defaults = {**self._defaults, **options}
         return other
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse_setting(self, name, self._defaults)
+        super().__setattr__(name, value)
 
     def __reduce__(self) -> Recipe:
         return recipe("configured", self.name, dict(self._defaults))

@@ -15,6 +15,7 @@ from nonlin.engine.variants import variants
 from nonlin.expr.program import Program
 from nonlin.formulas import block
 from nonlin.functions.activation import Activation
+from nonlin.functions.configurable import refuse_setting
 from nonlin.functions.dropout import Scaling, random_words, rate_arguments
 from nonlin.functions.registry import elementwise
 from nonlin.pickling import Recipe, recipe
@@ -124,6 +125,11 @@ class FusedBlock(CallCache):
             *range(first_parameter, first_parameter + len(signature.leaves)),
         ]
         return wanted, tuple(places[position] for position in wanted.positions)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_backward" in vars(self):
+            refuse_setting(self, name, self._with_bias.defaults)
+        super().__setattr__(name, value)
 
     def __reduce__(self) -> Recipe:
         return recipe("fused", *self._settings)
