@@ -6,6 +6,9 @@ from numpy import inf, nan
 from scipy import special
 
 import nonlin as nl
+from tests.backends.gpu.tools import run_tool, webgpu
+from tests.exporting.test_c import SELFTEST, build
+from tests.support.instruction_sets import on_every_isa
 
 EDGES = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, -1.5, 2.5, -2.5, 2, -2, 3, 8, -27, 0.1, inf, -inf, nan]
 
@@ -135,3 +138,40 @@ def test_stop_gradient_keeps_the_value_and_drops_the_slope():
     assert (act(2.25), act.grad(2.25)) == (2, 1)
     x = np.ones(3)
     assert nl.stop_gradient(x) is x
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_remainder_is_exact_on_every_instruction_set(dtype):
+    a, b = samples(dtype, 0), samples(dtype, 1)
+    for isa, got in on_every_isa(nl.activation(lambda a, b: np.fmod(a, b)), a, b).items():
+        np.testing.assert_array_equal(got, np.fmod(a, b), err_msg=isa)
+
+
+def everything(x):
+    return sum(f(x) for name, f in SMOOTH_INSIDE.items() if name != "steps") + np.round(4 * x)
+
+
+def through_jax(function, x):
+    return function(pytest.importorskip("jax.numpy").asarray(x))
+
+
+def through_the_array_api(function, x):
+    return np.from_dlpack(function(pytest.importorskip("array_api_strict").asarray(x)))
+
+
+def through_webgpu(function, x):
+    return function(nl.to_device(x, webgpu("Vulkan").name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", [through_jax, through_the_array_api, through_webgpu])
+def test_other_targets_have_every_function(run):
+    act, x = nl.activation(everything), np.linspace(-0.9071, 0.9313, 37, dtype=np.float32)
+    for function in (act, act.grad):
+        np.testing.assert_allclose(run(function, x), function(x), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_exported_c_has_every_function(tmp_path):
+    source = nl.export([nl.activation(everything)], "c", selftest=True, backward=True)
+    run_tool(build(tmp_path, source + SELFTEST, "-O2"))
