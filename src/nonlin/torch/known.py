@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from nonlin.functions.authoring import activation
 from nonlin.functions.registry import get
-from nonlin.interop.torch.autograd import is_transformed
 from nonlin.interop.torch.plain import are_plain
+from nonlin.interop.torch.private import is_transformed
 
 # A function and its parameters, or None where the module means something else on this input.
 Meaning = tuple[Any, dict[str, Any]] | None

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from nonlin.engine.summary import Stats, host_stats
 from nonlin.interop import array_api
-from nonlin.interop.torch.autograd import is_ordinary, is_transformed, needs_grad, run, run_ordinary
+from nonlin.interop.torch.autograd import is_ordinary, needs_grad, run, run_ordinary
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
 from nonlin.interop.torch.host import through_numpy
 from nonlin.interop.torch.plain import are_plain
-from nonlin.interop.torch.private import is_profiling
+from nonlin.interop.torch.private import is_profiling, is_transformed, root_of
 from nonlin.interop.torch.routines import new_seed as new_seed
 from nonlin.interop.torch.routines import repeat_of as repeat_of
 from nonlin.interop.torch.standard import Torch
@@ -78,13 +78,9 @@ def _into(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequ
         if cuda := cuda_kernels(values):
             return cuda(operation, arguments, outs)
     # `copy_` gives autograd's in-place rules. What it overwrites, backward may still need.
-    spoilt = [_root(out) for out in given]
+    spoilt = [root_of(out) for out in given]
     arguments = [
-        x.clone() if type(x) is not float and any(_root(x) is root for root in spoilt) else x
+        x.clone() if type(x) is not float and any(root_of(x) is root for root in spoilt) else x
         for x in arguments
     ]
     return array_api.stored(Torch(given), run(operation, arguments), outs)
-
-
-def _root(x: Tensor) -> Tensor:
-    return x if x._base is None else x._base

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import _current_graph_task_id, _functorch, is_grad_enabled
-from torch.autograd import Function, forward_ad
+from torch import Tensor, is_grad_enabled
+from torch.autograd import Function
 
 from nonlin.caching import cached_on_owner
 from nonlin.engine.call_cache import CachedOperation
-from nonlin.interop.torch import batching, rules
+from nonlin.interop.torch import batching, private, rules
 from nonlin.interop.torch.devices import compute, has_plain_seed
 from nonlin.interop.torch.host import Launch, launch
 from nonlin.interop.torch.plain import are_plain
@@ -31,13 +30,13 @@ def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
 
 def is_ordinary(operation: Any, arguments: Sequence[Any]) -> bool:
     """Whether reverse-mode autograd is all that may be watching these CPU tensors."""
-    return are_plain(arguments) and forward_ad._current_level < 0 and has_plain_seed(operation)
+    return are_plain(arguments) and not private.is_transformed() and has_plain_seed(operation)
 
 
 def run_ordinary(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
     if needs_grad(arguments):
         return record(operation, None, *arguments)  # type: ignore[no-any-return]
-    return launch(operation, arguments, training=_current_graph_task_id() >= 0)
+    return launch(operation, arguments, training=private.in_backward_pass())
 
 
 def needs_grad(arguments: Sequence[Any]) -> bool:
@@ -48,19 +47,11 @@ def needs_grad(arguments: Sequence[Any]) -> bool:
     return False
 
 
-def is_transformed() -> bool:
-    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
-
-
 def _needs_standard_operators(arguments: Sequence[Any]) -> bool:
-    """An export must run without us. The last two have no rule for a custom function."""
-    transforms = [level.key() for level in _functorch.get_interpreter_stack() or ()]
-    return (
-        torch.compiler.is_exporting()
-        or torch.jit.is_tracing()
-        or _functorch.TransformType.Functionalize in transforms
-        or any(_functorch.is_legacy_batchedtensor(x) for x in arguments if type(x) is not float)
-    )
+    """An exported or traced graph must run without nonlin."""
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return True
+    return private.refuses_custom_functions(x for x in arguments if type(x) is not float)
 
 
 def _seeded(operation: Any, seed: Tensor | None) -> Any:

@@ -7,10 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 
-from nonlin.interop.torch import operator, standard
+from nonlin.interop.torch import operator, private, standard
 from nonlin.interop.torch.host import launch
 from nonlin.interop.torch.plain import are_plain, is_watched
 
@@ -46,4 +44,4 @@ def has_plain_seed(operation: Any) -> bool:
 def _takes_our_operator(x: Tensor) -> bool:
     """A subclass with a dispatcher of its own, such as DTensor, knows only standard operators."""
     own_dispatcher = type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return isinstance(x, FakeTensor | FunctionalTensor) or not own_dispatcher
+    return isinstance(x, private.TRACING_TYPES) or not own_dispatcher

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 
 class PublicCall(NamedTuple):
@@ -65,7 +64,16 @@ def _call_outside(
 
 @torch.compiler.allow_in_graph
 def _call(handle: int, /, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = tree_map_only(torch.SymFloat, float, (args, kwargs))
-    args, kwargs = tree_map_only(torch.SymInt, int, (args, kwargs))
     function, owner = _CALLS[handle]
-    return function(*owner, *args, **kwargs)
+    return function(*owner, *_concrete(args), **{name: _concrete(x) for name, x in kwargs.items()})
+
+
+def _concrete(value: Any) -> Any:
+    """Replace symbolic numbers by their values, on which the compiler then guards."""
+    if isinstance(value, list):
+        return [*map(_concrete, value)]
+    if isinstance(value, tuple):
+        return tuple(map(_concrete, value))
+    if isinstance(value, torch.SymFloat):
+        return float(value)
+    return int(value) if isinstance(value, torch.SymInt) else value

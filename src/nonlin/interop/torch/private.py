@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -36,6 +37,10 @@ empty_strided = _find(
     "torch._C._dynamo.guards:_empty_strided_cpu",
     lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"),
 )
+# The tensor that a view was taken of. The fallback makes every tensor look like a view of one.
+root_of: Callable[[Tensor], Any] = (
+    (lambda x: x if x._base is None else x._base) if _find("torch:Tensor._base") else lambda _: None
+)
 increment_versions = _find("torch._C:_increment_version", torch.autograd.graph.increment_version)
 
 _DATA_POINTER = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(Tensor.data_ptr)
@@ -52,6 +57,12 @@ _dispatch_modes = _find("torch._C:_len_torch_dispatch_stack")
 _transforms_active = _find("torch._C:_are_functorch_transforms_active")
 _tracing_state = _find("torch._C:_get_tracing_state", torch.jit.is_tracing)
 _graph_task = _find("torch._C:_current_graph_task_id", lambda: -1)
+_interpreters = _find("torch._C:_functorch.get_interpreter_stack")
+_is_legacy_batched = _find("torch._C:_functorch.is_legacy_batchedtensor")
+_FUNCTIONALIZE = _find("torch._C:_functorch.TransformType.Functionalize")
+_forward_ad = vars(torch.autograd.forward_ad)
+_forward_level = _find("torch.autograd.forward_ad:_current_level")
+_enable_forward_ad = _find("torch.autograd.forward_ad:_set_fwd_grad_enabled")
 
 
 def _is_dense_by_keys() -> Callable[[Tensor], bool] | None:
@@ -75,11 +86,16 @@ def _plain_keys(first: str, *others: str) -> int:
 def _is_dense_by_attributes(x: Tensor) -> bool:
     if not x.is_cpu or x.layout is not torch.strided or x.is_nested or x.is_quantized:
         return False
-    if x.is_neg() or x.is_conj() or torch.func.debug_unwrap(x, recurse=False) is not x:
+    return not (x.is_neg() or x.is_conj()) and _has_memory(x)
+
+
+def _has_memory(x: Tensor) -> bool:
+    """Return False for a transform's wrapper around another tensor."""
+    if torch.func.debug_unwrap(x, recurse=False) is not x:
         return False
     try:
         return bool(x.data_ptr() or not x.numel())
-    except RuntimeError:  # a wrapper without storage
+    except RuntimeError:
         return False
 
 
@@ -97,6 +113,43 @@ def is_watched() -> bool:
         return True
     probe = torch.empty(0, device="cpu")  # most modes and transforms wrap what is made under them
     return type(probe) is not Tensor or not is_dense(probe)
+
+
+def is_transformed() -> bool:
+    """Return whether forward-mode autograd or a `torch.func` transform may be active.
+
+    No public name tells. Assuming so is safe: calls then take the general autograd function.
+    """
+    if _forward_level is None or not _transforms_active:
+        return True
+    return bool(_forward_ad["_current_level"] >= 0 or _transforms_active())
+
+
+def refuses_custom_functions(tensors: Iterable[Tensor]) -> bool:
+    """Return whether `functionalize` or autograd's own vmap, which have no such rule, is at work.
+
+    The fallback cannot tell transforms apart, so it says so for all of them.
+    """
+    if _interpreters and _FUNCTIONALIZE is not None and _is_legacy_batched and _enable_forward_ad:
+        functionalizes = any(level.key() == _FUNCTIONALIZE for level in _interpreters() or ())
+        return functionalizes or any(map(_is_legacy_batched, tensors))
+    probe = torch.empty(0, device="cpu")
+    return any(type(x) is Tensor and not _has_memory(x) for x in (*tensors, probe))
+
+
+def forward_mode_enabled() -> AbstractContextManager[Any]:
+    """Let an outer forward-mode transform see what a `jvp` rule computes.
+
+    Where this name is missing, `refuses_custom_functions` keeps transforms away from those rules.
+    """
+    return _enable_forward_ad(True) if _enable_forward_ad else nullcontext()
+
+
+# The subclasses on which the compiler traces. Without them, it sees standard operators.
+TRACING_TYPES: tuple[type, ...] = (
+    _find("torch._subclasses.fake_tensor:FakeTensor", ()),
+    _find("torch._subclasses.functional_tensor:FunctionalTensor", ()),
+)
 
 
 def in_backward_pass() -> bool:
@@ -122,8 +175,6 @@ def has_hooks(*modules: torch.nn.Module) -> bool:
 
 # The native call cache. Without all of these, calls on tensors go through Python.
 
-_forward_ad = vars(torch.autograd.forward_ad)
-_forward_level = _find("torch.autograd.forward_ad:_current_level")
 _TensorGuards = _find("torch._C._dynamo.guards:TensorGuards")
 
 # Functions without arguments, whose results tell apart the modes that dispatch keys do not show.

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from nonlin.caching import cached_on_owner
 from nonlin.expr.program import Program
 from nonlin.expr.transforms import pullback, pushforward
+from nonlin.interop.torch.private import forward_mode_enabled
 
 Run = Callable[[Any, Sequence[Any]], Sequence[Any]]
 
@@ -58,7 +59,7 @@ def keep_for_forward(ctx: Any, arguments: Sequence[Any]) -> None:
 def tangents(run: Run, ctx: Any, given: Sequence[Tensor | None]) -> Sequence[Tensor]:
     operation, count = ctx.call[0], len(ctx.call[0].names)
     # Forward mode is off in here, which would silently zero the derivative of this tangent.
-    with forward_ad._set_fwd_grad_enabled(True):
+    with forward_mode_enabled():
         primals = [x if x is None else forward_ad.unpack_dual(x).primal for x in ctx.saved_tensors]
         arguments = _merged(primals, ctx.numbers)
         moving = _where([t is not None and t.is_floating_point() for t in given])
