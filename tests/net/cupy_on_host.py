@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from nonlin.backends.layout import Layout
 from tests.backends.gpu import cuda_on_host
 
 _current = threading.local()
@@ -61,7 +60,6 @@ def emulated(native):
         patch.setattr("nonlin.net.devices.cuda.import_module", modules.get)
         if native:
             backend = sys.modules["nonlin.interop.cupy"].CupyDevice
-            patch.setattr(
-                backend, "view_of", lambda own, x: own.view(x, x.ctypes.data, Layout.of(x))
-            )
+            patch.setattr(backend, "address_of", staticmethod(cuda_on_host.address_of))
+            patch.setattr(backend, "view_of", backend.view)
         yield

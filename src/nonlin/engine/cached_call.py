@@ -21,7 +21,7 @@ from nonlin.backends.layout import Layout
 # A script for `runtime/replay.py`, then everything of which it or its key holds only the address.
 Entry = tuple[bytes, Any]
 
-_SEED = object()  # stands for the call's seed
+SEED = object()  # stands for the call's seed
 _IMMUTABLE = frozenset({float, int, bool, str, type(None)})
 
 
@@ -57,7 +57,7 @@ def launching(
     """Return the cached call that runs a plan. `layouts` pairs each array with its layout."""
     results = [Step(new) if out is None else out for new, out in zip_longest(allocators, outs)]
     random = getattr(operation, "random", None)
-    extra = (random.origin, _SEED) if random else ()
+    extra = (random.origin, SEED) if random else ()
     launch = Step(run, (omp_parallel, *operands, *results, *extra))
     return CachedCall(list(_overlap_guards(layouts, outs)), [launch], results)
 
@@ -101,7 +101,7 @@ def entry_of(
         script.seed = Step(cached.new_seed)
     elif type(kwargs["seed"]) is int:
         before = list(kwargs.values())[: list(kwargs).index("seed")]
-        script.registers[id(_SEED)] = len(leaves_of((*args, *before), {}))
+        script.registers[id(SEED)] = len(leaves_of((*args, *before), {}))
     for guard in cached.guards:
         script.operand(guard, is_guard=True)
     for step in cached.steps:
@@ -126,9 +126,9 @@ class _Script:
         self.steps, self.fits, self.reads_seed = 0, True, False
 
     def operand(self, value: Any, *, is_guard: bool = False) -> int:
-        if value is _SEED:
+        if value is SEED:
             value, self.reads_seed = self.seed or value, True
-            self.fits &= value is not _SEED or id(_SEED) in self.registers
+            self.fits &= value is not SEED or id(SEED) in self.registers
         if id(value) in self.registers:
             return self.registers[id(value)]
         if type(value) is not Step:

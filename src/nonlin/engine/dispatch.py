@@ -1,7 +1,7 @@
 """Finds the adapter for an array of another library, which is imported only when one arrives.
 
 An adapter is a module with `apply(operation, arguments, outs)`, `stack(parts)` and `stats(x)`. It
-may also have `is_symbolic(value)`, `to_host(value)`, `new_seed()` and `without_labels(function,
+may also have `is_symbolic(value)`, `to_host(value)`, `new_seed(x)` and `without_labels(function,
 args, kwargs, forward)`. One whose calls can be cached natively has `repeat_of(operation, arguments,
 outs, distinct)`.
 """
@@ -9,7 +9,7 @@ outs, distinct)`.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial, wraps
 from importlib import import_module
 from typing import Any, TypeVar, cast
@@ -59,10 +59,10 @@ def to_host(value: Any) -> np.ndarray[Any, Any]:
     return np.asarray(getattr(adapter_for([value]), "to_host", np.asarray)(value))
 
 
-def library_seed(arrays: Iterable[object]) -> Any:
+def library_seed(arrays: Sequence[object]) -> Any:
     """A seed from the generator of the arrays' library, or None if it has none to follow."""
     draw = getattr(adapter_for(arrays), "new_seed", None)
-    return draw() if draw else None
+    return draw(*arrays) if draw else None
 
 
 def compilable(function: F) -> F:

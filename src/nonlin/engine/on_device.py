@@ -132,6 +132,6 @@ def _unaffected_by(device: Device, out: View, x: View | float, whole: Layout) ->
     if same_start and x.layout == out.layout and x.layout.shape == whole.shape:
         return x
     dtype = x.layout.dtype if x.layout.element.is_float else whole.dtype
-    copy = device.allocate(Layout.packed(x.layout.shape, dtype, x.layout.order()))
+    copy = device.allocate(Layout.packed(x.layout.shape, dtype, x.layout.order()), temporary=True)
     device.copy(x, copy)
     return copy

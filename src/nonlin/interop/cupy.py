@@ -1,19 +1,22 @@
-"""CuPy arrays: our CUDA kernels if the user has asked for them, and else CuPy's operations."""
+"""CuPy arrays, on nonlin's CUDA kernels if the user asks for them, or else on CuPy's own."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter, eq
 from typing import Any
 
 import cupy
 import numpy as np
 
+from nonlin.backends.cpu.runtime.replay import PROBES
 from nonlin.backends.cuda.device import CudaDevice, enabled
 from nonlin.backends.gpu.view import View
-from nonlin.backends.layout import Layout
-from nonlin.engine import on_device
+from nonlin.backends.layout import Layout, packed_strides
+from nonlin.engine import cuda_calls
 from nonlin.engine.arrays import numpy_dtype
+from nonlin.engine.cached_call import SEED, CachedCall, Step, fresh_seed, packed
 from nonlin.engine.device_stats import summarise
 from nonlin.engine.summary import Stats
 from nonlin.interop import array_api
@@ -21,43 +24,82 @@ from nonlin.interop import array_api
 stack, to_host = array_api.stack, array_api.to_host
 
 
-class CupyDevice(CudaDevice):
-    """The current device and stream, with memory from CuPy's pool."""
+# A graph that CuPy captures holds only addresses, and nothing says when it is dropped. Scratch
+# memory that went back to the pool would be written by each replay, so it is kept for ever.
+_IN_GRAPHS: list[Any] = []
 
-    def __init__(self) -> None:
-        super().__init__(cupy.cuda.get_device_id(), cupy.cuda.get_current_stream().ptr)
+
+class CupyDevice(CudaDevice):
+    """CuPy's current device and stream, with memory from its pool."""
+
+    array_types = frozenset([cupy.ndarray])
+    address_of = staticmethod(attrgetter("data.ptr"))
+    kind_of = staticmethod(attrgetter("shape", "strides", "dtype", "data.device_id"))
+
+    @staticmethod
+    def current() -> tuple[int, int]:
+        return cupy.cuda.get_device_id(), cupy.cuda.get_current_stream().ptr
+
+    @staticmethod
+    def is_capturing() -> bool:
+        return bool(cupy.cuda.get_current_stream().is_capturing())
+
+    @staticmethod
+    def layout_of(x: Any) -> Layout:
+        return Layout(x.shape, x.strides, numpy_dtype("an array", x.dtype))
 
     def view_of(self, x: Any) -> View | None:
         if not isinstance(x, cupy.ndarray):
             return None
         if x.device.id != self.ordinal:
             raise ValueError(f"an array is on cuda:{x.device.id}, but {self.name} is current")
-        numpy_dtype("an array", x.dtype)
-        return self.view(x, x.data.ptr, Layout(x.shape, x.strides, x.dtype))
+        return self.view(x)
 
-    def allocate(self, layout: Layout) -> View:
-        memory = cupy.empty(layout.shape, layout.dtype).data
-        x = cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides)
-        return self.view(x, memory.ptr, layout)
+    def allocator(self, layout: Layout, temporary: bool = False) -> Callable[[], Any]:
+        shape, strides, dtype = layout
+        if not temporary and strides == packed_strides(shape, dtype.itemsize):
+            return partial(cupy.empty, shape, dtype)
 
-    def upload(self, array: np.ndarray[Any, Any]) -> View:
-        self.refuse_capture(_is_capturing())
-        x = cupy.asarray(array, array.dtype.newbyteorder("="))
-        return self.view(x, x.data.ptr, Layout(x.shape, x.strides, x.dtype))
+        def new() -> Any:
+            x = cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
+            if temporary and self.is_capturing():
+                _IN_GRAPHS.append(x)
+            return x
 
-    def download(self, view: View) -> np.ndarray[Any, Any]:
-        self.refuse_capture(_is_capturing())
-        return np.asarray(view.memory.owner.get())
+        return new
+
+    def _from_host(self, array: np.ndarray[Any, Any]) -> Any:
+        return cupy.asarray(array, array.dtype.newbyteorder("="))
+
+    def _to_host(self, x: Any) -> np.ndarray[Any, Any]:
+        return np.asarray(x.get())
 
 
-def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
-    if not enabled():
+def _is_native() -> bool:
+    """CuPy's build for ROCm has no use for CUDA kernels."""
+    return enabled() and not cupy.cuda.runtime.is_hip
+
+
+def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
+    if not _is_native():
         return array_api.apply(operation, arguments, outs)
-    return on_device.run(CupyDevice(), operation, arguments, outs)
+    return cuda_calls.run(CupyDevice, operation, arguments, outs)
+
+
+def repeat_of(
+    operation: Any, arguments: Sequence[Any], outs: Sequence[Any], distinct: Sequence[Any]
+) -> CachedCall | None:
+    """Return the steps that take a repeated call straight to its launches."""
+    if not _is_native() or CupyDevice.is_capturing():  # under capture, checks are left out
+        return None
+    checked = attrgetter("shape", "dtype")  # all that a public function reads of an array
+    guards = [Step(enabled), *(Step(eq, (Step(checked, [x]), checked(x))) for x in distinct)]
+    call = (CupyDevice, operation, packed(arguments), packed(outs), operation.random and SEED)
+    return CachedCall(guards, (), Step(cuda_calls.run, call), new_seed)
 
 
 def stats(x: Any) -> Stats:
-    if not enabled():
+    if not _is_native():
         return array_api.stats(x)
     device = CupyDevice()
     view = device.view_of(x)
@@ -67,17 +109,17 @@ def stats(x: Any) -> Stats:
 
 def is_symbolic(_: object) -> bool:
     """A parameter's values cannot be checked while a graph is captured."""
-    return _is_capturing()
+    return CupyDevice.is_capturing()
 
 
-def new_seed() -> int:
-    if _is_capturing():
+def new_seed(*_: Any) -> int:
+    """Return a fresh seed. CuPy's own generator could give one only by waiting for the card."""
+    if CupyDevice.is_capturing():
         raise ValueError(
             "a captured graph would repeat one dropout mask: pass as seed a 0-d uint64 array on "
             "the device, and change it between launches"
         )
-    return int.from_bytes(os.urandom(8))
+    return fresh_seed()
 
 
-def _is_capturing() -> bool:
-    return bool(cupy.cuda.get_current_stream().is_capturing())
+ARRAY_PROBES = PROBES[cupy.ndarray] = (attrgetter("size"), attrgetter("ndim"))

@@ -37,8 +37,8 @@ def cupy_device(_):
     return import_module("nonlin.interop.cupy").CupyDevice()
 
 
-def torch_device(x):
-    return import_module("nonlin.interop.torch.cuda").TorchDevice(x.device)
+def torch_device(_):
+    return import_module("nonlin.interop.torch.cuda").TorchDevice()
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from nonlin.backends.cuda import driver
 from nonlin.backends.gpu.device import Again, Device
 from nonlin.backends.gpu.launch import ALIGNMENT, Launch
+from nonlin.backends.gpu.plan import Plan
 from nonlin.backends.gpu.scheduling import Limits
 from nonlin.backends.gpu.view import Memory, View
 from nonlin.backends.layout import Layout
@@ -29,7 +31,13 @@ def enabled() -> bool:
 
 
 class CudaDevice(Device):
-    """Launches on one stream of one card."""
+    """An array library's current card and stream. An instance serves one call."""
+
+    array_types: frozenset[type]
+    address_of: Callable[[Any], int]
+
+    kind_of: Callable[[Any], Hashable]
+    """Returns, quickly, all that a launch depends on about an array, apart from its address."""
 
     widest = 64
     limits = Limits(
@@ -43,38 +51,84 @@ class CudaDevice(Device):
         warps=True,
     )
 
-    def __init__(self, ordinal: int, stream: int) -> None:
-        self.name, self.ordinal, self.stream = f"cuda:{ordinal}", ordinal, stream
-        if driver.architecture(ordinal) >= _CLUSTERS_FROM:
+    def __init__(self) -> None:
+        self.ordinal, self.stream = self.current()
+        self.name = f"cuda:{self.ordinal}"
+        if driver.architecture(self.ordinal) >= _CLUSTERS_FROM:
             self.limits = self.limits._replace(cluster=_CLUSTER)
+        self.executed: list[tuple[Plan, Sequence[View]]] = []
 
-    def view(self, owner: Any, address: int, layout: Layout) -> View:
-        """Return the view of memory that is already on this device."""
+    @staticmethod
+    @abstractmethod
+    def current() -> tuple[int, int]:
+        """Return the current card's number, and the handle of its current stream."""
+
+    @staticmethod
+    @abstractmethod
+    def is_capturing() -> bool:
+        """Return whether the current stream is being captured into a graph."""
+
+    @staticmethod
+    @abstractmethod
+    def layout_of(x: Any) -> Layout: ...
+
+    @abstractmethod
+    def allocator(self, layout: Layout, temporary: bool = False) -> Callable[[], Any]:
+        """Return a function that makes arrays. The caller never sees a `temporary` one."""
+
+    @abstractmethod
+    def _from_host(self, array: np.ndarray[Any, Any]) -> Any: ...
+
+    @abstractmethod
+    def _to_host(self, x: Any) -> np.ndarray[Any, Any]: ...
+
+    def view(self, x: Any) -> View:
+        """Return the view of an array that is on this card."""
+        layout, address = self.layout_of(x), self.address_of(x)
         size = layout.dtype.itemsize
         if address % size or any(stride % size for stride in layout.strides):
             raise ValueError(f"a CUDA array of {layout.dtype} must be aligned to {size} bytes")
         start = address % ALIGNMENT
-        return View(Memory(owner, None, address - start), start, layout)
+        return View(Memory(x, None, address - start), start, layout)
 
-    @staticmethod
-    def refuse_capture(capturing: bool) -> None:
-        if capturing:
+    def allocate(self, layout: Layout, temporary: bool = False) -> View:
+        return self.view(self.allocator(layout, temporary)())._replace(layout=layout)
+
+    def upload(self, array: np.ndarray[Any, Any]) -> View:
+        self._refuse_capture()
+        return self.view(self._from_host(array))
+
+    def download(self, view: View) -> np.ndarray[Any, Any]:
+        self._refuse_capture()
+        return self._to_host(view.memory.owner)
+
+    def execute(self, plan: Plan, views: Sequence[View], numbers: Sequence[float]) -> Again:
+        self.executed.append((plan, views))
+        return super().execute(plan, views, numbers)
+
+    def submit(
+        self, launches: Sequence[Launch], memories: Sequence[Memory], numbers: Sequence[float]
+    ) -> Again:
+        addresses, starts = [memory.address for memory in memories], [0] * len(memories)
+        for launch in launches:
+            launcher(self.ordinal, launch, starts)(self.stream, addresses, numbers)
+        return partial(self.submit, launches, memories, numbers)
+
+    def _refuse_capture(self) -> None:
+        if self.is_capturing():
             raise RuntimeError(
                 "a CUDA graph cannot capture a call that copies to or from the host: stats, "
                 "sequence_softmax, segment_softmax, or one that is given a NumPy array"
             )
 
-    def submit(
-        self, launches: Sequence[Launch], memories: Sequence[Memory], numbers: Sequence[float]
-    ) -> Again:
-        addresses = [memory.address for memory in memories]
-        for launch in launches:
-            launcher(self.ordinal, launch)(self.stream, addresses, numbers)
-        return partial(self.submit, launches, memories, numbers)
 
+def launcher(
+    ordinal: int, launch: Launch, starts: Sequence[int]
+) -> Callable[[int, Sequence[int], Sequence[float]], None]:
+    """Return a function that makes a launch, given a stream, addresses and numbers.
 
-def launcher(ordinal: int, launch: Launch) -> Callable[[int, Sequence[int], Sequence[float]], None]:
-    """Return a function that makes a launch from a stream, the memories' addresses and numbers."""
+    Each address lies so many bytes into its memory as `starts` says.
+    """
     source, width, words = launch.kernel
     types: dict[str, Any] = {
         "index": int,
@@ -86,7 +140,9 @@ def launcher(ordinal: int, launch: Launch) -> Callable[[int, Sequence[int], Sequ
         *[0] * count,
         *(types[type](x) for (_, type), x in zip(words, launch.words, strict=True)),
     ]
-    pointers = [(i, slot, start) for i, (slot, start, _) in enumerate(launch.windows)]
+    pointers = [
+        (i, slot, start - starts[slot]) for i, (slot, start, _) in enumerate(launch.windows)
+    ]
     given = [(count + i, slot, types[words[i][1]]) for i, slot in launch.numbers.items()]
 
     def start(stream: int, addresses: Sequence[int], numbers: Sequence[float]) -> None:

@@ -84,7 +84,7 @@ class WebGpu(Device):
     def array_of(self, view: View) -> DeviceArray:
         return DeviceArray(self, view)
 
-    def allocate(self, layout: Layout) -> View:
+    def allocate(self, layout: Layout, temporary: bool = False) -> View:
         size = max(-(-size_in_bytes(layout) // 4) * 4, 4)
         if size > self._largest:
             raise MemoryError(f"{self.name} holds {self._largest} bytes in an array, not {size}")

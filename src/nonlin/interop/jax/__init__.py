@@ -46,7 +46,7 @@ def is_symbolic(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
-def new_seed() -> None:
+def new_seed(_: object) -> None:
     raise TypeError(
         "dropout on JAX arrays needs a seed, an integer or a jax.random key: "
         "one drawn here would be compiled in, and every step would get the same mask"

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nonlin.engine.summary import Stats, host_stats
 from nonlin.interop import array_api
+from nonlin.interop.torch import cuda
 from nonlin.interop.torch.autograd import is_ordinary, needs_grad, run, run_ordinary
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
 from nonlin.interop.torch.host import through_numpy
@@ -49,8 +50,6 @@ def to_host(x: Tensor) -> Any:
 
 def stats(x: Tensor) -> Stats:
     if cuda_kernels([x]):
-        from nonlin.interop.torch import cuda
-
         return cuda.stats(x)
     return host_stats(to_host(x), omp_parallel())
 
@@ -75,8 +74,8 @@ def _into(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequ
     if not needs_grad(values := [*arguments, *given]) and not is_transformed():
         if is_ordinary(operation, values):
             return through_numpy(operation, arguments, outs)
-        if cuda := cuda_kernels(values):
-            return cuda(operation, arguments, outs)
+        if cuda_kernels(values):
+            return cuda.run(operation, arguments, outs)
     # `copy_` gives autograd's in-place rules. What it overwrites, backward may still need.
     spoilt = [root_of(out) for out in given]
     arguments = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.autograd import Function
 from nonlin.caching import cached_on_owner
 from nonlin.engine.call_cache import CachedOperation
 from nonlin.interop.torch import batching, private, rules
-from nonlin.interop.torch.devices import compute, has_plain_seed
+from nonlin.interop.torch.devices import compute, cuda_kernels, has_plain_seed
 from nonlin.interop.torch.host import Launch, launch
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.standard import evaluate
@@ -24,6 +25,13 @@ def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
         return run_ordinary(operation, arguments)
     if _needs_standard_operators(arguments):
         return evaluate(operation, arguments)
+    if (
+        has_plain_seed(operation)
+        and not private.is_transformed()
+        and (cuda := cuda_kernels(arguments))
+    ):
+        known = partial(cuda, operation)
+        return record(operation, known, *arguments) if needs_grad(arguments) else known(arguments)
     seed = None if has_plain_seed(operation) else operation.random.seed
     return _Transformed.apply(operation, seed, *arguments)  # type: ignore[no-any-return]
 

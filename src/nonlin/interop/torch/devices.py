@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nonlin.backends.cuda.device import enabled
+from nonlin.interop.torch import cuda as torch_cuda
 from nonlin.interop.torch import operator, private, standard
 from nonlin.interop.torch.host import launch
 from nonlin.interop.torch.plain import are_plain, is_watched
@@ -27,13 +29,14 @@ def compute(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
 
 
 def cuda_kernels(values: Sequence[Any]) -> Callable[..., Sequence[Any]] | None:
-    """`run(operation, arguments, outs)`, if the user has asked for them and nothing is tracing."""
+    """Return `cuda.run`, if the user has asked for nonlin's kernels and nothing is tracing.
+
+    ROCm's tensors also call themselves CUDA tensors, but NVRTC cannot compile for them.
+    """
     tensors = [x for x in values if type(x) is not float]
     if not any(x.is_cuda for x in tensors) or not {*map(type, tensors)} <= _PLAIN_TYPES:
         return None
-    from nonlin.interop.torch import cuda as torch_cuda
-
-    return torch_cuda.run if torch_cuda.enabled() and not is_watched() else None
+    return torch_cuda.run if enabled() and not (torch.version.hip or is_watched()) else None
 
 
 def has_plain_seed(operation: Any) -> bool:

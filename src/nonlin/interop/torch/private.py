@@ -162,6 +162,11 @@ is_profiling: Callable[[], bool] = partial(
     vars(torch.autograd.profiler).get if _ENABLED else {}.get, "_is_profiler_enabled", False
 )
 
+# The handle of a card's current stream.
+cuda_stream: Callable[[int], int] = _find(
+    "torch._C:_cuda_getCurrentRawStream", lambda card: torch.cuda.current_stream(card).cuda_stream
+)
+
 # Modules
 
 _has_global_hooks = _find("torch.nn.modules.module:_has_any_global_hook", lambda: True)

@@ -1,9 +1,10 @@
-"""Describes a call on plain CPU tensors to the call cache."""
+"""Describes a call on plain tensors to the call cache."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +12,11 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from nonlin.backends.cpu.runtime.replay import PROBES
-from nonlin.engine.cached_call import CachedCall, Step, launching, packed
-from nonlin.interop.torch import private
+from nonlin.backends.cuda.device import enabled
+from nonlin.engine.cached_call import SEED, CachedCall, Step, launching, packed
+from nonlin.interop.torch import cuda, private
 from nonlin.interop.torch.autograd import is_ordinary, needs_grad, record
+from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
 from nonlin.interop.torch.host import launch_for, layout_of
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.threads import omp_parallel
@@ -27,16 +30,28 @@ def repeat_of(
     Dynamo's guard compares types, dtypes, shapes, strides, `requires_grad` and dispatch keys. The
     keys show inference mode and any transform or tracer. The probes below show the other modes.
     """
-    if not is_ordinary(operation, distinct) or private.is_profiling():
+    on_card = not private.is_transformed() and has_plain_seed(operation) and cuda_kernels(distinct)
+    if not (on_card or is_ordinary(operation, distinct)) or private.is_profiling():
         return None
     guards = [Step(private.tensor_guard(distinct), distinct)]
     if any(x.requires_grad for x in distinct):
         guards.append(Step(operator.is_, (Step(torch.is_grad_enabled), torch.is_grad_enabled())))
+    if on_card:
+        guards.append(Step(enabled))
     if needs_grad(distinct):
         if outs or getattr(operation, "random", None):
             return None
-        known = launch_for(operation, arguments, training=True)
+        known = (
+            partial(cuda.run, operation)
+            if on_card
+            else launch_for(operation, arguments, training=True)
+        )
         return CachedCall(guards, (), Step(record, (operation, known, *arguments)))
+    if on_card:
+        run = Step(
+            cuda.run, (operation, packed(arguments), packed(outs), operation.random and SEED)
+        )
+        return CachedCall(guards, (), run, partial(cuda.new_seed, distinct[0].get_device()))
     found = launch_for(operation, arguments, training=private.in_backward_pass())
     if not found or not _lie_as_planned(outs, found.layouts):
         return None
@@ -50,14 +65,12 @@ def repeat_of(
     return CachedCall([*guards, *call.guards], steps, call.results, host_seed)
 
 
-def new_seed() -> int | Tensor:
-    """Draw a seed from PyTorch's CPU generator, which activation checkpointing rewinds.
+def new_seed(x: Tensor) -> int | Tensor:
+    """Draw a seed from the generator of the tensor's card, or else from the CPU's.
 
-    While a CUDA graph is being captured the seed is drawn on the device, so each replay draws anew.
+    Activation checkpointing rewinds both.
     """
-    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        return torch.randint(2**63 - 1, (), device="cuda")
-    return host_seed()
+    return cuda.new_seed(x.get_device()) if isinstance(x, Tensor) and x.is_cuda else host_seed()
 
 
 def host_seed() -> int | Tensor:
