@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 
-from nonlin.cli.predictions import write_predictions
+from nonlin.cli.predictions import Block, Headings, write_predictions
 
 WRITTEN = {
     "a\r=1+1": "a\r'=1+1",
@@ -17,6 +17,8 @@ WRITTEN = {
 
 
 def test_no_label_breaks_its_row_or_starts_a_formula(tmp_path):
-    write_predictions(np.eye(len(WRITTEN)), "p", list(WRITTEN), tmp_path / "a.csv")
+    write_predictions(
+        [Block(np.eye(len(WRITTEN)))], Headings("p", list(WRITTEN)), tmp_path / "a.csv"
+    )
     with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
         assert [row[0] for row in csv.reader(file)] == ["prediction", *WRITTEN.values()]

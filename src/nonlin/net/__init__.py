@@ -9,6 +9,7 @@ except ModuleNotFoundError as error:
         f'nonlin.net needs {error.name}: pip install ".[net]" in the source folder', name=error.name
     ) from None
 
+from nonlin.net.autofit.api import fit_table
 from nonlin.net.builder import Graph
 from nonlin.net.errors import CheckpointError, ConfigError, DataError, DivergedError, NetworkError
 from nonlin.net.inspect.checking import check_gradients
@@ -19,6 +20,7 @@ from nonlin.net.layers.layer import Layer
 from nonlin.net.layers.registry import layer_types, register_layer
 from nonlin.net.network import Network, load
 from nonlin.net.optimizers import SGD, Adam
+from nonlin.net.scores import Scores
 from nonlin.net.sequences import Sequences
 from nonlin.net.signals import Frame, Signal
 
@@ -36,9 +38,11 @@ __all__ = [
     "LayerOptions",
     "Network",
     "NetworkError",
+    "Scores",
     "Sequences",
     "Signal",
     "check_gradients",
+    "fit_table",
     "kernel",
     "layer_types",
     "load",

@@ -32,7 +32,7 @@ _SINCE_VERSION_1: dict[str, Any] = {"outline": None, "best_epoch": None, "settin
 
 
 class Snapshot(NamedTuple):
-    """Tensors are named `value/PARAMETER`, `best/PARAMETER`, or `SLOT/PARAMETER`."""
+    """Tensors are named `value/PARAMETER`, or likewise `best/`, `average/` or a slot's name."""
 
     state: dict[str, Any]
     tensors: Mapping[str, HostArray]
@@ -42,6 +42,7 @@ def snapshot(model: Network) -> Snapshot:
     training = model.trainer.state
     optimizer, best = training.optimizer.optimizer, training.best
     tensors = {f"best/{name}": value for name, value in best.values.items()} if best else {}
+    tensors |= {f"average/{name}": value for name, value in training.average.items()}
     for name, parameter in model.parameters.items():
         arrays = (parameter.array, *training.optimizer.slots.get(name, ()))
         for slot, array in zip(("value", *optimizer.slots), arrays, strict=False):
@@ -84,6 +85,7 @@ def restore(kind: type[Network], saved: Snapshot, device: Placement = None) -> N
     model.trainer.state = TrainingState(
         optimizer, state["draws"], history, best, state["best_epoch"], dict(state["settings"])
     )
+    model.trainer.state.average = _group(saved, "average")
     return model
 
 
@@ -119,6 +121,15 @@ def read(path: str | os.PathLike[str], kind: type[Network], device: Placement) -
         raise CheckpointError(f"{path} holds a state that makes no sense: {error!r}") from None
 
 
+def is_checkpoint(path: str | os.PathLike[str]) -> bool:
+    """Whether a file says that it is a checkpoint, of whichever version."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return bool((file.metadata() or {}).get("format") == FORMAT)
+    except SafetensorError:
+        return False
+
+
 def as_json(tree: Any) -> str:
     return json.dumps(tree, sort_keys=True, default=_plain)
 
@@ -141,6 +152,7 @@ def _check_names(saved: Snapshot, model: Network, slots: Sequence[str], has_best
     trained = {parameter.name for parameter in model.trainer.parameters}
     stepped = model.parameters.keys() & {name for slot in slots for name in _group(saved, slot)}
     groups = {"value": model.parameters, "best": trained if has_best else ()}
+    groups["average"] = trained if _group(saved, "average") else ()
     groups |= dict.fromkeys(slots, stepped)
     expected = {f"{group}/{name}": name for group, names in groups.items() for name in names}
     for key in sorted(saved.tensors.keys() ^ expected.keys()):

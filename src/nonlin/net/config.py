@@ -138,7 +138,7 @@ class TrainOptions(Schema):
     weight_decay: float | None = None
     validation: Annotated[float, Field(gt=0, lt=1)] | None = None
     patience: Size | None = None
-    plateau: Size | None = None
+    average: Annotated[float, Field(gt=0, le=1)] | None = None
     monitor: str | None = None
 
 

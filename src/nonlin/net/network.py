@@ -184,7 +184,7 @@ class Network:
         validation: Any = None,
         patience: int | None = None,
         monitor: str | None = None,
-        plateau: int | None = None,
+        average: float | None = None,
         checkpoint: FilePath | None = None,
         progress: bool = False,
         on_epoch: Callable[[Epoch], object] | None = None,
@@ -193,11 +193,11 @@ class Network:
 
         With `patience`, stop once the validation cost, or the layer `monitor`, has not improved for
         so many epochs, and end on the best one's parameters. `checkpoint` is saved every epoch.
-        `validation` is a feed, or the fraction of `feed` to hold out. With `plateau`, the learning
-        rate is halved after every so many epochs without a better validation figure.
+        `validation` is a feed, or the fraction of `feed` to hold out. With `average`, a moving
+        average of the parameters is validated and kept; each epoch has that share in it.
         """
         feed = self.sized_by(feed)
-        fitting = Fitting(self, epochs, validation, patience, monitor, plateau, checkpoint)
+        fitting = Fitting(self, epochs, validation, patience, monitor, average, checkpoint)
         self.trainer.state.optimizer.use(optimizer)
         return fitting.run(feed, batch_size, shuffle, progress, on_epoch)
 

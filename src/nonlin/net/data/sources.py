@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+import shutil
+import sys
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -31,7 +34,8 @@ def read_data(
 ) -> Iterator[Table | dict[str, Any]]:
     """Yield a file's rows in one or more blocks. `wanted` has the names or patterns of columns."""
     try:
-        yield from _reader(path)(path, notation, wanted)
+        with _seekable(path) as file:
+            yield from _reader(file)(file, notation, wanted)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
 
@@ -43,6 +47,20 @@ def blocks_of(frame: Any, notation: Notation, wanted: Collection[str]) -> Iterat
     frame = frame.select(polars().nth([names.index(name) for name in used]))
     rows = max(BLOCK_CELLS // max(len(used), 1), 1)
     return _numbered(frame.collect_batches(chunk_size=rows), frame, names, notation)
+
+
+@contextmanager
+def _seekable(path: Path) -> Iterator[Path]:
+    """Copy standard input, which is called `-`, or a pipe to a file that can be read twice."""
+    from_stdin = str(path) == "-"
+    if not from_stdin and (path.is_file() or path.is_dir()):
+        yield path
+        return
+    stream = nullcontext(sys.stdin.buffer) if from_stdin else path.open("rb")
+    with stream as source, tempfile.TemporaryDirectory() as folder:
+        with (copy := Path(folder, path.name)).open("wb") as file:
+            shutil.copyfileobj(source, file)
+        yield copy
 
 
 def _reader(path: Path) -> Reader:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,6 +15,7 @@ import numpy as np
 from nonlin.files import check_writable
 from nonlin.net.checkpoint import as_json
 from nonlin.net.data.batches import Dataset, Partitions
+from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError
 from nonlin.net.evaluation import allowed
 from nonlin.net.layers.objective import Objective
@@ -67,13 +68,16 @@ class Fitting:
     validation: Any
     patience: int | None
     monitor: str | None
-    plateau: int | None
+    average: float | None
     checkpoint: str | os.PathLike[str] | None
 
     def __post_init__(self) -> None:
         self.model.trainer.check_trainable()
         if operator.index(self.epochs) < 0:
             raise ValueError(f"epochs must be at least 0, not {self.epochs}")
+        if self.average is not None and not 0 < self.average <= 1:
+            raise ValueError(f"average must be above 0 and at most 1, not {self.average}")
+        self._start: int | None = None  # the epoch of an earlier fit's result, if that competes
         self._watched = self._deciding_when_to_stop()
         if self.checkpoint is not None:
             check_writable(self.checkpoint)
@@ -92,34 +96,27 @@ class Fitting:
         self._note_settings(batch_size)
         if self._watched and history and trainer.state.best is None:
             self._validate(held_out)  # An earlier fit's result stays unless an epoch beats it.
+            self._start = first
         with progress_bar(self.epochs * data.samples, progress) as advance:
             while len(history) < first + self.epochs and not trainer.out_of(self.patience):
                 epoch = trainer.epoch(data, batch_size, shuffle, advance)
-                if held_out is not None:
-                    epoch.validation.update(self._validate(held_out))
-                self._slow_down_on_a_plateau()
+                with self._averaged():
+                    if held_out is not None:
+                        epoch.validation.update(self._validate(held_out))
                 self._save()
                 if on_epoch:
                     on_epoch(epoch)
         trainer.run.release_data()
-        if self._watched:
-            self._end_on_the_best(first)
-        elif len(history) > first:
-            trainer.state.best_epoch = None
-        trainer.state.best = None
+        self._finish(first)
         return history[first:]
 
     def _deciding_when_to_stop(self) -> list[Objective]:
         if self.patience is None:
-            if self.monitor is not None or self.plateau is not None:
-                raise ValueError(
-                    "monitor and plateau are for early stopping, so they need patience"
-                )
+            if self.monitor is not None:
+                raise ValueError("monitor decides early stopping, so it needs patience")
             return []
         if self.validation is None or operator.index(self.patience) < 1:
             raise ValueError("early stopping needs a validation set, and a patience of at least 1")
-        if self.plateau is not None and operator.index(self.plateau) < 1:
-            raise ValueError(f"plateau must be at least 1, not {self.plateau}")
         if self.monitor is None:
             return [*self.model.trainer.costs]
         return [self.model.objectives.named(self.monitor)]
@@ -127,9 +124,11 @@ class Fitting:
     def _note_settings(self, batch_size: int) -> None:
         """Keep what `nonlin train --resume` goes on with."""
         settings = self.model.trainer.state.settings
-        fraction = float(self.validation) if isinstance(self.validation, Real) else None
-        settings.update(batch_size=batch_size, validation=fraction, patience=self.patience)
-        settings.update(monitor=self.monitor, plateau=self.plateau)
+        settings.update(batch_size=batch_size, patience=self.patience)
+        settings.update(monitor=self.monitor, average=self.average)
+        if not isinstance(self.validation, Prepared):  # Then the caller has split the data.
+            fraction = isinstance(self.validation, Real)
+            settings["validation"] = float(self.validation) if fraction else None
 
     def _validate(self, held_out: Any) -> dict[str, float]:
         figures = self.model.evaluate(held_out)
@@ -142,19 +141,43 @@ class Fitting:
             self.model.trainer.note_score(score)
         return figures
 
-    def _slow_down_on_a_plateau(self) -> None:
-        state = self.model.trainer.state
-        waited = len(state.history) - state.best.epoch if state.best else 0
-        if self.plateau and waited and waited % self.plateau == 0:
-            method: Any = state.optimizer.optimizer
-            state.optimizer.use(dataclasses.replace(method, learning_rate=method.learning_rate / 2))
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        """Fold the epoch's parameters into their moving average, and let that stand in for them.
 
-    def _end_on_the_best(self, first: int) -> None:
-        state = self.model.trainer.state
-        if state.best and (state.best.epoch != first or state.best_epoch is None):
-            state.best_epoch = state.best.epoch
-        self.model.trainer.restore_best()
-        self._save()
+        The first epochs have a larger share, so that the average soon forgets the start.
+        """
+        state, parameters = self.model.trainer.state, self.model.trainer.parameters
+        if self.average is None:
+            yield
+            return
+        latest = {parameter.name: parameter.snapshot() for parameter in parameters}
+        share, earlier = max(self.average, 2 / (len(state.history) + 1)), state.average or latest
+        state.average = {name: x + share * (latest[name] - x) for name, x in earlier.items()}
+        self._set(state.average)
+        try:
+            yield
+        finally:
+            self._set(latest)
+
+    def _set(self, values: Mapping[str, HostArray]) -> None:
+        for name, value in values.items():
+            self.model.parameters[name].value = value
+
+    def _finish(self, first: int) -> None:
+        """End on the best epoch's parameters, or else on their average."""
+        trainer, state = self.model.trainer, self.model.trainer.state
+        if self.average:
+            self._set(state.average)
+        if self._watched and state.best:
+            if state.best.epoch != self._start or state.best_epoch is None:
+                state.best_epoch = state.best.epoch
+            trainer.restore_best()
+        elif len(state.history) > first:
+            state.best_epoch = None
+        unsaved, state.best, state.average = self._watched or state.average, None, {}
+        if unsaved:
+            self._save()
 
     def _save(self) -> None:
         if self.checkpoint is not None:

@@ -39,6 +39,7 @@ class TrainingState:
     best: Best | None = None
     best_epoch: int | None = None  # whose parameters early stopping has gone back to
     settings: dict[str, Any] = field(default_factory=dict)  # of the last fit
+    average: dict[str, HostArray] = field(default_factory=dict)  # of the parameters, during a fit
 
     def next_draw(self) -> int:
         self.draws += 1

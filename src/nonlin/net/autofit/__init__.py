@@ -1,0 +1,1 @@
+"""From a table and the name of its target to a trained network, with no config."""
