@@ -19,6 +19,7 @@ from nonlin.functions.dropout import dropout as dropout
 from nonlin.functions.fused import FusedBlock as FusedBlock
 from nonlin.functions.fused import fused as fused
 from nonlin.functions.gates import gated as gated
+from nonlin.functions.gumbel import gumbel_softmax as gumbel_softmax
 from nonlin.functions.noisy import alpha_dropout as alpha_dropout
 from nonlin.functions.noisy import rrelu as rrelu
 from nonlin.functions.registry import get as get

@@ -27,6 +27,7 @@ ENTRY_POINTS = {
     "formula": "nonlin.expr.formula:restored",
     "fused": "nonlin.functions.fused:FusedBlock",
     "gated": "nonlin.functions.gates:gated",
+    "gumbel_softmax": "nonlin.functions.gumbel:GumbelSoftmax",
     "network": "nonlin.net.network:unpickled",
     "noisy": "nonlin.functions.noisy:named",
     "quantized": "nonlin.functions.quantization:Quantized",

@@ -58,6 +58,7 @@ CALLS = {
     "integer_mask": lambda a: nl.log_softmax(a(X), where=a(MASK.astype(int))),
     "softmax_backward": lambda a: nl.softmax.backward(a(X), a(DY), axis=None),
     "log_softmax_backward": lambda a: nl.log_softmax.backward(a(X), a(DY), where=a(MASK)),
+    "gumbel_softmax": lambda a: nl.gumbel_softmax(a(X), 0.5, hard=True, seed=7),
     "logsumexp": lambda a: nl.logsumexp(a(X), axis=0),
     "logsumexp_kept": lambda a: nl.logsumexp(a(X), where=a(MASK), keepdims=True),
     "logsumexp_backward": lambda a: nl.logsumexp.backward(a(X), a(W), axis=0),

@@ -1,4 +1,4 @@
-"""softmax, log_softmax and logsumexp, as elementwise expressions around reductions."""
+"""softmax and its relatives, as elementwise expressions around reductions."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from nonlin.expr.formula import Formula
 from nonlin.expr.graph import Expr, lift
 from nonlin.expr.ops import decay, row_max, row_sum, where
 from nonlin.expr.signature import Signature
+from nonlin.formulas.thresholds import entmax15_threshold, sparsemax_threshold
 
 X = ops.input("x")
 MASK, SCALE, BIAS = ops.parameter("where"), ops.parameter("scale"), ops.parameter("bias")
@@ -127,15 +128,38 @@ def _logsumexp(row: Row) -> tuple[Expr, Rule]:
     return row.top + row.log_total, Rule(smooth, direct, per_row=True)
 
 
+def _sparsemax(row: Row) -> tuple[Expr, Rule]:
+    def gradient(y: Expr) -> Expr:
+        # Each term is divided first, so that the mean of a huge dy does not overflow.
+        mean = row_sum(where(y == 0, 0, DY * (1 / ops.at_least(row_sum(y > 0), 1))))
+        return where(y > 0, (DY - mean) * row.scale, ops.stop_gradient(y))
+
+    y = row.masked(ops.at_least(row.lag - sparsemax_threshold(row.lag), 0))
+    return y, Rule(gradient(row.masked(OUTPUT)), gradient(y))
+
+
+def _entmax15(row: Row) -> tuple[Expr, Rule]:
+    def gradient(root: Expr) -> Expr:
+        total = row_sum(root)
+        mean = row_sum(weighed(root * where(total == 0, 0, 1 / total), DY))
+        return row.masked(weighed(root + root, DY * 0.5 - mean * 0.5) * row.scale)
+
+    half = ops.at_least(row.lag * 0.5, -1)
+    root, output = row.masked(ops.at_least(half - entmax15_threshold(half), 0)), row.masked(OUTPUT)
+    return root * root, Rule(gradient(where(output == 0, 0, ops.sqrt(output))), gradient(root))
+
+
 _DEFINITIONS: dict[str, Callable[[Row], tuple[Expr, Rule]]] = {
     "softmax": _softmax,
     "log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
+    "sparsemax": _sparsemax,
+    "entmax15": _entmax15,
 }
 
 
 def row_formula(name: str, options: Options | None = None, keepdims: bool = True) -> Formula:
-    """Return the formula of one of the three functions, with the given optional arguments."""
+    """Return the formula of one of the functions, with the given optional arguments."""
     return _row_formula(name, options or Options(), keepdims)
 
 

@@ -43,6 +43,20 @@ def elu(x: Any, /, alpha: Any = 1.0, *, out: Any = None) -> Any:
     """The exponential linear unit: x if x > 0, else alpha·(eˣ - 1). The slope at 0 is alpha."""
 
 @_activation
+def entmax15(
+    x: Any,
+    /,
+    axis: Any = -1,
+    where: Any = None,
+    scale: Any = 1.0,
+    bias: Any = None,
+    causal: Any = False,
+    *,
+    out: Any = None,
+) -> Any:
+    """1.5-entmax: max(scale·x / 2 − τ, 0)², along an axis."""
+
+@_activation
 def exponential(x: Any, /, *, out: Any = None) -> Any:
     """The exponential function: eˣ."""
 
@@ -239,6 +253,20 @@ def sparse_plus(x: Any, /, *, out: Any = None) -> Any:
 @_activation
 def sparse_sigmoid(x: Any, /, *, out: Any = None) -> Any:
     """The slope of sparse_plus: (x + 1)/2 clipped to [0, 1]. Its own slope at both ends is 0."""
+
+@_activation
+def sparsemax(
+    x: Any,
+    /,
+    axis: Any = -1,
+    where: Any = None,
+    scale: Any = 1.0,
+    bias: Any = None,
+    causal: Any = False,
+    *,
+    out: Any = None,
+) -> Any:
+    """The nearest probabilities: max(scale·x − τ, 0), along an axis."""
 
 @_activation
 def sqrt(x: Any, /, *, out: Any = None) -> Any:

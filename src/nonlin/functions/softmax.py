@@ -1,4 +1,4 @@
-"""softmax, log_softmax and logsumexp: their options, and the checks of those options."""
+"""softmax and its relatives: their options, and the checks of those options."""
 
 from __future__ import annotations
 
@@ -46,11 +46,24 @@ _DOCS = {
 
         log_total = nl.logsumexp(log_weights, axis=0)
     """,
+    "sparsemax": f"""The nearest probabilities: max(scale·x − τ, 0), along an axis.{_OPTIONS}
+    The threshold τ makes each row sum to 1, and entries below it are exactly 0. Masks and
+    infinities work as in softmax. The function is due to Martins and Astudillo (2016).
+
+        weights = nl.sparsemax(scores, where=mask)
+    """,
+    "entmax15": f"""1.5-entmax: max(scale·x / 2 − τ, 0)², along an axis.{_OPTIONS}
+    The threshold τ makes each row sum to 1. The result is sparser than softmax and smoother than
+    sparsemax. Masks and infinities work as in softmax. The function is due to Peters, Niculae and
+    Martins (2019).
+
+        weights = nl.entmax15(scores, where=mask)
+    """,
 }
 
 
 class Softmaxes(Family):
-    """One of the three functions. Each combination of its options has a formula of its own."""
+    """One of the functions. Each combination of its options has a formula of its own."""
 
     passes_floats_on = False
 

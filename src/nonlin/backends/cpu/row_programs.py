@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
+from nonlin.caching import cached_on_owner
 from nonlin.expr import ops
 from nonlin.expr.passes import Passes
 from nonlin.expr.program import Program
@@ -14,9 +14,6 @@ from nonlin.expr.simplify import simplify
 from nonlin.expr.walk import fold, ordered, rebuilt
 
 T = TypeVar("T")
-
-# The values hold simplified graphs, which refer to no formula, so they keep no key alive.
-_STUDIES: weakref.WeakKeyDictionary[Program, Study] = weakref.WeakKeyDictionary()
 
 
 class Study:
@@ -30,8 +27,9 @@ class Study:
         self.uses_position = any(x is ops.POSITION for x in ordered(self._plain.results))
 
     @staticmethod
+    @cached_on_owner
     def of(program: Program) -> Study:
-        return _STUDIES.get(program) or _STUDIES.setdefault(program, Study(program))
+        return Study(program)
 
     def derived(self, make: Callable[..., T], *options: Hashable) -> T:
         """Return `make(program, *options)`, made once, so that its kernels are compiled once."""
