@@ -43,6 +43,19 @@ def test_the_examples_learn(name):
     assert not any(map(torch.equal, first, module.parameters()))
 
 
+def test_a_norms_weight_and_bias_can_be_learned():
+    ours = Activation("layer_norm", {"weight": torch.ones(6), "bias": torch.zeros(6)}, 1, axis=1)
+    theirs, x = nn.LayerNorm(6), torch.randn(4, 6, 3)
+    theirs.load_state_dict(ours.state_dict())
+    results = ours(x), theirs(x.mT).mT
+    for y in results:
+        y.sin().sum().backward()
+    assert_close(*results)
+    assert_close(*([p.grad for p in module.parameters()] for module in (ours, theirs)))
+    with pytest.raises(TypeError, match="cannot learn 'axis'"):
+        Activation("rms_norm", ["axis"])
+
+
 def test_setting_a_parameter_takes_effect_or_raises():
     module, x = Activation("softplus"), torch.randn(5)
     module.beta = 10.0

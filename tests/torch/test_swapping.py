@@ -16,6 +16,7 @@ import nonlin as nl
 from nonlin.torch import Activation, accelerate, known, restore
 from nonlin.torch.accelerated import is_installed
 from tests.interop.cases import snake
+from tests.torch.support import sees_hooks
 
 LARGE = (512, 4, 256)  # enough elements for every module to use our kernel
 
@@ -23,6 +24,7 @@ SETTINGS = {
     nn.CELU: (0.5,), nn.ELU: (0.5,), nn.GELU: ("tanh",), nn.GLU: (1,), nn.Hardshrink: (0.25,),
     nn.Hardtanh: (-2.0, 0.5), nn.LeakyReLU: (0.3,), nn.LogSoftmax: (1,), nn.PReLU: (4,),
     nn.Softmax: (1,), nn.Softplus: (2.0,), nn.Softshrink: (0.25,), nn.Threshold: (0.5, -1.0),
+    nn.LayerNorm: ((4, 16),), nn.RMSNorm: (16,),
 }  # fmt: skip
 MODULES = {kind.__name__: kind(*SETTINGS.get(kind, ())) for kind in known._PYTORCH}
 MODULES |= {
@@ -36,7 +38,7 @@ def uses_nonlin(y):
     while pending:
         seen.add(node := pending.pop())
         pending += [before for before, _ in node.next_functions if before and before not in seen]
-    return any("Recorded" in node.name() or "KeepingOutput" in node.name() for node in seen)
+    return any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in seen)
 
 
 def network():
@@ -86,6 +88,15 @@ def test_what_could_be_changed_in_place_still_can(name, changed):
     except RuntimeError:
         return  # PyTorch's own module keeps that tensor
     assert_close(gradient(after), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["Softmax", "LogSoftmax"])
+def test_a_row_without_a_finite_maximum_is_nan_at_every_size(name):
+    for x in around_the_switch(MODULES[name]):
+        with torch.no_grad():
+            x[0, :, 0], x[1, 0, 0], x[2, 0, 0] = -torch.inf, torch.inf, -torch.inf
+        before, after = (module(x) for module in twins(name))
+        assert_close(after, before, equal_nan=True)
 
 
 @pytest.mark.parametrize("kind", [nn.ReLU, nn.Tanh, nn.Sigmoid])
@@ -188,6 +199,7 @@ def test_a_model_that_release_0_1_saved_still_loads():
     assert fresh.negative_slope.tolist() == [0.25]
 
 
+@sees_hooks
 def test_fusing_changes_nothing_that_a_hook_or_a_slice_can_see():
     model, x, seen = accelerate(network()[:3]), torch.randn(256, 4), []
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from nonlin.functions.authoring import activation
 from nonlin.functions.registry import get
 from nonlin.interop.torch.plain import are_plain
-from nonlin.interop.torch.private import is_transformed
+from nonlin.interop.torch.private import have_tangents
 
 # A function and its parameters, or None where the module means something else on this input.
 Meaning = tuple[Any, dict[str, Any]] | None
@@ -43,23 +43,30 @@ class Known(NamedTuple):
         if x.requires_grad and torch.is_grad_enabled() and (kept := self.keeps(module)) != "input":
             if kept == "neither":
                 return function(x.clone(), **parameters)
-            if inplace or is_transformed() or not are_plain([x]):
+            if inplace or not are_plain([x]) or have_tangents([x]):
                 return None
-            return _KeepingOutput.apply(x, function, parameters)
+            return _KeepingOutput.apply(x, function, get(self.name), parameters)
         return function(x, out=x if inplace else None, **parameters)
 
 
 class _KeepingOutput(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, function: Any, parameters: dict[str, Any]) -> Tensor:
+    def forward(ctx: Any, x: Tensor, function: Any, built_in: Any, parameters: Any) -> Tensor:
         y = function(x, **parameters)
         ctx.save_for_backward(y)
-        ctx.backward_from_output = partial(function.backward_from_output, **parameters)
+        ctx.backward_from_output = partial(built_in.backward_from_output, **parameters)
         return y
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.backward_from_output(*ctx.saved_tensors, dy), None, None
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None, None]:
+        return ctx.backward_from_output(*ctx.saved_tensors, dy), None, None, None
+
+
+# Unlike the built-ins, these give NaN for a row whose maximum is infinite.
+_AS_IN_PYTORCH = {
+    "softmax": activation(lambda x: nn.functional.softmax(x, -1)),
+    "log_softmax": activation(lambda x: nn.functional.log_softmax(x, -1)),
+}
 
 
 def _same(name: str, from_size: int, keeps: Kept = "input", **attributes: str) -> Known:
@@ -67,7 +74,7 @@ def _same(name: str, from_size: int, keeps: Kept = "input", **attributes: str) -
 
     A value that equals the default is left out, because the defaults have a faster kernel.
     """
-    function = get(name)
+    function = _AS_IN_PYTORCH.get(name) or get(name)
     defaults = function.defaults
 
     def meaning(module: Any, _: Tensor) -> Meaning:
@@ -79,7 +86,7 @@ def _same(name: str, from_size: int, keeps: Kept = "input", **attributes: str) -
         return all(getattr(module, name) is not None for name in attributes.values())
 
     elementwise = "axis" not in attributes
-    return Known(function.name, from_size, meaning, lambda _: keeps, elementwise, takes)
+    return Known(get(name).name, from_size, meaning, lambda _: keeps, elementwise, takes)
 
 
 def _gelu(module: nn.GELU, _: Tensor) -> Meaning:
@@ -97,6 +104,28 @@ def _prelu(module: nn.PReLU, x: Tensor) -> Meaning:
     if slope.dtype != x.dtype or x.ndim < 2 or torch.is_autocast_enabled("cpu"):
         return None
     return get("leaky_relu"), {"negative_slope": slope.reshape(-1, *[1] * (x.ndim - 2))}
+
+
+def _norm(name: str, from_size: int) -> Known:
+    function = get(name)
+
+    def meaning(module: Any, x: Tensor) -> Meaning:
+        """Mixed dtypes and wrong shapes are left to PyTorch, with its own rules and errors."""
+        shape = tuple(module.normalized_shape)
+        tensors = {key: getattr(module, key, None) for key in ("weight", "bias")}
+        tensors = {key: value for key, value in tensors.items() if value is not None}
+        if x.shape[x.ndim - len(shape) :] != shape or not are_plain(tensors.values()):
+            return None
+        if any(value.dtype != x.dtype or value.shape != shape for value in tensors.values()):
+            return None
+        if not x.is_contiguous() or torch.is_autocast_enabled("cpu"):
+            return None
+        working = torch.promote_types(x.dtype, torch.float32)
+        eps = torch.finfo(working).eps if module.eps is None else module.eps
+        axes = {"axis": tuple(range(-len(shape), 0))} if len(shape) > 1 else {}
+        return function, {**tensors, "eps": eps, **axes}
+
+    return Known(name, from_size, meaning, elementwise=False)
 
 
 def _kept_by_gelu(module: Any) -> Kept:
@@ -136,11 +165,13 @@ _PYTORCH = {
     nn.Hardsigmoid: _same("hardsigmoid", _CHEAP),
     nn.Hardswish: _same("hardswish", _CHEAP),
     nn.Hardtanh: _same("hardtanh", _CHEAP, **_BOUNDS),
+    nn.LayerNorm: _norm("layer_norm", _SLOW),
     nn.LeakyReLU: _same("leaky_relu", _CHEAP, negative_slope="negative_slope"),
     nn.LogSigmoid: _same("log_sigmoid", _SLOW),
     nn.LogSoftmax: _same("log_softmax", _CHEAP, "output", axis="dim"),
     nn.Mish: _same("mish", _SLOW // 4),
     nn.PReLU: Known("leaky_relu", _CHEAP, _prelu),
+    nn.RMSNorm: _norm("rms_norm", _SLOW // 4),
     nn.ReLU: _same("relu", _CHEAP, "output"),
     nn.ReLU6: _same("hardtanh", _CHEAP, **_BOUNDS),
     nn.SELU: _same("selu", _SLOW),

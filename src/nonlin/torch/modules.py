@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -97,20 +97,24 @@ class Activation(nn.Module):
     def forward(self, x: Tensor, *more: Any) -> Any:
         if isinstance(x, fx.Proxy):
             return _as_leaf(self, x, *more)
-        parameters = {name: self._placed(name, x) for name in self._is_vector}
-        return self.function(x, *more, out=x if self.inplace else None, **parameters)
+        shape = x.shape if self._is_vector else ()
+        return self.function(x, *more, out=x if self.inplace else None, **self.arguments(shape))
 
-    def _placed(self, name: str, x: Tensor) -> Any:
+    def arguments(self, shape: Sequence[int]) -> dict[str, Any]:
+        """Return the module's tensors as the function takes them, for an input of `shape`."""
+        return {name: self._placed(name, shape) for name in self._is_vector}
+
+    def _placed(self, name: str, shape: Sequence[int]) -> Any:
         value, vector, axis = getattr(self, name), self._is_vector[name], self.channel_axis
         if value.shape == (1,) and not vector:
-            return value if x.ndim else value[0]
+            return value if shape else value[0]
         if axis is not None and value.ndim > vector:
-            if not -x.ndim <= axis < x.ndim or value.shape[-1] not in (1, x.shape[axis]):
+            if not -len(shape) <= axis < len(shape) or value.shape[-1] not in (1, shape[axis]):
                 raise ValueError(
                     f"{name} has {value.shape[-1]} channels, which is not the length of "
-                    f"channel_axis {axis} in an input of shape {tuple(x.shape)}"
+                    f"channel_axis {axis} in an input of shape {tuple(shape)}"
                 )
-            if trailing := x.ndim - 1 - axis % x.ndim:
+            if trailing := len(shape) - 1 - axis % len(shape):
                 value = value.reshape(*value.shape, *[1] * trailing)
         return value.unbind() if vector else value  # one node for autograd, not one a coefficient
 
@@ -166,7 +170,8 @@ def _is_vector(default: Any) -> bool:
 
 def _first_values(function: Any, learnable: Any) -> dict[str, Tensor]:
     names = [learnable] if isinstance(learnable, str) else list(learnable)
-    known = function.defaults if hasattr(function, "formula") else {}
+    own = function.formula.signature.defaults if hasattr(function, "formula") else {}
+    known = {name: function.defaults.get(name, default) for name, default in own.items()}
     if unknown := [name for name in names if name not in known]:
         choices = ", ".join(known) or "none"
         raise TypeError(f"{function.name} cannot learn {unknown[0]!r}; it can learn {choices}")

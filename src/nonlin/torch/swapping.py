@@ -91,9 +91,10 @@ def _describe(module: nn.Module) -> str:
 def _fuse(path: str, module: nn.Module) -> list[Change]:
     if type(module) is not nn.Sequential or "forward" in vars(module):
         return []
+    keys = {child: key for key, child in module.named_children()}
     changes = [
-        Change(f"{path}.{key}".lstrip("."), f"{entry.name}, dropout", "one fused pass")
-        for (key, first), (_, second) in pairwise(module._modules.items())
+        Change(f"{path}.{keys[first]}".lstrip("."), f"{entry.name}, dropout", "one fused pass")
+        for first, second in pairwise(module)
         if (entry := fusable(first, second)) and entry.takes(first)
     ]
     if changes:

@@ -7,6 +7,7 @@ all of them were gone, which is how the fallbacks are tested.
 from __future__ import annotations
 
 import ctypes
+import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -125,6 +126,13 @@ def is_transformed() -> bool:
     return bool(_forward_ad["_current_level"] >= 0 or _transforms_active())
 
 
+def have_tangents(tensors: Iterable[Tensor]) -> bool:
+    """Return whether forward-mode autograd follows any of the tensors."""
+    if _forward_level is not None and _forward_ad["_current_level"] < 0:
+        return False
+    return any(torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+
+
 def refuses_custom_functions(tensors: Iterable[Tensor]) -> bool:
     """Return whether `functionalize` or autograd's own vmap, which have no such rule, is at work.
 
@@ -170,12 +178,17 @@ cuda_stream: Callable[[int], int] = _find(
 # Modules
 
 _has_global_hooks = _find("torch.nn.modules.module:_has_any_global_hook", lambda: True)
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_hooks_of = operator.attrgetter(
+    "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+)
 
 
 def has_hooks(*modules: torch.nn.Module) -> bool:
     """Return whether a hook may be watching any of the modules."""
-    return _has_global_hooks() or any(vars(m).get(name, True) for m in modules for name in _HOOKS)
+    try:
+        return _has_global_hooks() or any(map(any, map(_hooks_of, modules)))
+    except AttributeError:
+        return True
 
 
 # The native call cache. Without all of these, calls on tensors go through Python.
