@@ -29,6 +29,9 @@ from nonlin.functions.stop_gradient import stop_gradient as stop_gradient
 
 __version__ = "0.1.0"
 
+# A function is pickled by its module's name, and only this module's is stable.
+dropout.__module__ = stats.__module__ = __name__
+
 if TYPE_CHECKING:
     from nonlin.backends.webgpu.array import DeviceArray as DeviceArray
     from nonlin.exporting.api import export as export

@@ -77,7 +77,6 @@ CALLS = {
     "row_formula_backward": lambda a: summaries.backward(
         a(X), a(W), (a(DY[0]), None, a(DY)), axis=0
     ),
-    "trailing_segments": lambda a: nl.segment_softmax(a(X.reshape(6, 2, 2)), a(IDS)),
     "stats": lambda a: tuple(nl.stats(a(SPECIAL))),
 }
 

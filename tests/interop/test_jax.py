@@ -2,12 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.test_util import check_grads
 
 import nonlin as nl
 from tests.interop.cases import (
     CALLS,
     DY,
     IDS,
+    LABELS,
     MASK,
     OFFSETS,
     SPECIAL,
@@ -16,6 +18,7 @@ from tests.interop.cases import (
     assert_like_numpy,
     clipping,
     snake,
+    summaries,
 )
 
 
@@ -122,3 +125,33 @@ def test_a_python_number_keeps_the_dtype_under_jit_too():
     x = jnp.ones(3, jnp.bfloat16)
     assert jax.jit(nl.swiglu)(x, 2.0).dtype == nl.swiglu(x, 2.0).dtype == jnp.bfloat16
     assert jax.grad(lambda up: nl.swiglu(x, up)[0])(2.0) == nl.silu(x)[0]
+
+
+def test_log_softmax_keeps_the_small_value_of_its_top_entry():
+    np.testing.assert_allclose(nl.log_softmax(jnp.array([0.0, -20]))[0], -np.exp(-20.0), 1e-6)
+
+
+@pytest.mark.parametrize("count", [2, None])
+def test_a_traced_id_that_is_out_of_range_gets_no_weight(count):
+    ids = jnp.array([0, -1, 0, 1, 7 if count else -2])
+    y = jax.jit(lambda x, ids: nl.segment_softmax(x, ids, count))(jnp.zeros(5), ids)
+    np.testing.assert_array_equal(y, [0.5, 0, 0.5, 1, 0])
+
+
+def test_a_traced_label_that_is_no_class_gives_nan():
+    loss = jax.jit(nl.cross_entropy)(jnp.zeros((3, 2)), jnp.array([1, 2, -100]))
+    np.testing.assert_allclose(loss, [np.log(2), np.nan, 0], 1e-6)
+
+
+ROW_FUNCTIONS = {
+    "layer_norm": lambda x, w: nl.layer_norm(x, w, w * w),
+    "cross_entropy": lambda x, w: nl.cross_entropy(x * w, LABELS, label_smoothing=0.1),
+    "attention": lambda x, w: nl.softmax(x, bias=w, causal=True),
+    "own": lambda x, w: summaries(x, x[:, 0] * w[0], w[1]),
+}
+
+
+@pytest.mark.parametrize("name", ROW_FUNCTIONS)
+def test_row_formulas_have_derivatives_of_second_order(name):
+    with jax.enable_x64(True):
+        check_grads(ROW_FUNCTIONS[name], (jnp.asarray(X), jnp.asarray(W)), order=2)

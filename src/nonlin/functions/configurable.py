@@ -33,7 +33,7 @@ class Configurable:
         if unknown := options.keys() - self._defaults.keys():
             known = ", ".join(self._defaults) or "none"
             raise TypeError(f"{self.name} has no parameter {unknown.pop()!r}; it has {known}")
-        if not options:
+        if all(value is self._defaults[name] for name, value in options.items()):
             return self
         other = object.__new__(type(self))
         vars(other).update(vars(self))

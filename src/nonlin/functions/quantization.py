@@ -19,6 +19,7 @@ from nonlin.engine.arrays import Array, DType
 from nonlin.engine.shapes import check_outs
 from nonlin.functions.activation import Activation
 from nonlin.functions.registry import elementwise
+from nonlin.pickling import recipe
 
 
 class Coding(NamedTuple):
@@ -32,7 +33,8 @@ class Quantized:
     """An activation on int8 or uint8 codes, made by `nonlin.quantize`. Call it on an array."""
 
     def __init__(self, name: str, table: Array, input: Coding, output: Coding) -> None:
-        self.name, self.input, self.output, self.dtype = name, input, output, table.dtype
+        self.name, self.dtype = name, table.dtype
+        self.input, self.output = Coding(*input), Coding(*output)
         self._table, self._flat = table.copy(), runtime().flat
         self._plans = {self.dtype: plan_flat_lookup(self._table.ctypes.data).words}
 
@@ -73,7 +75,7 @@ class Quantized:
         return array.astype(self.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quantized, (self.name, self._table, self.input, self.output)
+        return recipe("quantized", self.name, self._table, tuple(self.input), tuple(self.output))
 
     def __repr__(self) -> str:
         return f"<{self.dtype} {self.name} from {tuple(self.input)} to {tuple(self.output)}>"
