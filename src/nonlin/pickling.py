@@ -45,7 +45,7 @@ MOVED = {
     "nonlin.functions.softmax:Softmax": "nonlin.functions.softmax:unpickled",
     "nonlin.functions.stats": "nonlin.engine.summary",
     "nonlin.net.checking": "nonlin.net.inspect.checking",
-    "nonlin.net.diagnosis": "nonlin.net.inspect.diagnosis",
+    "nonlin.net.diagnosis": "nonlin.net.run.units",
     "nonlin.net.training": "nonlin.net.train.state",
     "nonlin.net.watching": "nonlin.net.inspect.watching",
     "nonlin.torch.accelerated:_blank": "nonlin.torch.accelerated:blank",

@@ -24,6 +24,10 @@ def zeros(_: np.random.Generator, shape: Shape, dtype: Any) -> HostArray:
     return np.zeros(shape, dtype)
 
 
+def constant(values: HostArray) -> Initializer:
+    return lambda _, shape, dtype: np.full(shape, values, dtype)
+
+
 def normal(std: float, mean: float = 0) -> Initializer:
     return lambda random, shape, dtype: _scaled(random.standard_normal, shape, dtype, std, mean)
 

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from nonlin.expr import ops
+from nonlin.expr import ops, tracing
 from nonlin.expr.graph import Expr, lift
 from nonlin.expr.program import Program
 
@@ -14,7 +14,7 @@ from nonlin.expr.program import Program
 def kernel(function: Callable[..., Any]) -> Program:
     """Trace a formula with one result, or a tuple of them, for `Device.run`."""
     leaves = tuple(ops.input(name) for name in inspect.signature(function).parameters)
-    returned = function(*leaves)
+    returned = tracing.run(function, leaves, {})
     results = returned if isinstance(returned, tuple) else (returned,)
     return Program(function.__name__, leaves, tuple(map(lift, results)))
 

@@ -26,15 +26,15 @@ from nonlin.net.devices import Devices, HostArray
 from nonlin.net.errors import ConfigError, choices
 from nonlin.net.evaluation import evaluated
 from nonlin.net.initialization import ParameterStore
-from nonlin.net.inspect.diagnosis import Report, UnitWatcher
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.objective import Objective, Objectives
 from nonlin.net.layers.validation import Validation
 from nonlin.net.optimizers import Optimizer
 from nonlin.net.outline import needs_data, resolved
 from nonlin.net.placement import Placement, placed
-from nonlin.net.run.passes import copied_output, joined
+from nonlin.net.run.passes import copied_output
 from nonlin.net.run.predictor import Predictor
+from nonlin.net.run.units import Report, UnitWatcher
 from nonlin.net.scores import Scorer, Scores
 from nonlin.net.signals import Mode
 from nonlin.net.train.fitting import Fitting
@@ -153,7 +153,7 @@ class Network:
             return {
                 layer.name: layer.result([layer.tally(run.frames[layer])], data.samples)
                 if isinstance(layer, Validation)
-                else joined([copied_output(layer, run.frames[layer])])
+                else copied_output(layer, run.frames[layer]).for_user()
                 for layer in layers
             }
 

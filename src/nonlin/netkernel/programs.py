@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import struct
-import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from nonlin.approx.lowering import lower_both_ways
+from nonlin.caching import cached_on_owner
 from nonlin.codegen.llvm.builder import Value
 from nonlin.codegen.llvm.memory import scalar
 from nonlin.codegen.llvm.vectors import Scope
@@ -25,7 +25,6 @@ from nonlin.netkernel.steps import VECTORS, Code, Panel, Step, StepWriter
 Kind: TypeAlias = Literal["element", "row", "column", "scalar", "number", "sum"]
 Argument: TypeAlias = Rows | Shared | float
 
-_CODE: weakref.WeakKeyDictionary[Program, dict[Hashable, Code]] = weakref.WeakKeyDictionary()
 _LEFT, _RIGHT = ops.input("(left)"), ops.input("(right)")
 
 
@@ -41,11 +40,13 @@ def run(
     An argument beyond those of the program holds the random words.
     """
     kinds = tuple(kind_of(argument, columns) for argument in arguments)
-    key = (panel, kinds, wanted := tuple(result[:2] for result in results))
-    known = _CODE.setdefault(program, {})
-    if key not in known:
-        known[key] = _ProgramWriter(panel, program, kinds, wanted).compiled()
-    yield Step(known[key], [columns, *map(_word, arguments), *(result[2] for result in results)])
+    code = _compiled(program, panel, kinds, tuple(result[:2] for result in results))
+    yield Step(code, [columns, *map(_word, arguments), *(result[2] for result in results)])
+
+
+@cached_on_owner
+def _compiled(program: Program, panel: Panel, *kinds: Any) -> Code:
+    return _ProgramWriter(panel, program, *kinds).compiled()
 
 
 def kind_of(argument: Argument, columns: int) -> Kind:

@@ -13,7 +13,6 @@ from nonlin.expr import ops
 from nonlin.expr.graph import Expr
 from nonlin.expr.passes import Passes
 from nonlin.expr.program import Program
-from nonlin.expr.reductions import has_reductions
 from nonlin.expr.walk import ordered
 from nonlin.netkernel import products, programs, transfers
 from nonlin.netkernel.operands import Buffer, Ids, Rows, Setting, Shared, Total, UntraceableError
@@ -303,7 +302,7 @@ def _columns(program: Program, arguments: Sequence[Any], results: Sequence[Any])
 
 def _narrow(program: Program, arguments: Sequence[Argument], position: int) -> Kind:
     """Whether a result of one column is a row program's value for the row, or is to be summed."""
-    if position in program.gradient_of or not has_reductions(program.results):
+    if position in program.gradient_of or not program.reads_rows:
         return "sum"
     pairs = zip(program.arguments, arguments, strict=False)
     varying = {leaf for leaf, x in pairs if getattr(x, "shape", ())[-1:] > (1,)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from nonlin import net
 from nonlin.net.devices import HostArray
+from nonlin.net.layers.activations import LayerActivation
 from nonlin.net.parameter import Parameter
 
 # For scikit-learn's name of the output's activation: ours, the cost, and the cost's coefficient.
@@ -125,7 +126,7 @@ def _built(
         raise ValueError("coefs_ must be a list of matrices, and intercepts_ a list as long")
     output, cost, coeff = _OUTPUTS[design.output]
     activation = "sigmoid" if design.activation == "logistic" else design.activation
-    learnable = activation.get("learnable", ()) if isinstance(activation, Mapping) else ()
+    learnable = [leaf.attr for leaf in LayerActivation.of(activation).learned_leaves]
     graph = net.Graph()
     x = graph.data("x", size=len(coefs[0]))
     for name, coef, intercept in zip(_layers(len(coefs)), coefs, intercepts, strict=True):
@@ -134,7 +135,7 @@ def _built(
         x = graph.fc(name, x, size=(size := np.shape(coef)[1]), **options)
         graph.parameter(f"{name}.w0", value=coef)
         graph.parameter(f"{name}.bias", value=intercept, decay=False)
-        for key in () if name == "output" else np.atleast_1d(learnable):
+        for key in () if name == "output" else learnable:
             known = old.parameters.get(f"{name}.activation.{key}") if old else None
             kept = {"value": known.value} if known and known.shape == (size,) else {}
             graph.parameter(f"{name}.activation.{key}", decay=False, **kept)

@@ -81,7 +81,9 @@ def _described(layer: Node, table: dict[str, Any]) -> dict[str, Any]:
     if not type(layer).__module__.startswith("nonlin."):
         table["type"] = type(layer)
     if isinstance(layer, Layer):
-        found = layer.epilogue.activation
+        found = layer.epilogue.activation.function
         own = isinstance(found, Activation) and found.formula not in FORMULAS.values()
-        table["activation"] = found if own else activation_spec(found)
+        learnable = list(layer.epilogue.activation.learnable)
+        name = found if own else activation_spec(found)
+        table["activation"] = {"name": name, "learnable": learnable}
     return table

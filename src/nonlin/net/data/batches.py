@@ -37,6 +37,12 @@ class Fed(NamedTuple):
         finer = None if first.segments.sub_offsets is None else offsets("sub_offsets")
         return cls(values, Segments(offsets("offsets"), finer), first.sparse)
 
+    def for_user(self) -> Any:
+        """Return the values as an array, a sparse matrix or `Sequences`."""
+        if self.segments is None:
+            return self.values
+        return Sequences(self.values, self.segments.offsets, self.segments.sub_offsets)
+
     @property
     def samples(self) -> int:
         return self.values.shape[0] if self.segments is None else len(self.segments)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nonlin.engine.summary import stats
-from nonlin.net.inspect.diagnosis import Units, UnitWatcher
-from nonlin.net.inspect.statistics import stored_values
 from nonlin.net.layers.data import Data
+from nonlin.net.layers.logs import stored_values
 from nonlin.net.layers.objective import Objective
 from nonlin.net.network import TEST_BATCH, Network
 from nonlin.net.run.multi_device import pass_for
+from nonlin.net.run.units import Units, UnitWatcher
 from nonlin.net.wiring import needed_for
 
 

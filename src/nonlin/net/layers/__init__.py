@@ -1,5 +1,5 @@
 """The layer types. Importing a module registers those that it defines."""
 
-from nonlin.net.layers import costs, cross_entropy, data, dense, sequence, validation
+from nonlin.net.layers import costs, data, dense, sequence, validation
 
-__all__ = ["costs", "cross_entropy", "data", "dense", "sequence", "validation"]
+__all__ = ["costs", "data", "dense", "sequence", "validation"]

@@ -9,10 +9,9 @@ from typing import ClassVar
 from nonlin.net.config import NodeOptions
 from nonlin.net.devices import Array
 from nonlin.net.initialization import zeros
-from nonlin.net.layers.activations import find_activation
-from nonlin.net.layers.epilogue import ElementwiseEpilogue, Epilogue, LayerOptions
+from nonlin.net.layers.activations import LayerActivation
+from nonlin.net.layers.epilogue import Epilogue, LayerOptions
 from nonlin.net.layers.node import Node, Port
-from nonlin.net.layers.softmax import SoftmaxEpilogue
 from nonlin.net.signals import Frame, Signal
 
 
@@ -36,9 +35,7 @@ class Layer(Node):
         bias = self.options.bias
         name = bias if isinstance(bias, str) else f"{self.name}.bias"
         parameter = self.parameter(name, (self.size,), zeros) if bias else None
-        activation = find_activation(self.options.activation)
-        kind = ElementwiseEpilogue if activation.kind == "elementwise" else SoftmaxEpilogue
-        self.epilogue: Epilogue = kind(self, activation, parameter)
+        self.epilogue = Epilogue(self, LayerActivation.of(self.options.activation), parameter)
 
     def port(self, output: str) -> Port:
         if output != "pre_activation":

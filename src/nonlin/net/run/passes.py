@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from nonlin.net.data.batches import Batch, Fed
 from nonlin.net.errors import DataError, blame
-from nonlin.net.inspect.statistics import log_output
+from nonlin.net.layers.logs import log_output, stored_values
 from nonlin.net.layers.node import Node
 from nonlin.net.optimizers import OptimizerState
 from nonlin.net.parameter import Parameter
-from nonlin.net.sequences import Sequences, offsets_of
 from nonlin.net.signals import Frame, Mode
 
 
@@ -77,23 +74,25 @@ class Pass:
             frame.fed, frame.inputs, frame.outputs, frame.saved = None, [], {}, {}
 
 
+def first_fault(run: Pass) -> str:
+    """Which layer first gave a NaN or, if none did, an infinity."""
+    for what, test in (("a NaN", np.isnan), ("an infinity", np.isinf)):
+        for layer in run.layers:
+            outputs = run.frames[layer].outputs.values()
+            if any(test(stored_values(layer, signal)).any() for signal in outputs):
+                return f"layer {layer.name!r} is the first to give {what}{_cause(layer)}"
+    return "its sum overflowed"
+
+
+def _cause(layer: Node) -> str:
+    for parameter in layer.parameters:
+        if not np.isfinite(layer.device.to_host(parameter.array)).all():
+            return f", and its parameter {parameter.name!r} is no longer finite"
+    return ""
+
+
 def copied_output(layer: Node, frame: Frame) -> Fed:
     """Copy an output to the host, where no later batch overwrites it."""
     signal = frame.outputs["output"]
     values = signal.values if layer.holds_ids else layer.device.to_host(signal.values)
     return Fed(values.copy(), signal.segments, signal.sparse)
-
-
-def joined(parts: Sequence[Fed]) -> Any:
-    """The batches of one output as an array, a sparse matrix or `Sequences`."""
-    rows, segments, is_sparse = parts[0]
-    if len(parts) > 1:
-        rows = (sparse.vstack if is_sparse else np.concatenate)([part.values for part in parts])
-    if segments is None:
-        return rows
-
-    def offsets(level: str) -> Any:
-        return offsets_of(np.concatenate([np.diff(getattr(p.segments, level)) for p in parts]))
-
-    nested = segments.sub_offsets is not None
-    return Sequences(rows, offsets("offsets"), offsets("sub_offsets") if nested else None)

@@ -12,12 +12,12 @@ import numpy as np
 
 from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.layout import Layout
-from nonlin.net.data.batches import Dataset
+from nonlin.net.data.batches import Dataset, Fed
 from nonlin.net.devices import HostArray
 from nonlin.net.layers.node import Node, Port
 from nonlin.net.layers.objective import Objective
 from nonlin.net.run.multi_device import pass_for
-from nonlin.net.run.passes import Pass, copied_output, joined
+from nonlin.net.run.passes import Pass, copied_output
 from nonlin.net.run.tracer import Tracer, is_repeatable
 from nonlin.net.signals import Frame, Signal
 from nonlin.netkernel import Binding, Kernel, UntraceableError
@@ -105,7 +105,7 @@ class Predictor:
         if not wanted.holds_ids and (fused := self._fused(layers, data, [Port(wanted, "output")])):
             return fused([data.whole[layer.name].values for layer in fused.inputs])[0]
         passes = self.passes(layers, data, batch_size)
-        return joined([copied_output(wanted, run.frames[wanted]) for run in passes])
+        return Fed.joined([copied_output(wanted, run.frames[wanted]) for run in passes]).for_user()
 
     def shortcut(self, layers: Sequence[Node]) -> Callable[[Any], HostArray | None] | None:
         """After `predict`: its kernel, as a function of feeds that need no preparation."""

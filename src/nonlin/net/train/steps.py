@@ -20,11 +20,10 @@ from nonlin.net.data.batches import Batch, Dataset
 from nonlin.net.devices import Array, HostArray
 from nonlin.net.devices.interface import Tape
 from nonlin.net.errors import DivergedError
-from nonlin.net.inspect.diagnosis import first_fault
 from nonlin.net.layers.cost import Cost
 from nonlin.net.layers.node import Node
 from nonlin.net.parameter import Parameter
-from nonlin.net.run.passes import Pass
+from nonlin.net.run.passes import Pass, first_fault
 from nonlin.net.run.predictor import CALL_NANOSECONDS
 from nonlin.net.run.tracer import Tracer
 from nonlin.net.train.state import TrainingState

@@ -1,4 +1,4 @@
-"""Finds where a NaN began, and which units have stopped learning."""
+"""Finds the units that have stopped learning."""
 
 from __future__ import annotations
 
@@ -8,31 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nonlin.net.devices import HostArray
-from nonlin.net.inspect.statistics import stored_values
-from nonlin.net.layers.epilogue import ElementwiseEpilogue
 from nonlin.net.layers.layer import Layer
 from nonlin.net.layers.node import Node
 from nonlin.net.run.passes import Pass
 
 _SMALL = 0.01  # a slope or an output
 _NEARLY_ALL = 0.95
-
-
-def first_fault(run: Pass) -> str:
-    """Which layer first gave a NaN or, if none did, an infinity."""
-    for what, test in (("a NaN", np.isnan), ("an infinity", np.isinf)):
-        for layer in run.layers:
-            outputs = run.frames[layer].outputs.values()
-            if any(test(stored_values(layer, signal)).any() for signal in outputs):
-                return f"layer {layer.name!r} is the first to give {what}{_cause(layer)}"
-    return "its sum overflowed"
-
-
-def _cause(layer: Node) -> str:
-    for parameter in layer.parameters:
-        if not np.isfinite(layer.device.to_host(parameter.array)).all():
-            return f", and its parameter {parameter.name!r} is no longer finite"
-    return ""
 
 
 class Units(NamedTuple):
@@ -56,7 +37,7 @@ class UnitWatcher:
         self.layers = {
             layer: layer.epilogue
             for layer in layers
-            if isinstance(layer, Layer) and isinstance(layer.epilogue, ElementwiseEpilogue)
+            if isinstance(layer, Layer) and not layer.epilogue.activation.formula.reads_rows
         }
         self._counts = {layer: np.zeros((3, layer.size), np.int64) for layer in self.layers}
 
