@@ -54,7 +54,9 @@ def test_a_learned_parameter_starts_at_its_value_and_has_one_for_each_unit():
     graph = net.Graph()
     graph.addto("n", graph.data("x", size=3), activation={**NORM, "bias": [1, 2, 3], "eps": 0.5})
     model, x = net.Network(graph, dtype="float64"), normal(9, 3)
-    assert_all_close(values(model), {"n.activation.weight": [1] * 3, "n.activation.bias": [1, 2, 3]})
+    assert_all_close(
+        values(model), {"n.activation.weight": [1] * 3, "n.activation.bias": [1, 2, 3]}
+    )
     model.parameters["n.activation.weight"].value = [2, 0, -1]
     centred = x - x.mean(1, keepdims=True)
     expected = centred / np.sqrt(x.var(1, keepdims=True) + 0.5) * [2, 0, -1] + [1, 2, 3]

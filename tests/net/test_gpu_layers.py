@@ -54,6 +54,13 @@ def test_embeddings_sparse_rows_and_sequences(gpu, pooling):
     assert_all_close(got, everything(attention(pooling), attention_feed()), ROUNDING)
 
 
+def test_a_norm_with_learned_parameters(gpu):
+    norm = {"name": "layer_norm", "learnable": ["weight", "bias"]}
+    graph = classifier(activation=norm, drop_rate=0.2)
+    got = everything({**graph, "device": gpu}, classes(20))
+    assert_all_close(got, everything(graph, classes(20)), ROUNDING)
+
+
 def test_no_rows(gpu):
     model = net.Network(branching(), device=gpu)
     assert model.forward(branching_feed(0))["probs"].shape == (0, 3)

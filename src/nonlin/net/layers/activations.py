@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.expr.formula import Formula
+from nonlin.expr.formula import Formula, formula
 from nonlin.expr.graph import Expr
+from nonlin.formulas.catalogue import FORMULAS
 from nonlin.functions import registry
 from nonlin.functions.activation import Activation
 from nonlin.functions.configurable import Configurable
@@ -21,9 +22,15 @@ from nonlin.net.errors import ConfigError, choices
 _PROBED = (-30.0, -3.0, -0.5, 0.5, 3.0, 30.0)
 
 
+@formula
+def identity(x: Expr) -> Expr:
+    """The default activation, which a layer can skip."""
+    return x
+
+
 @dataclass(frozen=True)
 class LayerActivation:
-    """A function that maps a row to a row of the same size, and which of its parameters to learn."""
+    """A function from a row to a row of the same size, and which of its parameters to learn."""
 
     function: Any
     learnable: tuple[str, ...] = ()
@@ -49,7 +56,8 @@ class LayerActivation:
 
     @property
     def formula(self) -> Formula:
-        return self._on_rows.formula
+        own = self._on_rows.formula
+        return identity if own is FORMULAS["linear"] and not self.values() else own
 
     @property
     def learned_leaves(self) -> list[Expr]:
@@ -58,8 +66,8 @@ class LayerActivation:
         return [signature.leaves[i] for name in self.learnable for i in signature.positions(name)]
 
     def values(self) -> dict[Expr, Any]:
-        """Return the value of each parameter that is learned, or is not at the formula's default."""
-        signature, given = self.formula.signature, self._on_rows.member.parameters
+        """Return the value of each parameter that is given or learned."""
+        signature, given = self._on_rows.formula.signature, self._on_rows.member.parameters
         values = [None, *signature.flatten(given)]
         names = dict.fromkeys([*given, *self.learnable])
         return {signature.leaves[i]: values[i] for name in names for i in signature.positions(name)}

@@ -16,6 +16,7 @@ from nonlin.formulas.losses import cross_entropy
 from nonlin.formulas.rows import Options, row_formula
 from nonlin.net.devices import Array
 from nonlin.net.errors import ConfigError
+from nonlin.net.layers.activations import identity
 from nonlin.net.layers.cost import Cost, traced_loss
 from nonlin.net.layers.layer import Layer
 from nonlin.net.layers.registry import register_layer
@@ -124,8 +125,7 @@ class _CrossEntropy(Cost):
     def _check_range(self, source: Layer, output: str) -> None:
         """A layer without parameters or an activation may be mixing probabilities."""
         activation = source.epilogue.activation
-        is_identity = activation.formula.body is activation.formula.signature.leaves[0]
-        if output != "output" or is_identity:
+        if output != "output" or activation.formula is identity:
             wrong = bool(source.parameters)
         else:
             probed = activation.probe(source.size)

@@ -18,13 +18,12 @@ from nonlin.expr.program import Program
 from nonlin.expr.walk import ordered
 from nonlin.formulas import block
 from nonlin.formulas.block import BIAS, CLIP, CUT, GAIN
-from nonlin.formulas.catalogue import FORMULAS
 from nonlin.net import kernels
 from nonlin.net.config import Flag, Name, NodeOptions
 from nonlin.net.devices import Array, Device, HostArray
 from nonlin.net.errors import ConfigError, DataError
 from nonlin.net.initialization import constant
-from nonlin.net.layers.activations import LayerActivation
+from nonlin.net.layers.activations import LayerActivation, identity
 from nonlin.net.layers.logs import log_clipping
 from nonlin.net.layers.node import Node
 from nonlin.net.parameter import Parameter
@@ -56,17 +55,20 @@ class Epilogue:
         self.keeps_pre_activation = False
         self._bias = bias
         self.values = {leaf: self._value(layer, leaf, x) for leaf, x in activation.values().items()}
-        """For each parameter of the activation that is given: a float, an array or a `Parameter`."""
+        """For each given parameter of the activation: a float, an array or a `Parameter`."""
         p, scaled = self.options.drop_rate, self.options.dropout_scaling == "train"
         dropout = dict(zip((CUT, GAIN), block.dropout_arguments(p, scaled), strict=True))
-        in_training, in_test = dropout if p else {}, {_KEPT_SHARE: 1.0 - p} if p and not scaled else {}
+        in_training, in_test = (
+            dropout if p else {},
+            {_KEPT_SHARE: 1.0 - p} if p and not scaled else {},
+        )
         formula, key = activation.formula, derived_seed(layer.seed, "dropout", layer.name)
         own = self.values | ({BIAS: bias} if bias else {})
         self._stages: dict[bool, list[_Stage]] = {}  # by whether the mode is "test"
         for is_test, last in ((False, in_training), (True, in_test)):
             parts = [(formula, own | last)]
             if formula.reads_rows:
-                parts = [(formula, own), (FORMULAS["linear"], last)]
+                parts = [(formula, own), (identity, last)]
             self._stages[is_test] = [_Stage(self.device, *part, key) for part in parts]
         self._check(layer.size)
 
@@ -74,7 +76,9 @@ class Epilogue:
         values, offsets = [total.values], self._offsets(total)
         pre_activation = total.values
         for i, stage in enumerate(self._stages[frame.mode == "test"]):
-            results = [frame.buffer(("output", i), total.values.shape) if stage.acts else values[-1]]
+            results = [
+                frame.buffer(("output", i), total.values.shape) if stage.acts else values[-1]
+            ]
             if self.keeps_pre_activation and BIAS in stage.operands:
                 results.append(pre_activation := frame.buffer("pre_activation", total.values.shape))
             if stage.acts:
@@ -139,7 +143,9 @@ class Epilogue:
         if self.options.drop_rate and activation.formula.reads_rows:
             probed = activation.probe(size)
             if any(np.allclose(x.sum(axis=1), 1) for x in (probed, np.exp(probed.clip(None, 9)))):
-                raise ConfigError(f"dropout after {name} would spoil its sum: drop its input instead")
+                raise ConfigError(
+                    f"dropout after {name} would spoil its sum: drop its input instead"
+                )
         arrays = sum(type(value) is not float for value in self.values.values())
         if arrays > (most := self.device.max_arrays - _BACKWARD_ARRAYS - 2 * bool(self._bias)):
             raise ConfigError(
@@ -177,7 +183,7 @@ class _Stage:
     ) -> None:
         self._device, self.formula, self.operands, self._key = device, formula, operands, key
         self._x, *parameters = formula.signature.leaves
-        self.acts = bool(operands) or formula.body is not self._x
+        self.acts = bool(operands) or formula is not identity
         self._per_unit = frozenset(leaf for leaf, x in operands.items() if type(x) is not float)
         # By position among the leaves, where the bias shares the gradient of leaf 0.
         candidates = enumerate(map(operands.get, (BIAS, *parameters)))
@@ -197,7 +203,10 @@ class _Stage:
         """Write the gradient by x to `out`, and add to the parameters' gradients."""
         launches = [[(0, out), *((i, p.next_term()) for i, p in self.trained.items())]]
         if len(launches[0]) + len(self._per_unit) + _BACKWARD_ARRAYS > self._device.max_arrays:
-            launches = [[(0, y) for i, y in launches[0] if not i], *([y] for y in launches[0] if y[0])]
+            launches = [
+                [(0, y) for i, y in launches[0] if not i],
+                *([y] for y in launches[0] if y[0]),
+            ]
         for launch in launches:
             wanted, results = zip(*launch, strict=True)
             program = _backward(self.formula, self.form(given), wanted)
