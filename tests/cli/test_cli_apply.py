@@ -16,7 +16,7 @@ from ml_dtypes import bfloat16
 from numpy import inf, nan
 
 import nonlin as nl
-from nonlin.cli import streaming
+from nonlin.cli import jobs, streaming
 from tests.oracle.inputs import JUDGED_DTYPES
 from tests.oracle.rows import Rows
 from tests.support.commands import nonlin as nonlin
@@ -103,6 +103,53 @@ def test_long_rows_with_infinities_and_nan_or_of_integers(apply, name):
     x[0], x[1, ::50], x[2, 120], x[3, :150] = -inf, inf, nan, -inf
     for each in (x, np.arange(200, dtype=">i2")):
         np.testing.assert_allclose(apply(name, each), nl.get(name)(each), 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_norm_with_a_weight_and_a_loss_with_labels(apply, nonlin, order, axis):
+    x = normal((3, 70, 9)).astype("f4", order)
+    np.save("w.npy", weight := normal(x.shape[axis], seed=1))
+    got = apply(f"layer_norm -s axis={axis} -s weight=w.npy -s eps=0.1", x)
+    along = np.moveaxis(weight[:, None, None], 0, axis)
+    np.testing.assert_allclose(got, nl.layer_norm(x, along, 0, 0.1, axis), 1e-5, 1e-6, strict=True)
+    np.save("labels.npy", labels := np.array(np.argmin(x, axis), "i8", order=order))
+    line = f"apply cross_entropy x.npy labels.npy -o y.npy -s axis={axis} -s label_smoothing=0.1"
+    nonlin(line)
+    expected = nl.cross_entropy(x, labels, axis, 0.1)
+    np.testing.assert_allclose(np.load("y.npy"), expected, 1e-5, strict=True)
+    np.save("labels.npy", labels + 70)
+    assert "labels must lie in" in nonlin(line, 1)
+    np.save("labels.npy", labels[1:])
+    assert f"and not {labels.shape}" in nonlin(line, 1)
+    assert "must have shape (1890,)" in nonlin(
+        "apply rms_norm x.npy -o y.npy -s weight=w.npy -s axis=none", 1
+    )
+    assert "only when a row function" in nonlin("apply elu x.npy -o y.npy -s alpha=w.npy", 1)
+
+
+@pytest.mark.parametrize("length", [5, 200])
+def test_your_own_row_formula_with_several_results(apply, nonlin, length):
+    Path("own.py").write_text(
+        "import nonlin as nl\n"
+        "f = nl.activation(lambda x, k: (x - x.mean(-1, keepdims=True) * k, (x * k).max(-1)))"
+    )
+    x, k = normal((2, 3, length))
+    np.save("x.npy", x), np.save("k.npy", k)
+    nonlin("apply own.py:f x.npy k.npy -o a.npy -o b.npy")
+    np.testing.assert_allclose(np.load("a.npy"), x - x.mean(-1, keepdims=True) * k, 1e-5, 1e-6)
+    assert_same_bits(np.load("b.npy"), (x * k).max(-1))
+    assert "has 2 results" in nonlin("apply own.py:f x.npy k.npy -o a.npy", 1)
+    assert "of its own" in nonlin("apply own.py:f x.npy k.npy -o a.npy -o ./a.npy", 1)
+
+
+@pytest.mark.parametrize("length", [6, 100])
+def test_every_function_of_one_array_and_an_axis(apply, length):
+    x = normal((2, length, 3))
+    for f in map(nl.get, nl.names()):
+        if "axis" in f.defaults and len(jobs.input_names(f)) == 1:
+            got = apply(f"{f.name} -s axis=1", x)
+            np.testing.assert_allclose(got, f(x, axis=1), 1e-5, 1e-6, err_msg=f.name, strict=True)
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -1,4 +1,4 @@
-"""`nonlin apply`."""
+"""`nonlin apply`: runs a function over files."""
 
 from __future__ import annotations
 
@@ -8,73 +8,66 @@ import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, BinaryIO
 
 import numpy as np
 from typer import Argument, Option
 
-from nonlin.cli.arguments import NAME_HELP, Settings, find
-from nonlin.engine.arrays import float_dtype
-from nonlin.functions.activation import Activation
-
-if TYPE_CHECKING:
-    from nonlin.cli.npy import Header
+from nonlin.cli.arguments import NAME_HELP, Settings, as_bad_input, find
 
 
 def apply(
     name: Annotated[str, Argument(help=NAME_HELP)],
-    inputs: Annotated[list[Path], Argument(help="A .npy file; for swiglu, the gate's and up's.")],
-    output: Annotated[Path, Option("--output", "-o", help="A .npy file. It may be an input.")],
+    inputs: Annotated[list[Path], Argument(help="A .npy file for each of the function's inputs.")],
+    outputs: Annotated[
+        list[Path],
+        Option("--output", "-o", help="A .npy file, which may be an input. One for each result."),
+    ],
     settings: Settings = None,
 ) -> None:
-    """Apply a function to a .npy file of any size."""
-    from nonlin.cli import npy
+    """Apply a function to .npy files of any size."""
+    from nonlin.cli import jobs, npy
     from nonlin.cli.outputs import whole_file
-    from nonlin.cli.streaming import Job, stream
+    from nonlin.cli.streaming import stream
 
-    function = find(name, settings)
-    _check_files(function, inputs, output)
-    with ExitStack() as stack:
+    function = find(name, settings, vectors=True)
+    _check_files(function.name, jobs.input_names(function), inputs, outputs)
+    with ExitStack() as stack, as_bad_input(), np.errstate(all="ignore"):
         files, headers = zip(*(stack.enter_context(npy.opened(p)) for p in inputs), strict=True)
-        _check_alike(inputs, headers)
-        job = Job.of(function, headers[0], float_dtype([header.dtype for header in headers]))
-        sources = [
-            npy.Stored(file, file.tell(), header.dtype, job.source)
-            for file, header in zip(files, headers, strict=True)
-        ]
+        job = jobs.job_for(function, inputs, headers)
+        if len(outputs) != len(job.results):
+            raise ValueError(f"{function.name} has {len(job.results)} results: give -o for each")
+
+        def stored(file: BinaryIO, part: jobs.Part) -> npy.Stored:
+            return npy.Stored(file, file.tell(), part.header.dtype, job.shape(part))
+
         try:
-            with whole_file(output) as file, np.errstate(all="ignore"):
-                _check_space(output, job.result.nbytes)
-                npy.write_header(file, job.result)
-                target = npy.Stored(file, file.tell(), job.result.dtype, job.target)
-                _follow(stream(job, sources, target), function.name, headers[0].nbytes)
+            with ExitStack() as drafts:
+                targets = []
+                for output, part in zip(outputs, job.results, strict=True):
+                    file = drafts.enter_context(whole_file(output))
+                    _check_space(output, part.header.nbytes)
+                    npy.write_header(file, part.header)
+                    targets.append(stored(file, part))
+                steps = stream(job, list(map(stored, files, job.inputs)), targets)
+                _follow(steps, function.name, headers[0].nbytes)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise OSError(f"cannot write {output}: {error.strerror}") from None
+                listed = " and ".join(map(str, outputs))
+                raise OSError(f"cannot write {listed}: {error.strerror}") from None
             raise
 
 
-def _check_files(function: Any, inputs: Sequence[Path], output: Path) -> None:
-    if isinstance(function, Activation):
-        wanted = function.formula.signature.inputs
-    elif "axis" in function.defaults:
-        wanted = ("x",)
-    else:
-        raise ValueError(f"{function.name} works on segments, not an axis: call it from Python")
+def _check_files(
+    name: str, wanted: Sequence[str], inputs: Sequence[Path], outputs: Sequence[Path]
+) -> None:
     if len(inputs) != len(wanted):
-        files = " and ".join(wanted)
-        raise ValueError(f"{function.name} takes a file for {files}, but got {len(inputs)}")
-    if output.suffix.lower() != ".npy":
-        raise ValueError(f"the output must be a .npy file, not {output}")
-
-
-def _check_alike(paths: Sequence[Path], headers: Sequence[Header]) -> None:
-    first = headers[0]
-    for path, header in zip(paths, headers, strict=True):
-        if header.shape != first.shape:
-            raise ValueError(f"{paths[0]} has shape {first.shape}, but {path} has {header.shape}")
-        if header.fortran_order != first.fortran_order:
-            raise ValueError(f"only one of {paths[0]} and {path} is in Fortran order: save it anew")
+        raise ValueError(f"{name} takes a file for {' and '.join(wanted)}, but got {len(inputs)}")
+    for output in outputs:
+        if output.suffix.lower() != ".npy":
+            raise ValueError(f"the output must be a .npy file, not {output}")
+    if len({output.resolve() for output in outputs}) < len(outputs):
+        raise ValueError("each result needs a file of its own")
 
 
 def _check_space(output: Path, needed: int) -> None:
@@ -83,7 +76,7 @@ def _check_space(output: Path, needed: int) -> None:
 
 
 def _follow(shares: Iterable[float], name: str, nbytes: int) -> None:
-    """Runs the steps, with a bar if there is a terminal to draw it on."""
+    """Run the steps, with a progress bar if there is a terminal to draw it on."""
     if not sys.stderr.isatty():
         for _ in shares:
             pass

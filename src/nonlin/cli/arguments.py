@@ -1,14 +1,17 @@
-"""Functions and their parameters, as a command line spells them."""
+"""Reads functions and their parameters from a command line."""
 
 from __future__ import annotations
 
 import runpy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
+from nonlin.engine.arrays import Array
 from nonlin.functions.activation import Activation
 from nonlin.functions.registry import KINDS, get
 
@@ -22,16 +25,23 @@ Settings = Annotated[
 
 @contextmanager
 def as_bad_input() -> Iterator[None]:
-    """The library raises TypeError for a wrong parameter or dtype. Elsewhere it means a bug."""
+    """Report the library's TypeError, which means a wrong parameter or dtype, as bad input."""
     try:
         yield
     except TypeError as error:
         raise ValueError(error) from error
 
 
-def find(name: str, settings: Sequence[str] | None = None) -> Any:
-    """The function, with `settings` as its defaults."""
+def find(name: str, settings: Sequence[str] | None = None, *, vectors: bool = False) -> Any:
+    """Return the function, with `settings` as its defaults.
+
+    With `vectors`, a row function's parameter may be a .npy file, with a value for each column.
+    """
     parameters = dict(map(_setting, settings or ()))
+    files = {key: x for key, x in parameters.items() if str(x).lower().endswith(".npy")}
+    if files and not (vectors and "axis" in find(name).defaults):
+        raise ValueError(f"{min(files)} can be a file only when a row function is applied")
+    parameters |= {key: _loaded(Path(path)) for key, path in files.items()}
     path, separator, own_name = name.rpartition(".py:")
     with as_bad_input():
         if separator:
@@ -57,7 +67,7 @@ def _number(text: str) -> float:
 
 
 def _setting(text: str) -> tuple[str, Any]:
-    """A number, several, None, or a word such as the "tanh" of approximate=tanh."""
+    """Read NAME=VALUE. The value is a number, several, None, or a word as in approximate=tanh."""
     name, separator, value = text.partition("=")
     if not separator:
         raise typer.BadParameter(f"--set takes NAME=VALUE, not {text!r}")
@@ -66,6 +76,13 @@ def _setting(text: str) -> tuple[str, Any]:
     except ValueError:
         return name, None if (name, value.lower()) == ("axis", "none") else value
     return name, values if "," in value else values[0]
+
+
+def _loaded(path: Path) -> Array:
+    from nonlin.cli import npy
+
+    with npy.opened(path) as (file, header):
+        return np.frombuffer(file.read(), header.dtype).reshape(header.shape)
 
 
 def _defined_in(path: str, name: str) -> Any:
@@ -78,7 +95,9 @@ def _defined_in(path: str, name: str) -> Any:
 
 
 def _refuse_arrays(function: Activation) -> None:
-    """The library would broadcast one, and the commands work on pieces that have other shapes."""
+    """Refuse a list for one number, because it would broadcast against each tile of a file."""
     for name, default in function.formula.signature.defaults.items():
-        if isinstance(value := function.defaults[name], tuple) and not isinstance(default, tuple):
+        if isinstance(value := function.defaults.get(name), tuple) and not isinstance(
+            default, tuple
+        ):
             raise ValueError(f"{name} takes one number, such as 0.5, not the list {value}")

@@ -47,6 +47,12 @@ def export(
         list[str] | None, Option(metavar="NAME=VALUE", help="Compile a parameter in. Repeatable.")
     ] = None,
     fixed: Annotated[bool, Option("--fixed", help="Compile every parameter in.")] = False,
+    array: Annotated[
+        list[str] | None, Option(metavar="NAME", help="For c: a parameter that is an array.")
+    ] = None,
+    wrt: Annotated[
+        list[str] | None, Option(metavar="NAME", help="For c: a parameter to give a gradient for.")
+    ] = None,
     form: Annotated[str, Option(help="For shaders: kernel, or just the function.")] = "kernel",
     local_size: Annotated[str | None, Option(metavar="X[,Y[,Z]]", help="Default: 64.")] = None,
     selftest: Annotated[
@@ -95,6 +101,8 @@ def export(
             dtype=dtype,
             backward=backward,
             fixed=fixed,
+            arrays=array or (),
+            wrt=wrt or (),
             form=form,
             local_size=None if local_size is None else numbers("--local-size", local_size),
             selftest=bool(selftest),

@@ -1,127 +1,141 @@
-"""Runs a function from files to a file, in tiles of bounded size."""
+"""Runs a function from files to files, in tiles of bounded size."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from nonlin.cli.npy import Header, Stored, Tile
-from nonlin.engine.arrays import Array, DType
+from nonlin.cli.jobs import Job, Part
+from nonlin.cli.npy import Stored, Tile
+from nonlin.engine.arrays import Array
 from nonlin.engine.elementwise import Elementwise
+from nonlin.expr.graph import Expr
 from nonlin.expr.program import forward
 from nonlin.functions.activation import Activation
-from nonlin.interop.passes import steps_of
+from nonlin.interop.passes import POSITION, steps_of
 
 TILE = 2**20  # elements
-MIN_RUN = 2**11  # elements that are worth a seek
+MIN_RUN = 2**11  # the fewest elements that are worth a seek
 
 
-@dataclass(frozen=True)
-class Job:
-    """Files are seen as (slabs, rows, columns), where the function works along axis 1."""
-
-    function: Any
-    source: tuple[int, int, int]
-    result_rows: int
-    result: Header
-
-    @property
-    def target(self) -> tuple[int, int, int]:
-        return self.source[0], self.result_rows, self.source[2]
-
-    @classmethod
-    def of(cls, function: Any, header: Header, dtype: DType) -> Job:
-        result = header._replace(dtype=dtype)
-        if isinstance(function, Activation) and function.kind != "axis":
-            return cls(function, (1, 1, math.prod(header.shape)), 1, result)
-        before, along, after = _split(header.shape, function.defaults["axis"])
-        slabs, rows, columns = map(math.prod, (before, along, after))
-        if header.fortran_order:
-            slabs, columns = columns, slabs
-        function = function.with_defaults(axis=1)
-        if function.name == "logsumexp":
-            return cls(function, (slabs, rows, columns), 1, result._replace(shape=before + after))
-        if function.name != "glu":
-            return cls(function, (slabs, rows, columns), rows, result)
-        if rows % 2 or len(along) != 1:
-            raise ValueError(f"glu needs one axis of even length, not {along} of {header.shape}")
-        halved = result._replace(shape=(*before, rows // 2, *after))
-        return cls(function, (slabs, 2, rows // 2 * columns), 1, halved)
-
-
-def _split(shape: tuple[int, ...], axis: Any) -> tuple[tuple[int, ...], ...]:
-    if axis is None or (not shape and axis in (0, -1)):
-        return (), shape, ()
-    if not isinstance(axis, int):
-        raise ValueError(f"axis must be one integer, or none for all, not {axis}")
-    if not -len(shape) <= axis < len(shape):
-        raise ValueError(f"there is no axis {axis} in an array of shape {shape}")
-    axis %= len(shape)
-    return shape[:axis], shape[axis : axis + 1], shape[axis + 1 :]
-
-
-def stream(job: Job, sources: Sequence[Stored], target: Stored) -> Iterator[float]:
-    """Does the job, and yields the share of it that each step was."""
-    slabs, rows, columns = job.source
-    width = min(columns, max(TILE // max(rows, 1), MIN_RUN)) or 1
-    depth = max(TILE // (max(rows, 1) * columns or 1), 1)
-    buffers = [np.empty(TILE, source.dtype) for source in sources]
-    for some_slabs, some_columns in product(_spans(slabs, depth), _spans(columns, width)):
-        tile = Tile(some_slabs, range(rows), some_columns)
-        share = len(some_slabs) * len(some_columns) / (slabs * columns)
-        if rows * width > TILE:
-            steps = _in_passes(job.function, tile, sources[0], buffers[0], target)
-            yield from (share * part for part in steps)
-            continue
-        values = [
-            source.read(tile, buffer) for source, buffer in zip(sources, buffers, strict=True)
-        ]
-        result = job.function(*values).reshape(len(some_slabs), job.result_rows, len(some_columns))
-        target.write(tile._replace(rows=range(job.result_rows)), result)
-        yield share
-
-
-def _in_passes(
-    function: Any, band: Tile, source: Stored, buffer: Array, target: Stored
-) -> Iterator[float]:
-    """For rows that fit in no tile: reads them once for each reduction, and once for the result."""
-    program = forward(function.formula)
-    (reductions, (last,)), reduces = steps_of(program), bool(program.row_results)
-    tiles = [band._replace(rows=rows) for rows in _spans(len(band.rows), TILE // len(band.columns))]
-    share = 1 / (len(tiles) * (len(reductions) + (not reduces)))
-    working = np.promote_types(target.dtype, np.float32)
-    wide = np.float64 if working == np.float32 else np.longdouble  # so that long sums do not drift
-    known: dict[Any, Any] = dict(
-        zip(
-            program.arguments[1:],
-            function.formula.signature.flatten(function.defaults),
-            strict=True,
-        )
-    )
-
-    def run(step: Elementwise, tile: Tile | None) -> Any:
-        if tile:
-            known[program.arguments[0]] = source.read(tile, buffer).astype(working, copy=False)
-        return step(*(known[leaf] for leaf in step.program.arguments))
-
-    for step, totals in reductions:
-        sums = [np.full((1, 1, len(band.columns)), each.identity, wide) for _, each in totals]
-        for tile in tiles:
-            for total, (_, each), terms in zip(sums, totals, run(step, tile), strict=True):
-                each.ufunc(total, each.ufunc.reduce(terms, 1, wide, keepdims=True), out=total)
+def stream(job: Job, sources: Sequence[Stored], targets: Sequence[Stored]) -> Iterator[float]:
+    """Do the job, and yield the share of it that each step was."""
+    rows = max(part.rows for part in job.inputs)
+    width = min(job.columns, max(TILE // max(rows, 1), MIN_RUN)) or 1
+    if not isinstance(job.function, Activation):  # It has no passes, so it needs whole rows.
+        width = min(width, max(TILE // max(rows, 1), 1))
+    depth = max(TILE // (max(rows, 1) * job.columns or 1), 1)
+    in_passes = rows * width > TILE and isinstance(job.function, Activation)
+    size = TILE if in_passes else max(TILE, rows * width)
+    buffers = [np.empty(size, source.dtype) for source in sources]
+    for slabs, columns in product(_spans(job.slabs, depth), _spans(job.columns, width)):
+        band = _Band(job, Tile(slabs, range(rows), columns), sources, buffers, targets)
+        share = len(slabs) * len(columns) / (job.slabs * job.columns)
+        if in_passes:
+            yield from (share * part for part in band.run_in_passes())
+        else:
+            band.run_whole()
             yield share
-        known |= {leaf: x.astype(working) for (leaf, _), x in zip(totals, sums, strict=True)}
-    if reduces:
-        target.write(band._replace(rows=range(1)), run(last, None)[0])
-        return
-    for tile in tiles:
-        target.write(tile, run(last, tile)[0])
-        yield share
+
+
+class _Band:
+    """Some whole rows of every file."""
+
+    def __init__(
+        self,
+        job: Job,
+        tile: Tile,
+        sources: Sequence[Stored],
+        buffers: Sequence[Array],
+        targets: Sequence[Stored],
+    ) -> None:
+        self._job, self._tile, self._targets = job, tile, targets
+        self._inputs = list(zip(job.inputs, sources, buffers, strict=True))
+
+    def run_whole(self) -> None:
+        results = self._job.function(*(self._read(*each) for each in self._inputs))
+        results = results if isinstance(results, tuple) else (results,)
+        for part, target, values in zip(self._job.results, self._targets, results, strict=True):
+            self._write(target, range(part.rows), values)
+
+    def run_in_passes(self) -> Iterator[float]:
+        """Read rows that fit in no tile once for each pass, and once more for the results."""
+        known, streamed = self._arguments()
+        program = forward(self._job.function.formula, self._varying(known, streamed))
+        steps, spans = (
+            steps_of(program),
+            _spans(len(self._tile.rows), TILE // len(self._tile.columns)),
+        )
+        share = 1 / (len(spans) * (len(steps.reducing) + 1))
+        working = np.promote_types(self._targets[0].dtype, np.float32)
+        wide = np.float64 if working == np.float32 else np.longdouble  # Long sums must not drift.
+
+        def value(leaf: Expr, rows: range) -> Any:
+            if leaf in streamed:
+                source, buffer = streamed[leaf]
+                return source.read(self._tile._replace(rows=rows), buffer).astype(
+                    working, copy=False
+                )
+            if leaf is POSITION:
+                return np.arange(rows.start, rows.stop)[:, None]
+            is_vector = np.shape(known[leaf]) == (len(self._tile.rows), 1)
+            return known[leaf][rows.start : rows.stop] if is_vector else known[leaf]
+
+        def run(step: Elementwise, rows: range) -> Any:
+            return step(*(value(leaf, rows) for leaf in step.program.arguments))
+
+        for step, totals in steps.reducing:
+            sums = [np.full((1, 1, len(self._tile.columns)), k.identity, wide) for _, k in totals]
+            for rows in spans:
+                for total, (_, kind), terms in zip(sums, totals, run(step, rows), strict=True):
+                    kind.ufunc(total, kind.ufunc.reduce(terms, 1, wide, keepdims=True), out=total)
+                yield share
+            known |= {leaf: x.astype(working) for (leaf, _), x in zip(totals, sums, strict=True)}
+        for rows in spans:
+            for j, (step, target) in enumerate(zip(steps.results, self._targets, strict=True)):
+                if j not in program.row_results:
+                    self._write(target, rows, *run(step, rows))
+                elif rows is spans[0]:
+                    self._write(target, range(1), *run(step, rows))
+            yield share
+
+    def _arguments(self) -> tuple[dict[Expr, Any], dict[Expr, tuple[Stored, Array]]]:
+        """Return the values of the formula's leaves, and the files of those that come in tiles.
+
+        The function checks its arguments as usual, but sees only the shape of the long ones.
+        """
+        shape = tuple(map(len, self._tile))
+        inputs = [
+            self._read(part, *file) if part.squeezed else np.broadcast_to(np.zeros((), "f8"), shape)
+            for part, *file in self._inputs
+        ]
+        formula, given, parameters, _ = self._job.function.select(inputs, {})
+        files = {id(x): each[1:] for x, each in zip(inputs, self._inputs, strict=True)}
+        known, streamed = {}, {}
+        values = (*given, *formula.signature.flatten(parameters))
+        for leaf, x in zip(formula.signature.leaves, values, strict=True):
+            if leaf in formula.squeezed.arguments and np.ndim(x):
+                known[leaf] = x[:, None]
+            elif id(x) in files:
+                streamed[leaf] = files[id(x)]
+            else:
+                known[leaf] = x
+        return known, streamed
+
+    def _varying(self, known: dict[Expr, Any], streamed: dict[Expr, Any]) -> frozenset[Expr]:
+        vectors = [leaf for leaf, x in known.items() if np.ndim(x) == 2]
+        return frozenset([*vectors, *streamed]) & self._job.function.formula.row_operands
+
+    def _read(self, part: Part, source: Stored, buffer: Array) -> Array:
+        values = source.read(self._tile._replace(rows=range(part.rows)), buffer)
+        return values[:, 0] if part.squeezed else values
+
+    def _write(self, target: Stored, rows: range, values: Array) -> None:
+        tile = self._tile._replace(rows=rows)
+        target.write(tile, values.reshape(tuple(map(len, tile))))
 
 
 def _spans(length: int, step: int) -> list[range]:

@@ -1,27 +1,23 @@
-"""Activations as source text for C, CUDA, GLSL ES and WGSL."""
+"""`nl.export`: checks a request for source code, and passes it to the language's writer."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from nonlin.codegen.element import Element
 from nonlin.codegen.text.dialects import GLSL, WGSL
 from nonlin.codegen.text.names import check_prefix, identifier
-from nonlin.engine import arrays
 from nonlin.engine.ranges import check_float32
 from nonlin.exporting.c_header import c_header
 from nonlin.exporting.cuda_source import cuda_source
+from nonlin.exporting.request import Request
 from nonlin.exporting.routine import Routine, Table
 from nonlin.exporting.shaders import LocalSize, compute_shader, shader_functions
-from nonlin.expr import program
-from nonlin.formulas.rows import SCALE
 from nonlin.functions.activation import Activation
-from nonlin.functions.quantization import Quantized, scalar_parameters
+from nonlin.functions.quantization import Quantized
 from nonlin.functions.registry import get
-from nonlin.functions.softmax import Softmaxes
 
 _ELEMENTS = {"bfloat16": Element("bfloat", 16)} | {
     f"float{n}": Element("float", n) for n in (16, 32, 64)
@@ -35,10 +31,10 @@ _DTYPES = {
 
 # What follows the prefix in the names that a file makes for itself, in any letter case.
 _OWN_NAMES = re.compile(
-    r"(from_)?bits|select|packet|prelude|(from|to)_b?float16|function(_count)?|apply(_backward)?"
+    r"(from_)?bits|select|packet|prelude|unroll|no_vectors|(from|to)_b?float16|function(_count)?|apply(_backward)?"
     r"|(default_)?parameters|selftest(_wrong)?"
 )
-_SUFFIXES = re.compile(r"(_backward(_dx\d+)?)?(_b?f\d\d|_[iu]8)?")
+_SUFFIXES = re.compile(r"(_y\d+|_backward(_dx\d+)?)?(_b?f\d\d|_[iu]8)?")
 
 
 def export(
@@ -49,31 +45,38 @@ def export(
     dtype: Any = "float32",
     backward: bool | None = None,
     fixed: bool = False,
+    arrays: str | Sequence[str] = (),
+    wrt: str | Sequence[str] = (),
     form: str = "kernel",
     local_size: int | Sequence[int] | None = None,
     selftest: bool = False,
     prefix: str = "nonlin",
     **parameters: Any,
 ) -> str:
-    """Source text for `to`: "c", "cuda", "glsl" or "wgsl". It opens with its calling convention.
+    """Return source code for functions' forward and backward passes, which needs no nonlin.
 
-    `functions` is an activation or its name, a list of them, or a dict from the names to give them.
-    C also takes softmax, log_softmax and the result of `quantize`.
+    `functions` is an activation or its name, a list of them, or a dict that chooses their names.
+    `to` is "c", "cuda", "glsl" or "wgsl". C also takes row formulas, such as softmax and the norms,
+    and the result of `quantize`. The text opens with a comment that gives its calling convention.
 
-    A parameter is an argument of the exported code, unless it is given here, or `fixed` fixes all
-    at their defaults. A file has both passes, except a compute shader, which is the forward one
-    unless `backward`. For shaders, `form="function"` gives just the functions.
+    A parameter becomes an argument, unless you give its value here, or `fixed` fixes them all at
+    their defaults. In C, the parameters named in `arrays` have a value for each element, and the
+    backward pass also gives the gradients by those named in `wrt`.
+
+    A compute shader holds the forward pass or, with `backward`, the backward pass. Any other file
+    holds both, unless `backward` is False. For shaders, `form="function"` gives only functions of
+    one element. For C, `selftest` adds a function that checks the code on its target.
+
+        header = nl.export(["gelu", "layer_norm"], to="c", arrays=["weight", "bias"])
     """
     element = _check_options(to, dtype, form, local_size, selftest, prefix)
-    named = _named(functions)
-    if unknown := set(parameters).difference(*(getattr(f, "defaults", ()) for f in named.values())):
-        raise TypeError(f"{min(unknown)!r} is neither an option of export nor a parameter")
-    one_pass = to in ("glsl", "wgsl") and form == "kernel"
-    passes = 2 if backward or (backward is None and not one_pass) else 1
-    groups = {
-        name: _routines(f"{prefix}_{name}", f, to, fixed, parameters)[:passes]
-        for name, f in named.items()
-    }
+    named, one_pass = _named(functions), to in ("glsl", "wgsl") and form == "kernel"
+    both = bool(backward) or (backward is None and not one_pass)
+    request = Request(parameters, fixed, _listed(arrays), _listed(wrt), both)
+    if to != "c" and (request.arrays or request.wrt):
+        raise ValueError("arrays and wrt are for to='c'")
+    request.check_names([f for f in named.values() if isinstance(f, Activation)])
+    groups = {name: _routines(f"{prefix}_{name}", f, to, request) for name, f in named.items()}
     every = [function for group in groups.values() for function in group]
     routines = [function for function in every if isinstance(function, Routine)]
     for routine in routines:
@@ -130,51 +133,21 @@ def _clash(*names: str) -> bool:
     return longer.startswith(shorter) and bool(_SUFFIXES.fullmatch(longer, len(shorter)))
 
 
-def _routines(
-    name: str, function: Any, to: str, fix_all: bool, given: Mapping[str, Any]
-) -> Sequence[Routine | Table]:
-    """The forward one, and any backward one."""
-    own = {key: value for key, value in given.items() if key in getattr(function, "defaults", ())}
-    if isinstance(function, Activation) and function.kind != "axis":
-        return _elementwise(
-            name, function.with_defaults(**own), function.defaults if fix_all else own
-        )
-    if (
-        to == "c"
-        and isinstance(getattr(function, "family", None), Softmaxes)
-        and function.formula.is_one_to_one
-    ):
-        return _softmax(name, function.with_defaults(**own))
+def _routines(name: str, function: Any, to: str, request: Request) -> Sequence[Routine | Table]:
+    """Return the forward routine, and the backward one if there is one and it is wanted."""
     if to == "c" and isinstance(function, Quantized):
         scales = f"(scale, zero point) {tuple(function.input)} in, {tuple(function.output)} out"
         return [Table(name, function.table, scales)]
-    more = ", softmax, log_softmax and quantized ones" if to == "c" else ""
-    raise TypeError(f"{to} export takes elementwise activations{more}, not {function!r}")
+    if isinstance(function, Activation):
+        routines = request.routines(name, function)
+        if to == "c" or all(routine.is_elementwise for routine in routines):
+            return routines
+    more = ", row formulas and quantized ones" if to == "c" else "; only C takes row formulas"
+    raise TypeError(f"cannot export {function!r}: {to} takes elementwise activations{more}")
 
 
-def _elementwise(name: str, activation: Activation, fixed: Mapping[str, Any]) -> list[Routine]:
-    formula = activation.formula
-    leaves, count = formula.signature.leaves, len(formula.signature.inputs)
-    defaults = dict(zip(leaves[count:], scalar_parameters(activation), strict=True))
-    held = {
-        leaves[i]: defaults[leaves[i]] for key in fixed for i in formula.signature.positions(key)
-    }
-    first, second = (
-        replace(p, arguments=tuple(x for x in p.arguments if x not in held), fixed=held)
-        for p in (program.forward(formula), program.backward(formula, range(count)))
-    )
-    forward = Routine.forward(name, first, defaults, set(leaves[:count]))
-    return [forward, forward.backward(second)]
-
-
-def _softmax(name: str, function: Activation) -> list[Routine]:
-    """Its scale is always fixed."""
-    scale = arrays.as_real("scale", function.defaults["scale"])
-    function([0.0], axis=0)  # checks the scale
-    values, form = [scale] * (scale != 1), function.formula
-    first = program.forward(form).fixing(values)
-    forward = Routine.forward(name, first, {SCALE: scale}, set(first.arguments))
-    return [forward, forward.backward(program.backward(form, [0]).fixing(values))]
+def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
 
 
 def _local_size(size: Any) -> LocalSize:

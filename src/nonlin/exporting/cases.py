@@ -6,12 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from nonlin.backends.cpu.rows import plan_rows
-from nonlin.backends.layout import Layout
 from nonlin.codegen.text.dialects import C
 from nonlin.codegen.text.writer import Writer
 from nonlin.engine.arrays import Array
-from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.rows import operation_for
 from nonlin.exporting.c_loops import c_name
 from nonlin.exporting.c_selftest import Call
 from nonlin.exporting.routine import Routine, Table
@@ -71,6 +69,8 @@ def _evaluate(routine: Routine, values: dict[str, Array | float], dtype: str) ->
         arguments=tuple(x.leaf for x in (*routine.inputs, *routine.parameters)),
         results=tuple(y.value for y in routine.outputs),
         gradient_of={},
+        row_arguments=dict.fromkeys(routine.program.row_arguments, True),
+        row_results={j: True for j, y in enumerate(routine.outputs) if not y.is_array},
         fixed={leaf: _rounded(value) for leaf, value in routine.program.fixed.items()},
     )
     shape = np.shape(values[routine.inputs[0].name])
@@ -78,13 +78,7 @@ def _evaluate(routine: Routine, values: dict[str, Array | float], dtype: str) ->
         x if isinstance(x, float) else np.broadcast_to(x, shape).astype(dtype, order="C")
         for x in values.values()
     ]
-    if not routine.reads_the_row:
-        return list(Elementwise(program)(*arguments))
-    results = [np.empty(shape if y.is_array else (shape[0], 1), dtype) for y in routine.outputs]
-    given = [None if isinstance(x, float) else Layout.of(x) for x in arguments]
-    width, wanted = 8 * results[0].itemsize, list(map(Layout.of, results))
-    plan_rows(program, width, shape, (1,), given, wanted)(0, *arguments, *results)
-    return results
+    return list(operation_for(program, (1,) if routine.reads_the_row else None)(*arguments))
 
 
 def _rounded(parameter: float) -> float:

@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nonlin.codegen.text.names import distinct_identifiers
+from nonlin.codegen.text.names import distinct_identifiers, identifier
 from nonlin.codegen.text.rewrites import lower_for
 from nonlin.codegen.text.writer import Writer
 from nonlin.engine.arrays import Array
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import Passes
 from nonlin.expr.program import Program
-from nonlin.expr.reductions import REDUCTIONS
+from nonlin.expr.reductions import reads_rows
 from nonlin.expr.walk import ordered
 
 
@@ -50,15 +49,17 @@ class Routine:
     def forward(
         cls, name: str, program: Program, defaults: Mapping[Expr, float], arrays: Set[Expr]
     ) -> Routine:
-        """`arrays` holds the arguments that have a value for each element."""
+        """Name a forward pass's arguments. Those with `defaults` are parameters, and not inputs.
+
+        `arrays` holds the arguments that have a value for each element.
+        """
         names = _parameter_names(defaults)
         leaves = [leaf for leaf in program.arguments if leaf not in defaults]
         names |= dict(zip(leaves, _numbered("x", len(leaves)), strict=True))
         arguments = [Argument(names[leaf], leaf, leaf in arrays) for leaf in program.arguments]
-        varying, results = Passes.of(program.results, arrays).per_element, program.results
         outputs = [
-            Output(y, value, value in varying or not _reads_the_row(results))
-            for y, value in zip(_numbered("y", len(results)), results, strict=True)
+            Output(y, program.results[j], j not in program.row_results)
+            for j, y in enumerate(_numbered("y", len(program.results)))
         ]
         inputs = [x for x in arguments if x.leaf not in defaults]
         return cls(
@@ -75,7 +76,7 @@ class Routine:
         ]
         outputs = []
         for position, term in enumerate(program.results):
-            x = own[program.arguments[program.gradient_of.get(position, position)]]
+            x = own[program.arguments[program.gradient_of[position]]]
             value = term if x.is_array else ops.row_sum(term)
             outputs.append(Output(f"d{x.name}", value, x.is_array, x.leaf in self.defaults))
         name, inputs = f"{self.name}_backward", [*self.inputs, *gradients]
@@ -95,11 +96,13 @@ class Routine:
 
     @property
     def reads_the_row(self) -> bool:
-        return _reads_the_row([y.value for y in self.outputs])
+        return reads_rows([y.value for y in self.outputs])
 
     def describe(self) -> str:
-        """Return a line about the parameters, for the comment that opens a file."""
-        notes = [
+        """Return a line about the arguments, for the comment that opens a file."""
+        inputs = [x for x in self.inputs if x.name[1:].isdigit()]
+        notes = [f"{x.name} is {identifier(x.leaf.attr) or 'an input'}" for x in inputs]
+        notes += [
             f"{x.name} ({'an array' if x.is_array else f'default {self.defaults[x.leaf]!r}'})"
             for x in self.parameters
         ]
@@ -154,10 +157,6 @@ class Table(NamedTuple):
 def described(functions: Sequence[Routine | Table]) -> str:
     """Return an indented paragraph with a line for each function."""
     return "\n".join(f"  {function.describe()}" for function in functions)
-
-
-def _reads_the_row(roots: Sequence[Expr]) -> bool:
-    return any(x.op in REDUCTIONS or x in {ops.LENGTH, ops.POSITION} for x in ordered(roots))
 
 
 def _numbered(letter: str, count: int) -> list[str]:

@@ -79,6 +79,13 @@ def test_the_preparation_of_a_table_is_inside(tmp_path):
     run_tool(build(tmp_path, source + main, *SANITISERS))
 
 
+def test_predictions_are_in_the_targets_units(tmp_path):
+    model, feed = networks.regression()
+    (got,) = predicted(tmp_path, header(tmp_path, model), [feed["x"]], [2])
+    assert_close(got, model.predict(feed))
+    assert got[:, 0].min() > 1e5
+
+
 def test_a_long_row_and_a_layer_of_ones_own(tmp_path, monkeypatch):
     graph = net.Graph()
     graph.fc("y", graph.data("x", size=6), size=301, activation="log_softmax")

@@ -222,6 +222,11 @@ def test_a_shared_parameter_is_stored_once(tmp_path):
     assert sum("hidden.w" in each.name for each in stored) == 1
 
 
+def test_predictions_are_in_the_targets_units(exported):
+    model, feed = networks.regression()
+    assert_same(*exported(model).run(None, feed), model.predict(feed))
+
+
 def test_a_layer_of_ones_own(exported, monkeypatch):
     model, feed = networks.with_own_layer(monkeypatch, networks.Halves), {"x": normal(7, 6)}
     assert_same(*exported(model).run(None, {"x": np.float32(feed["x"])}), model.predict(feed))

@@ -101,7 +101,21 @@ class Interface:
                 else:
                     outputs = {**recording.forward(layer, [values[x] for x in layer.inputs])}
             values |= {Port(layer, name): value for name, value in outputs.items()}
-        return [values[Port(y.layer, "output")].value for y in self.outputs]
+        return [
+            self._in_units(steps, y, values[Port(y.layer, "output")].value) for y in self.outputs
+        ]
+
+    def _in_units(self, steps: Steps, output: Output, y: Vector) -> Vector:
+        """Undo the standardisation of the target that the layer predicts, as `predict` does."""
+        if not (units := self.selection.model.units(output.layer.name)):
+            return y
+        value, scale, mean = map(ops.input, ["y", "scale", "mean"])
+        sources: dict[Expr, Matrix | Constant] = {value: Matrix(y, y.width)}
+        sources |= {scale: Constant("scale", units.scale), mean: Constant("mean", units.mean)}
+        with exporting(output.layer):
+            return steps.evaluate(Evaluation(y.width, sources, [(value * scale + mean, y.width)]))[
+                0
+            ]
 
     def _learned(self, layer: Data) -> Learned:
         learned = self.selection.model.preparation.learned

@@ -66,6 +66,9 @@ class _Translation:
         """Make `layer` an output of the model."""
         graph, name = self.graph, layer.name
         values, segments, _ = self._rows[Port(layer, "output")]
+        if units := self._model.units(name):
+            wide = graph.Mul(graph.cast(values, np.float64), units.scale)
+            values = graph.cast(graph.Add(wide, units.mean), graph.dtype)
         graph.output(name, values, graph.dtype, [f"{name}.rows", layer.size])
         if segments and segments.inner:
             graph.output(f"{name}.offsets", segments.offsets, np.int64, [f"{name}.offsets.length"])
