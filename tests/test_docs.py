@@ -68,6 +68,8 @@ def a_readers_files(tmp_path, monkeypatch):
         frame.to_csv(f"{name}.csv", index=False)
     for name in ("x", "in", "logits", "gate", "up"):
         np.save(name, normal(4, 8))
+    np.save("weight", normal(8))
+    np.save("labels", np.arange(4))
     for name in ("digits", "model"):
         net.Network("net.toml").save(f"{name}.safetensors")
 

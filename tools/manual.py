@@ -90,13 +90,26 @@ def _parameters(value):
 
 
 def _prose(docstring):
-    """Turn a docstring into Markdown, in which only code and paragraphs have a meaning."""
+    """Turn a docstring into Markdown. It may have sections such as "Args:" and "Example:"."""
     paragraphs = []
     for text in re.split(r"\n{2,}", docstring or ""):
-        if re.search(r"(?m)^(  |>>> )", text):
-            paragraphs.append(f"```text\n{textwrap.dedent(text)}\n```")
+        if section := re.fullmatch(r"(?s)(\w+):\n(  .*)", text):
+            paragraphs += [f"**{section[1]}**", _section(textwrap.dedent(section[2]))]
+        elif text.startswith(("  ", ">>> ")):
+            paragraphs.append(f"```python\n{textwrap.dedent(text)}\n```")
         else:
-            paragraphs.append(
-                re.sub(r"(`[^`]*`)|[*\[<]", lambda m: m[1] or f"&#{ord(m[0])};", text)
-            )
+            paragraphs.append(_plain(text))
     return "\n\n".join(paragraphs)
+
+
+def _section(text):
+    if text.startswith(">>> "):
+        return f"```python\n{text}\n```"
+    entries = re.findall(r"(?m)^([\w*, ]+): (.*(?:\n  .*)*)", text)
+    listed = (f"- `{name}`: {_plain(' '.join(meaning.split()))}" for name, meaning in entries)
+    return "\n".join(listed) if entries and text.startswith(entries[0][0]) else _plain(text)
+
+
+def _plain(text):
+    """Escape the characters that would be markup, except in code."""
+    return re.sub(r"(`[^`]*`)|[*\[<]", lambda match: match[1] or f"&#{ord(match[0])};", text)

@@ -1,6 +1,5 @@
 """nonlin list, show, plot, info and bench, and the gallery."""
 
-import os
 import re
 import sys
 from importlib.metadata import version
@@ -10,9 +9,9 @@ import numpy as np
 import pytest
 
 import nonlin as nl
-from nonlin.cli import curves, other_names, rivals, timing
+from nonlin.cli import curves, facts, other_names, rivals, timing
 from nonlin.cli.app import app
-from tests.oracle import expectation
+from tests.oracle import expectation, norms
 from tests.oracle.bounds import Bound, promised
 from tests.oracle.inputs import scattered
 from tests.support.commands import nonlin as nonlin
@@ -86,7 +85,10 @@ def test_a_light_command_imports_nothing_slow():
 
 
 def test_list(nonlin):
-    assert [line.split()[0] for line in nonlin("list").splitlines()] == nl.names()
+    listed = [line.split()[0] for line in nonlin("list").splitlines()]
+    random = [line.split()[0] for line in nonlin("list --kind random").splitlines()]
+    assert listed == sorted({*nl.names(), *random})
+    assert {"dropout", "alpha_dropout", "rrelu"} <= set(random)
     assert [line.split()[0] for line in nonlin("list --kind axis").splitlines()] == nl.names("axis")
     listed = nonlin("list --aliases")
     assert re.search(r"acl:lu_brelu\(a, b\) +hardtanh\(x, min_val=b, max_val=a\)", listed)
@@ -106,8 +108,18 @@ def test_show(nonlin):
 
 
 def test_everything_can_be_shown(nonlin):
-    for name in [*nl.names(), *other_names.ALIASES]:
+    for name in [*nl.names(), *other_names.ALIASES, *facts.random_functions()]:
         assert field(nonlin(f"show {name}"), "formula")
+    for name in nl.names():
+        assert field(nonlin(f"show {name}"), "value error")
+
+
+def test_show_takes_any_kind_of_function(nonlin):
+    assert nonlin("show cross_entropy").startswith("cross_entropy(logits, labels, axis=-1, ")
+    assert nonlin("show dropout").startswith("dropout(x, p=0.5, seed=None, scaling=train)")
+    assert field(nonlin("show rms_norm"), "value error") == f"{norms.VALUE_ULPS} ULP"
+    Path("own.py").write_text(OWN + "rms_norm = nl.activation(lambda x: x / x.max(-1)[..., None])")
+    assert "No bound" in nonlin("show own.py:rms_norm")
 
 
 def test_the_bounds_shown_are_those_that_are_tested_and_documented(nonlin):
@@ -181,20 +193,6 @@ def test_a_range_without_values_is_an_empty_plot():
     values, _, errors = curves.comparison({"log": nl.log}, -2, -1).axes
     assert np.isnan(values.lines[0].get_ydata()).all()
     assert errors.get_ylim() == (0, 1.1)
-
-
-def test_info_hides_what_drivers_print(nonlin, monkeypatch):
-    monkeypatch.setattr(nl, "devices", lambda: [str(os.write(2, b"noise"))], raising=False)
-    saved = os.dup(2)
-    with Path("errors").open("wb") as errors:
-        os.dup2(errors.fileno(), 2)
-        try:
-            nonlin("info")
-            os.write(2, b"later")
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-    assert Path("errors").read_text() == "later"
 
 
 def test_info(nonlin):

@@ -11,7 +11,7 @@ import typer
 import nonlin
 from nonlin.cli.arguments import as_bad_input, find, numbers
 from nonlin.files import replacing
-from nonlin.functions.registry import names, register
+from nonlin.functions.registry import get, names, register
 
 Option = typer.Option
 
@@ -139,7 +139,8 @@ def _export_network(arguments: list[str], output: Path, **options: Any) -> None:
     if output.resolve() == checkpoint.resolve():
         raise ValueError(f"the output would overwrite {checkpoint}")
     for activation in map(find, arguments[1:]):
-        if getattr(activation, "name", None) not in names():  # its file may have registered it
+        # Its file may have registered it. A built-in of the same name must not stand in for it.
+        if activation.name not in names() or get(activation.name) is not activation:
             register(activation)
     net.load(checkpoint, "cpu").export(output, **options)
 

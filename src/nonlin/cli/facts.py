@@ -1,4 +1,4 @@
-"""What there is to say of a function: its formula, parameters and error bounds."""
+"""Describes a function in words: its call, its definition and its error bounds."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import inspect
 from itertools import starmap
 from typing import Any
 
+import nonlin
 from nonlin import bounds
-from nonlin.formulas.catalogue import FORMULAS
 from nonlin.functions.activation import Activation
-from nonlin.functions.registry import get, spelling
+from nonlin.functions.registry import built_in, spelling
 
 NOTATION = {
     "σ": "σ is the logistic function.",
@@ -19,28 +19,38 @@ NOTATION = {
     " gap": "gap is max x − x, and for the top entry its lead.",
 }
 
-_ROW_BOUND = "(16 + 2 gap) ULP"
+_SOFTMAX_BOUND = "(16 + 2 gap) ULP"
+_ROW_BOUNDS = {
+    **dict.fromkeys(["softmax", "log_softmax", "cross_entropy"], _SOFTMAX_BOUND),
+    **dict.fromkeys(["sequence_softmax", "segment_softmax"], _SOFTMAX_BOUND),
+    "logsumexp": f"{_SOFTMAX_BOUND} of max(|result|, |max x|)",
+    "layer_norm": "8 ULP of |weight|·max(1, |normalised x|) + |bias|",
+    **dict.fromkeys(["rms_norm", "l2_normalize"], "8 ULP"),
+    "sparsemax": "8 ULP of the row's largest result",
+    "entmax15": "16 ULP of the row's largest result",
+    "maxout": "exact",
+}
 _GATES = {"glu": "sigmoid", "geglu": "gelu", "reglu": "relu", "swiglu": "silu"}
 
-# The functions that are not one formula: their inputs, and what they compute.
-_NOT_FORMULAS = {
-    "softmax": ("x", "exp(scale·x) / Σ exp(scale·x), along an axis."),
-    "log_softmax": ("x", "scale·x − ln Σ exp(scale·x), along an axis."),
-    "logsumexp": ("x", "ln Σ exp(scale·x), along an axis, which the result loses."),
-    "sequence_softmax": ("x, offsets", "softmax over each run of rows between two offsets."),
-    "segment_softmax": ("x, index", "softmax over the rows that share an id."),
-    "glu": ("x", "The gated linear unit: the first half of an axis, times σ of the second."),
-}
+
+def random_functions() -> dict[str, Any]:
+    """Return the public functions that take a seed. They have no place in `nl.names()`."""
+    public = {name: x for name, x in vars(nonlin).items() if name[0] != "_" and callable(x)}
+    return {
+        name: x
+        for name, x in public.items()
+        if not inspect.isclass(x) and "seed" in inspect.signature(x).parameters
+    }
 
 
 def call(function: Any, **shown: str) -> str:
-    """Such as "elu(x, alpha=1)". `shown` stands in for some parameters' values."""
-    if isinstance(function, Activation):
-        inputs = ", ".join(function.formula.signature.inputs)
-    else:
-        inputs = _NOT_FORMULAS[function.name][0]
-    parameters = starmap(assignment, (function.defaults | shown).items())
-    return f"{function.name}({', '.join([inputs, *parameters])})"
+    """Return a call such as "elu(x, alpha=1)". `shown` stands in for some parameters' values."""
+    arguments = inspect.signature(function).parameters.values()
+    named = [x for x in arguments if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
+    inputs = [x.name for x in named if x.default is x.empty]
+    optional = {x.name: x.default for x in named if x.name not in (*inputs, "out")}
+    parameters = starmap(assignment, (getattr(function, "defaults", optional) | shown).items())
+    return f"{_name(function)}({', '.join([*inputs, *parameters])})"
 
 
 def assignment(name: str, value: object) -> str:
@@ -48,10 +58,8 @@ def assignment(name: str, value: object) -> str:
 
 
 def definition(function: Any) -> str:
-    """In words and symbols, with the slope at any kink."""
-    if isinstance(function, Activation):
-        return " ".join(inspect.cleandoc(function.__doc__ or "").partition("\n\n")[0].split())
-    return _NOT_FORMULAS[function.name][1]
+    """Return the first paragraph of the docstring, which has the formula and any kink's slope."""
+    return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
 
 
 def summary(function: Any) -> str:
@@ -59,14 +67,15 @@ def summary(function: Any) -> str:
 
 
 def error_bounds(function: Any, *, any_parameters: bool = False) -> dict[str, str]:
-    """Of its "value" and its "slope", as far as they are promised."""
-    name = function.name
+    """Return the promised bounds of the "value" and the "slope". A user's function has none."""
+    name = _name(function)
+    if not _is_built_in(function):
+        is_fast = isinstance(function, Activation) and not function.overrides
+        if is_fast and (spelling(function) or {}).get("accuracy") == "fast":
+            return {"value": f"{bounds.FAST:g}·max(1, |f|)", "slope": str(bounds.SLOPE)}
+        return {}
     if function.kind == "axis":
-        unit = " of max(|result|, |max x|)" if name == "logsumexp" else ""
-        return {"value": _ROW_BOUND + unit}
-    if isinstance(function, Activation) and function.formula is not _built_in(name):
-        fast = (spelling(function) or {}).get("accuracy") == "fast" and not function.overrides
-        return {"value": f"{bounds.FAST:g}·max(1, |f|)", "slope": str(bounds.SLOPE)} if fast else {}
+        return {"value": _ROW_BOUNDS[name]} if name in _ROW_BOUNDS else {}
     at_defaults = not (any_parameters or getattr(function, "overrides", None))
     value, slope = bounds.of_value(_GATES.get(name, name), at_defaults), bounds.SLOPE
     if name in _GATES:
@@ -74,5 +83,14 @@ def error_bounds(function: Any, *, any_parameters: bool = False) -> dict[str, st
     return {"value": str(value), "slope": str(slope)}
 
 
-def _built_in(name: str) -> object:
-    return getattr(get(name), "formula", None) if name in _GATES else FORMULAS.get(name)
+def _name(function: Any) -> str:
+    return str(getattr(function, "name", None) or function.__name__)
+
+
+def _is_built_in(function: Any) -> bool:
+    """Return whether this is a built-in, at any defaults, and not only a function of its name."""
+    try:
+        known = built_in(_name(function))
+    except KeyError:
+        return False
+    return getattr(function, "family", type(function)) is getattr(known, "family", type(known))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +12,6 @@ import nonlin
 from nonlin.backends.cpu.jit import host_isa
 from nonlin.cli.catalogue import print_fields
 
-_STDERR = 2
 _REQUIRED = ("numpy", "llvmlite")
 _OPTIONAL = ("torch", "jax", "dask", "scipy", "scikit-learn", "onnx", "wgpu", "cuda-core")
 
@@ -31,21 +29,9 @@ def info() -> None:
             "processor": [llvm.get_host_cpu_name()],
             "instruction set": [f"{isa.name}, {isa.vector_bits} bits{features}"],
             "threads": [str(nonlin.get_num_threads())],
-            "devices": [", ".join(_devices())],
+            "devices": [", ".join(nonlin.devices())],
         }
     )
-
-
-def _devices() -> list[str]:
-    """List the devices, without what graphics drivers print as they look for a display."""
-    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-        saved = os.dup(_STDERR)
-        os.dup2(nowhere.fileno(), _STDERR)
-        try:
-            return nonlin.devices()
-        finally:
-            os.dup2(saved, _STDERR)
-            os.close(saved)
 
 
 def _versions(packages: Sequence[str]) -> Iterator[str]:

@@ -60,10 +60,12 @@ def job_for(function: Any, paths: Sequence[Path], headers: Sequence[Header]) -> 
     squeezed = [name in dropped for name in input_names(function)]
     whole = [header for header, lacks_axis in zip(headers, squeezed, strict=True) if not lacks_axis]
     first = whole[0]._replace(dtype=float_dtype([header.dtype for header in whole]))
-    if formula and not formula.reads_rows:
-        before, along, after = (), (), first.shape
-    else:
-        before, along, after = _split(first.shape, function.defaults["axis"])
+    is_elementwise = formula and not formula.reads_rows
+    parts = (
+        ((), (), first.shape) if is_elementwise else _split(first.shape, function.defaults["axis"])
+    )
+    before, along, after = parts
+    if not is_elementwise:
         function = _on_tiles(function, math.prod(along))
     slabs, rows, columns = map(math.prod, (before, along, after))
     if first.fortran_order and along:

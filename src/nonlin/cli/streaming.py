@@ -109,8 +109,8 @@ class _Band:
         """
         shape = tuple(map(len, self._tile))
         inputs = [
-            self._read(part, *file) if part.squeezed else np.broadcast_to(np.zeros((), "f8"), shape)
-            for part, *file in self._inputs
+            self._read(*each) if each[0].squeezed else np.broadcast_to(0.0, shape)
+            for each in self._inputs
         ]
         formula, given, parameters, _ = self._job.function.select(inputs, {})
         files = {id(x): each[1:] for x, each in zip(inputs, self._inputs, strict=True)}
@@ -127,7 +127,9 @@ class _Band:
 
     def _varying(self, known: dict[Expr, Any], streamed: dict[Expr, Any]) -> frozenset[Expr]:
         vectors = [leaf for leaf, x in known.items() if np.ndim(x) == 2]
-        return frozenset([*vectors, *streamed]) & self._job.function.formula.row_operands
+        return frozenset([*vectors, *streamed]).intersection(
+            self._job.function.formula.row_operands
+        )
 
     def _read(self, part: Part, source: Stored, buffer: Array) -> Array:
         values = source.read(self._tile._replace(rows=range(part.rows)), buffer)

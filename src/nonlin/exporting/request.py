@@ -8,8 +8,11 @@ from typing import Any
 
 from nonlin.exporting.routine import Routine
 from nonlin.expr import program
+from nonlin.expr.autodiff import for_kernels
+from nonlin.expr.formula import Formula
 from nonlin.expr.graph import Expr
 from nonlin.expr.program import RANDOM, Program
+from nonlin.expr.reductions import REDUCTIONS
 from nonlin.expr.signature import Signature
 from nonlin.expr.walk import ordered
 from nonlin.functions.activation import Activation
@@ -48,10 +51,7 @@ class Request:
         given = _leaves(signature, inputs)  # A formula may take an input, such as a label, by name.
         defaults = {leaf: value for leaf, value in values if leaf not in given}
         arrays = _leaves(signature, [*inputs, *self.arrays]) - {*formula.squeezed.arguments}
-        if single := _leaves(signature, self.arrays) - (arrays - {*formula.squeezed.numbers}):
-            raise ValueError(
-                f"{function.name} takes one {single.pop().attr} for a row, not an array"
-            )
+        _check_arrays(formula, _leaves(signature, self.arrays))
         fixed = _leaves(signature, self._fixed_names(function))
         held = {leaf: value for leaf, value in defaults.items() if leaf in fixed}
         varying = formula.row_operands & arrays
@@ -92,6 +92,14 @@ def _leaves(signature: Signature, names: Iterable[str]) -> set[Expr]:
     """Return the leaves of those of `names` that the signature has."""
     own = [name for name in names if name in signature.symbols]
     return {signature.leaves[i] for name in own for i in signature.positions(name)}
+
+
+def _check_arrays(formula: Formula, arrays: set[Expr]) -> None:
+    """Refuse an array where the formula needs one value for a row, as it does of a label."""
+    without_axis = for_kernels([formula.results[j] for j in formula.squeezed.results])
+    outside_reductions = ordered(without_axis, needs=lambda x: () if x.op in REDUCTIONS else x.args)
+    if single := arrays & {*formula.squeezed.arguments, *outside_reductions}:
+        raise ValueError(f"{formula.name} takes one {single.pop().attr} for a row, not an array")
 
 
 def _holding(whole: Program, held: Mapping[Expr, float]) -> Program:

@@ -43,7 +43,7 @@ def tabular():
 def regression():
     """Return a prepared network whose target is standardised, and its feed."""
     graph = net.Graph()
-    y = graph.fc("y", graph.data("x", size=3), size=2, activation="rms_norm")
+    y = graph.fc("y", graph.data("x", size=3), size=2, activation="tanh")
     graph.square_error("cost", y, graph.data("price", size=2, standardize=True))
     model, feed = shaken(graph, "float32"), {"x": normal(9, 3).astype("f4")}
     model.prepare(feed | {"price": normal(9, 2) * [1e4, 3] + [2e5, -40]})

@@ -49,6 +49,16 @@ def test_a_checkpoint_becomes_a_model(model, options, layers):
         np.testing.assert_allclose(got, model.predict(feed, layer), 1e-12)
 
 
+def test_your_activation_wins_over_a_newer_built_in_of_its_name():
+    Path("own.py").write_text(OWN.replace("ripple", "telu"))
+    registry.register(runpy.run_path("own.py")["telu"])
+    (model := shaken(classifier(activation="telu"))).save("m.safetensors")
+    model.export("expected.glsl")
+    del registry._REGISTERED["telu"]
+    assert export("m.safetensors own.py:telu -o m.glsl").exit_code == 0
+    assert Path("m.glsl").read_text() == Path("expected.glsl").read_text()
+
+
 @pytest.mark.parametrize("name", ["m.h", "m.glsl", "M.WGSL"])
 def test_the_suffix_chooses_the_format(model, name):
     assert export(f"m.safetensors own.py:ripple -o {name} --prefix mine").exit_code == 0
