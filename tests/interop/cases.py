@@ -66,6 +66,7 @@ CALLS = {
     "sequence_backward": lambda a: nl.sequence_softmax.backward(a(X), a(DY), OFFSETS),
     "segment_softmax": lambda a: nl.segment_softmax(a(X), a(IDS)),
     "segment_column": lambda a: nl.segment_softmax(a(X[:, 0]), IDS, 5),
+    "sparsemax": lambda a: nl.sparsemax(a(X), where=a(MASK)),
     "attention": lambda a: nl.softmax(a(X), bias=a(W), causal=True, scale=0.5),
     "layer_norm": lambda a: nl.layer_norm(a(X), a(W), a(-W)),
     "layer_norm_backward": lambda a: nl.layer_norm.backward(

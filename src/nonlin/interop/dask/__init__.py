@@ -12,10 +12,12 @@ from dask import delayed
 from nonlin.engine import arrays, summary
 from nonlin.engine.shapes import check_outs, describe
 from nonlin.engine.summary import Stats
+from nonlin.expr.passes import Passes
 from nonlin.interop.dask import passes, segments
 from nonlin.interop.dask.blocks import aligned, blockwise
 from nonlin.interop.squeezed import with_row_axes
 
+_MAX_PASSES = 8  # A longer chain, such as an iteration, gets each row in one block instead.
 _COUNTS = ("count", "zeros", "nans", "infs")
 
 
@@ -59,8 +61,12 @@ def _lazy(name: str, value: Any) -> Any:
 def _along_axes(operation: Any, values: Sequence[Any]) -> Sequence[Any]:
     """Run on each block, unless a boundary between chunks cuts the rows."""
     describe(operation, values)
-    if operation.axes and any(len(aligned(values)[1][axis]) > 1 for axis in operation.axes):
-        return passes.in_passes(operation, values, passes.along(operation.axes))
+    axes = operation.axes
+    if axes and any(len(aligned(values)[1][axis]) > 1 for axis in axes):
+        if len(Passes.of(operation.program.results).reducing) <= _MAX_PASSES:
+            return passes.in_passes(operation, values, passes.along(axes))
+        joined = dict.fromkeys(axes, -1)
+        values = [x if type(x) is float else x.rechunk(joined) for x in aligned(values)[0]]
     return blockwise(operation, values)
 
 
