@@ -105,3 +105,14 @@ def test_fsdp2_shards_a_learnable_number(mesh):
     for each in (model, plain):
         each(x).sum().backward()
     assert_close(model[1].negative_slope.grad.to_local(), plain[1].negative_slope.grad)
+
+
+def test_dropout_of_a_dtensor_has_the_mask_of_the_whole_tensor(mesh):
+    from torch.distributed.tensor import DTensor, Shard
+
+    x = torch.ones(6, 8, requires_grad=True)
+    y = nl.dropout(DTensor.from_local(x, mesh, [Shard(0)]), 0.5, seed=3)
+    y.to_local().sum().backward()
+    assert torch.equal(y.to_local(), nl.dropout(x, 0.5, seed=3))
+    assert torch.equal(x.grad, y.to_local())
+    assert isinstance(nl.dropout(y), DTensor)

@@ -35,6 +35,7 @@ class RandomWords(NamedTuple):
     seed: int
     origin: int = 0
     strides: tuple[int, ...] | None = None  # None stands for C order over the result's shape.
+    is_fresh: bool = False  # The caller gave no seed, so any other random numbers would do.
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from nonlin.expr.formula import Formula
 from nonlin.expr.graph import Expr, node
 from nonlin.expr.program import DY, RANDOM, Program
 
-_LEVELS = 2**24  # The top 24 bits of a random word, which every float32 device compares alike.
+LEVELS = 2**24  # The top 24 bits of a random word, which every float32 device compares alike.
+LEVEL = node("convert", RANDOM >> 8)
 
 BIAS, CLIP = ops.parameter("(bias)"), ops.parameter("(error_clip)")
 CUT, GAIN = ops.parameter("(p)"), ops.parameter("(gain)")
@@ -21,12 +22,12 @@ CUT, GAIN = ops.parameter("(p)"), ops.parameter("(gain)")
 
 def dropout_arguments(p: float, scaled: bool) -> tuple[float, float]:
     """Return the values of CUT and GAIN for the rate `p`."""
-    return float(math.ceil(p * _LEVELS)), 1 / (1 - p) if scaled and p < 1 else 1.0
+    return float(math.ceil(p * LEVELS)), 1 / (1 - p) if scaled and p < 1 else 1.0
 
 
 def dropped(value: Expr) -> Expr:
     """Return `value` where the element is kept, and 0 where it is dropped."""
-    return ops.where(node("convert", RANDOM >> 8) >= CUT, value, 0)
+    return ops.where(LEVEL >= CUT, value, 0)
 
 
 class Parts(NamedTuple):

@@ -47,7 +47,7 @@ def random_words(seed: Any, x: Any) -> RandomWords:
     """Without a seed, follow the generator of x's library if it has one."""
     if seed is None:
         seed = library_seed([x])
-        return RandomWords(fresh_seed() if seed is None else seed)
+        return RandomWords(fresh_seed() if seed is None else seed, is_fresh=True)
     if type(seed) is not int:
         if adapter_for([seed]):
             return RandomWords(seed)

@@ -13,7 +13,8 @@ from torch.autograd import Function
 from nonlin.caching import cached_on_owner
 from nonlin.engine.call_cache import CachedOperation
 from nonlin.interop.torch import batching, private, rules
-from nonlin.interop.torch.devices import compute, cuda_kernels, has_plain_seed
+from nonlin.interop.torch.devices import compute, cuda_kernels, has_plain_seed, lacks_kernels
+from nonlin.interop.torch.equivalents import by_own_operator, with_own_random_numbers
 from nonlin.interop.torch.host import Launch, launch
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.standard import evaluate
@@ -23,6 +24,10 @@ def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
     """New results, from tensors and floats."""
     if is_ordinary(operation, arguments):
         return run_ordinary(operation, arguments)
+    if lacks_kernels(arguments):
+        if found := by_own_operator(operation, arguments):
+            return found
+        operation, arguments = with_own_random_numbers(operation, arguments)
     if _needs_standard_operators(arguments):
         return evaluate(operation, arguments)
     if (

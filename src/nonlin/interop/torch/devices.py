@@ -39,6 +39,11 @@ def cuda_kernels(values: Sequence[Any]) -> Callable[..., Sequence[Any]] | None:
     return torch_cuda.run if enabled() and not (torch.version.hip or is_watched()) else None
 
 
+def lacks_kernels(values: Sequence[Any]) -> bool:
+    """Return whether these tensors lie on a device where nonlin runs no kernels of its own."""
+    return not all(type(x) is float or x.is_cpu for x in values) and not cuda_kernels(values)
+
+
 def has_plain_seed(operation: Any) -> bool:
     random = getattr(operation, "random", None)
     return random is None or type(random.seed) is int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import array_api_compat.torch
@@ -66,4 +67,12 @@ class Torch(Library):
 
 
 def evaluate(operation: Any, arguments: Sequence[Any]) -> list[Tensor]:
-    return array_api.evaluate(Torch(arguments), operation, arguments)
+    """Run any operation as standard operators.
+
+    Beside a DTensor, the plain tensors that this makes, such as indices, count as replicated.
+    """
+    context: Any = nullcontext
+    if any(hasattr(x, "device_mesh") for x in arguments):
+        from torch.distributed.tensor.experimental import implicit_replication as context
+    with context():
+        return array_api.evaluate(Torch(arguments), operation, arguments)
