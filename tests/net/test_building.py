@@ -163,3 +163,21 @@ def test_a_chain_deeper_than_the_stack():
     model, x = net.Network(graph, dtype="float64"), normal(4, 2)
     expected = 2 * x.T @ (x @ values(model)["first.w0"] - x) / 4
     assert gradients(model, {"x": x})["first.w0"] == pytest.approx(expected)
+
+
+def test_setting_a_public_attribute_takes_effect_or_raises():
+    model = net.Network(classifier())
+    weight = model.parameters["hidden.w0"]
+    settable = {model: {"outline", "predictor"}, weight: {"value", "array", "samples"}}
+    for owner, allowed in settable.items():
+        names = [name for name in dir(owner) if not callable(getattr(owner, name))]
+        for name in {name for name in names if not name.startswith("_")} - allowed:
+            with pytest.raises(AttributeError):
+                setattr(owner, name, getattr(owner, name))
+    for table in (model.parameters, model.layers):
+        with pytest.raises(TypeError):
+            table["hidden.w0"] = 0
+    with pytest.raises(ValueError, match="frozen"):
+        model.layers["hidden"].options.drop_rate = 0.5
+    with pytest.raises(AttributeError):
+        net.Adam().learning_rate = 1

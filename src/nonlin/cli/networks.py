@@ -98,7 +98,7 @@ def train(
     if target is None and (column or task or query or write_config):
         raise typer.BadParameter("--column, --task, --query and --write-config need --target")
     from nonlin import net
-    from nonlin.net.train.plan import Plan
+    from nonlin.net.plan import Plan
 
     _show_logs()
     held_out, keys, data = _fraction_or_path(validation), _table_keys(table), files[-1]

@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -19,16 +19,17 @@ from nonlin.net.data.learning import Learned
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import CheckpointError, ConfigError
 from nonlin.net.layers.activations import activation_spec
+from nonlin.net.model import Model
 from nonlin.net.optimizers import OPTIMIZERS, OptimizerState
 from nonlin.net.placement import Placement
 from nonlin.net.train.state import Best, Epoch, TrainingState
 
-if TYPE_CHECKING:
-    from nonlin.net.network import Network
-
 FORMAT, VERSION = "nonlin.net", "2"
 _READABLE = ("1", "2")
 _SINCE_VERSION_1: dict[str, Any] = {"outline": None, "best_epoch": None, "settings": {}}
+
+
+M = TypeVar("M", bound=Model)
 
 
 class Snapshot(NamedTuple):
@@ -38,7 +39,7 @@ class Snapshot(NamedTuple):
     tensors: Mapping[str, HostArray]
 
 
-def snapshot(model: Network) -> Snapshot:
+def snapshot(model: Model) -> Snapshot:
     training = model.trainer.state
     optimizer, best = training.optimizer.optimizer, training.best
     tensors = {f"best/{name}": value for name, value in best.values.items()} if best else {}
@@ -65,7 +66,7 @@ def snapshot(model: Network) -> Snapshot:
     return Snapshot(state, tensors)
 
 
-def restore(kind: type[Network], saved: Snapshot, device: Placement = None) -> Network:
+def restore(kind: type[M], saved: Snapshot, device: Placement = None) -> M:
     """Build the network of a snapshot of any version."""
     state = _SINCE_VERSION_1 | saved.state
     values = _group(saved, "value")
@@ -100,7 +101,7 @@ def write(path: str | os.PathLike[str], saved: Snapshot) -> None:
             raise OSError(f"cannot write {path}: {error}") from None
 
 
-def read(path: str | os.PathLike[str], kind: type[Network], device: Placement) -> Network:
+def read(path: str | os.PathLike[str], kind: type[M], device: Placement) -> M:
     Path(path).open("rb").close()  # for the usual errors about a missing file
     try:
         with safe_open(path, "numpy") as file:
@@ -147,7 +148,7 @@ def _check_format(path: str | os.PathLike[str], metadata: Mapping[str, str]) -> 
         )
 
 
-def _check_names(saved: Snapshot, model: Network, slots: Sequence[str], has_best: Any) -> None:
+def _check_names(saved: Snapshot, model: Model, slots: Sequence[str], has_best: Any) -> None:
     """Every tensor must have a place. Version 1's checksum would pass one with a changed name."""
     trained = {parameter.name for parameter in model.trainer.parameters}
     stepped = model.parameters.keys() & {name for slot in slots for name in _group(saved, slot)}

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nonlin.net.data.batches import Dataset, Partitions
 from nonlin.net.errors import DataError
 from nonlin.net.layers.objective import Objective
-from nonlin.net.run.predictor import Predictor
+from nonlin.net.model import Model
 from nonlin.net.scores import Scorer
 from nonlin.net.wiring import needed_for
-
-if TYPE_CHECKING:
-    from nonlin.net.network import Network
 
 log = logging.getLogger("nonlin.net")
 
 
-def allowed(model: Network, feed: Any) -> list[Objective]:
+def allowed(model: Model, feed: Any) -> list[Objective]:
     """Return the objectives that an opened feed has the data for.
 
     If there are none, return all, so that reading the feed names what it lacks.
@@ -37,8 +34,7 @@ def allowed(model: Network, feed: Any) -> list[Objective]:
 
 
 def evaluated(
-    model: Network,
-    predictor: Predictor,
+    model: Model,
     feed: Any,
     names: Sequence[str],
     batch_size: int,
@@ -51,7 +47,7 @@ def evaluated(
     layers, tallies, samples = needed_for(model.layers, objectives), [], 0
     for data in model.preparation.parts(feed, layers, labelled=True):
         if data.samples:
-            tallies += predictor.evaluate(objectives, layers, data, batch_size)
+            tallies += model.predictor.evaluate(objectives, layers, data, batch_size)
             samples += data.samples
             if scorer:
                 scorer.add(data, objectives)

@@ -210,7 +210,7 @@ class OptimizerState:
                     table[:, column] = scalar
             if steps < _STEPS_AHEAD:
                 self._ahead = optimizer, first, known
-        tables = known[:, self.steps - first :][:, :steps].copy()
+        tables: HostArray = known[:, self.steps - first :][:, :steps].copy()
         tables[:, :, 0], tables[:, -1, 0] = 1 / samples, 1 / last_samples
         return tables
 

@@ -9,6 +9,8 @@ import numpy as np
 from nonlin.net import kernels
 from nonlin.net.devices import Array, Device, HostArray
 
+_FIXED = frozenset(["name", "device", "shape", "static", "decay"])
+
 
 class Parameter:
     """Users read and set `value` and read `grad`. The rest is for layers and optimisers."""
@@ -20,6 +22,13 @@ class Parameter:
         self.shape: tuple[int, ...] = value.shape
         self.value = value
         self.clear_state()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and name in vars(self):
+            raise AttributeError(
+                f"a parameter's {name} is fixed when its network is built: change it in the config"
+            )
+        super().__setattr__(name, value)
 
     @property
     def value(self) -> HostArray:

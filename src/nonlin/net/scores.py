@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,8 @@ from nonlin.net import metrics
 from nonlin.net.data.batches import Dataset
 from nonlin.net.devices import HostArray
 from nonlin.net.layers.objective import Objective
+from nonlin.net.model import Model
 from nonlin.net.printing import aligned
-
-if TYPE_CHECKING:
-    from nonlin.net.network import Network
 
 _TITLES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "AUC", "ndcg": "NDCG@10"}
 _MOST_PRINTED_CLASSES = 20
@@ -55,7 +53,7 @@ class Scores(dict[str, float]):
 class Scorer:
     """Keeps a few numbers for each row, from the first objective that shows what the task is."""
 
-    def __init__(self, model: Network) -> None:
+    def __init__(self, model: Model) -> None:
         self._model = model
         self._kept: list[tuple[HostArray, ...]] = []
         self._finish: Callable[..., None] | None = None

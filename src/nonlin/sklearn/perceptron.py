@@ -85,7 +85,7 @@ class Perceptron(BaseEstimator):
 
     @coefs_.setter
     def coefs_(self, values: list[HostArray]) -> None:
-        vars(self).setdefault("_weights", Weights()).set("coefs_", values)
+        self.__dict__.setdefault("_weights", Weights()).set("coefs_", values)
 
     @property
     def intercepts_(self) -> list[HostArray]:
@@ -94,7 +94,7 @@ class Perceptron(BaseEstimator):
 
     @intercepts_.setter
     def intercepts_(self, values: list[HostArray]) -> None:
-        vars(self).setdefault("_weights", Weights()).set("intercepts_", values)
+        self.__dict__.setdefault("_weights", Weights()).set("intercepts_", values)
 
     @property
     def network_(self) -> net.Network:

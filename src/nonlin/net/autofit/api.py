@@ -17,7 +17,7 @@ from nonlin.net.data.notation import Notation
 from nonlin.net.errors import ConfigError
 from nonlin.net.network import FilePath, Network
 from nonlin.net.placement import Placement
-from nonlin.net.train.plan import Plan
+from nonlin.net.plan import Plan
 
 
 def fit_table(

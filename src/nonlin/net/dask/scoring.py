@@ -11,18 +11,18 @@ import dask.array as da
 import numpy as np
 from dask import delayed
 
-from nonlin.net.dask.partitions import is_frame, lined_up, named_feed, wanted_keys
 from nonlin.net.dask.serialised import SerialisedNetwork
+from nonlin.net.data.partitions import is_frame, lined_up, named_feed, wanted_keys
 from nonlin.net.data.table import has_names
 from nonlin.net.errors import DataError
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.node import Node
-from nonlin.net.network import Network
+from nonlin.net.model import Model
 from nonlin.net.sequences import Sequences
 from nonlin.net.wiring import needed_for
 
 
-def scored(model: Network, feed: Any, wanted: Node, batch_size: int) -> Any:
+def scored(model: Model, feed: Any, wanted: Node, batch_size: int) -> Any:
     """Return a Dask frame for a frame, and else a Dask array. A feed that cannot fit fails here."""
     layers = needed_for(model.layers, [wanted])
     sources = [layer for layer in layers if isinstance(layer, Data)]
@@ -80,7 +80,7 @@ class _Blocks:
         )
 
 
-def _columns(model: Network, layer: Data) -> list[str]:
+def _columns(model: Model, layer: Data) -> list[str]:
     learned = model.preparation.learned.get(layer.name)
     return (learned.columns if learned else None) or layer.options.patterns
 

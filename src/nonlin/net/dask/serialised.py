@@ -16,7 +16,7 @@ from nonlin.net.layers.activations import activation_spec
 from nonlin.net.layers.layer import Layer
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.registry import layer_types, register_layer
-from nonlin.net.network import Network
+from nonlin.net.model import Model
 
 _OPENING = threading.Lock()
 
@@ -26,10 +26,10 @@ class SerialisedNetwork:
 
     def __init__(self, content: bytes) -> None:
         self._content, self.token = content, hashlib.sha256(content).hexdigest()[:32]
-        self._network: Network | None = None
+        self._network: Model | None = None
 
     @classmethod
-    def of(cls, model: Network, layers: Sequence[Node]) -> SerialisedNetwork:
+    def of(cls, model: Model, layers: Sequence[Node]) -> SerialisedNetwork:
         given = {table["name"]: table for table in model.config["layer"]}
         config = {
             **model.config,
@@ -49,13 +49,13 @@ class SerialisedNetwork:
         return self._units.restored(found) if self._units else found
 
     @property
-    def network(self) -> Network:
+    def network(self) -> Model:
         with _OPENING:
             if self._network is None:
                 config, dtype, values, learned, self._units = pickle.loads(self._content)
                 for table in config["layer"]:
                     table["type"] = self._registered(table["type"])
-                self._network = Network(config, dtype=dtype, device="cpu", _saved=values)
+                self._network = Model(config, dtype=dtype, device="cpu", _saved=values)
                 self._network.preparation.learned = learned
             return self._network
 

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 from scipy import sparse
 
-from nonlin.net.dask import is_dask, partitions_of
 from nonlin.net.data.cells import Cells
 from nonlin.net.data.notation import Notation
-from nonlin.net.data.table import Table, as_array, has_names
+from nonlin.net.data.table import Table, as_array, has_names, is_dask
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError, choices
 from nonlin.net.layers.data import DataOptions
@@ -39,7 +38,7 @@ class Feed:
         self._keep = keep
         self._kept: list[Part] | None = None
         self._started: tuple[Part, Iterator[Part]] | None = None
-        self.partitions = partitions_of(given, wanted) if is_dask(given) else None
+        self.partitions = _partitions_of(given, wanted) if is_dask(given) else None
         if self.partitions is not None or _is_streamed(given):
             return
         if not (isinstance(given, Mapping) or hasattr(given, "columns")):
@@ -202,3 +201,10 @@ def _read_ahead(parts: Iterator[Part]) -> Iterator[Part]:
         while (part := coming.result()) is not None:
             coming = reader.submit(next, parts, None)
             yield part
+
+
+def _partitions_of(feed: Any, wanted: Collection[str]) -> list[Any]:
+    """Return a `Delayed` feed for each partition, with the `wanted` columns or layers."""
+    from nonlin.net.data.partitions import delayed_feeds
+
+    return delayed_feeds(feed, wanted)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -150,3 +151,11 @@ def _column(frame: Any, key: Any) -> Any:
     if values.ndim != 1:
         raise DataError(f"column {key!r} has shape {values.shape}, not one cell for each row")
     return values
+
+
+def is_dask(feed: Any) -> bool:
+    """Whether `feed` is a Dask array, series or frame, or a mapping that holds one."""
+    if "dask.array" not in sys.modules:
+        return False
+    parts = feed.values() if isinstance(feed, Mapping) else [feed]
+    return any(type(part).__module__.startswith(("dask.array", "dask.dataframe")) for part in parts)

@@ -13,7 +13,7 @@ from pathlib import Path
 from nonlin.files import check_writable, replacing
 from nonlin.net.errors import ConfigError
 from nonlin.net.export.selection import Names, Selection
-from nonlin.net.network import FilePath, Network
+from nonlin.net.model import FilePath, Model
 
 FORMATS = {".onnx": "onnx", ".h": "c", ".glsl": "glsl", ".wgsl": "wgsl"}
 
@@ -29,7 +29,7 @@ def format_of(path: FilePath) -> str:
 
 
 def write(
-    model: Network,
+    model: Model,
     path: FilePath,
     outputs: Names | None,
     sparse: Sequence[str],

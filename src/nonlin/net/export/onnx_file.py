@@ -19,7 +19,7 @@ from nonlin.net.export.selection import Names, Selection, exporting
 from nonlin.net.export.sequence_layers import SEQUENCE_SUMS
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.node import Node, Port
-from nonlin.net.network import Network
+from nonlin.net.model import Model
 
 
 def onnx_file(selection: Selection, sparse: Names, nested: Names) -> bytes:
@@ -36,7 +36,7 @@ def onnx_file(selection: Selection, sparse: Names, nested: Names) -> bytes:
 class _Translation:
     """The graph so far. As the recording's exporter, its values are `Value`s, or CSR `Rows`."""
 
-    def __init__(self, model: Network, sparse: Collection[str], nested: Collection[str]) -> None:
+    def __init__(self, model: Model, sparse: Collection[str], nested: Collection[str]) -> None:
         self.graph = graph = Graph(model.dtype)
         self._model, self._sparse, self._nested = model, sparse, nested
         self._recording = Recording(model, self)

@@ -24,7 +24,7 @@ from nonlin.net.devices.cpu import Cpu
 from nonlin.net.errors import ConfigError
 from nonlin.net.initialization import ParameterStore
 from nonlin.net.layers.node import Node
-from nonlin.net.network import Network
+from nonlin.net.model import Model
 from nonlin.net.signals import Frame, Signal
 from nonlin.net.wiring import build_layers, described_layers
 
@@ -78,7 +78,7 @@ class Ids(NamedTuple):
 class Recording:
     """A copy of a network's layers, whose forward passes go to `exporter`."""
 
-    def __init__(self, model: Network, exporter: Exporter) -> None:
+    def __init__(self, model: Model, exporter: Exporter) -> None:
         self._device = device = _Recorder(model.dtype, exporter)
         config, devices = read_config(model.config), _OneDevice(device)
         values = {name: parameter.snapshot() for name, parameter in model.parameters.items()}

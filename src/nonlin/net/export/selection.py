@@ -10,7 +10,7 @@ from nonlin.net.errors import ConfigError, choices
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.node import Node
 from nonlin.net.layers.objective import Objective
-from nonlin.net.network import Network
+from nonlin.net.model import Model
 from nonlin.net.wiring import needed_for
 
 Names: TypeAlias = str | Sequence[str]
@@ -19,7 +19,7 @@ Names: TypeAlias = str | Sequence[str]
 class Selection:
     """The `outputs` of a model, and all the `layers` that they need, in running order."""
 
-    def __init__(self, model: Network, outputs: Names | None) -> None:
+    def __init__(self, model: Model, outputs: Names | None) -> None:
         names = [model.output_layer().name] if outputs is None else _listed(outputs)
         if not names:
             raise ConfigError("outputs must name at least one layer")

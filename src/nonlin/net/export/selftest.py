@@ -9,7 +9,7 @@ import numpy as np
 from nonlin.net import checkpoint
 from nonlin.net.devices import HostArray
 from nonlin.net.export.interface import Input, Interface
-from nonlin.net.network import Network
+from nonlin.net.model import Model
 
 ROWS = 4
 _MARGIN = 16  # over the error of `predict` in float32, which adds in another order
@@ -51,6 +51,6 @@ def _fed(x: Input, rows: HostArray) -> Any:
     return [x.vocabulary[i - x.first_id] for i in rows] if x.vocabulary else rows
 
 
-def _in_dtype(model: Network, dtype: str) -> Network:
+def _in_dtype(model: Model, dtype: str) -> Model:
     saved = checkpoint.snapshot(model)
-    return checkpoint.restore(Network, saved._replace(state=saved.state | {"dtype": dtype}), "cpu")
+    return checkpoint.restore(Model, saved._replace(state=saved.state | {"dtype": dtype}), "cpu")

@@ -11,7 +11,7 @@ from nonlin.engine.summary import stats
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.logs import stored_values
 from nonlin.net.layers.objective import Objective
-from nonlin.net.network import TEST_BATCH, Network
+from nonlin.net.model import TEST_BATCH, Model
 from nonlin.net.run.multi_device import pass_for
 from nonlin.net.run.units import Units, UnitWatcher
 from nonlin.net.wiring import needed_for
@@ -29,7 +29,7 @@ class LayerStatistics(NamedTuple):
 class Watcher:
     """Runs one fixed sample of the training data in the mode "test", so training is unchanged."""
 
-    def __init__(self, network: Network, feed: Any) -> None:
+    def __init__(self, network: Model, feed: Any) -> None:
         self._network, self._run = network, pass_for(network.layers.values())
         trained = network.trainer.layers
         self._watched = [x for x in trained if not (isinstance(x, Data | Objective) or x.holds_ids)]

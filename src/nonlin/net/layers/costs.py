@@ -129,7 +129,7 @@ class _CrossEntropy(Cost):
             wrong = bool(source.parameters)
         else:
             probed = activation.probe(source.size)
-            wrong = ((probed < 0) | (probed > 1)).any()
+            wrong = bool(((probed < 0) | (probed > 1)).any())
         if wrong:
             raise ConfigError(
                 f"it needs probabilities, but {source.name!r} can give values below 0 or above 1: "

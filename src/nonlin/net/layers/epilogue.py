@@ -63,7 +63,7 @@ class Epilogue:
             {_KEPT_SHARE: 1.0 - p} if p and not scaled else {},
         )
         formula, key = activation.formula, derived_seed(layer.seed, "dropout", layer.name)
-        own = self.values | ({BIAS: bias} if bias else {})
+        own: dict[Expr, Any] = self.values | ({BIAS: bias} if bias else {})
         self._stages: dict[bool, list[_Stage]] = {}  # by whether the mode is "test"
         for is_test, last in ((False, in_training), (True, in_test)):
             parts = [(formula, own | last)]

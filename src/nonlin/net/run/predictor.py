@@ -70,10 +70,10 @@ class _FusedForward:
             result = np.empty((rows, self._sizes[0]), self._dtype)
             self._kernel.__call__(rows, x, result, binding=binding)
             return result
-        inputs = [feed.get(layer.name) for layer in self.inputs]
+        inputs: list[Any] = [feed.get(layer.name) for layer in self.inputs]
         for x, layer in zip(inputs, self.inputs, strict=True):
             plain = type(x) is np.ndarray and x.dtype.kind == "f" and x.shape[1:] == (layer.size,)
-            if not (plain and np.shape(x)[0] == np.shape(inputs[0])[0]):
+            if not (plain and len(x) == len(inputs[0])):
                 return None
         with np.errstate(all="ignore"):
             return self([np.ascontiguousarray(x, self._dtype) for x in inputs])[0]

@@ -10,8 +10,7 @@ import dask.array as da
 from dask import delayed
 from scipy import sparse
 
-from nonlin.net.dask import is_dask
-from nonlin.net.data.table import as_array, has_names, matcher
+from nonlin.net.data.table import as_array, has_names, is_dask, matcher
 from nonlin.net.errors import DataError
 from nonlin.net.sequences import Sequences
 

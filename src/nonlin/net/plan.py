@@ -9,9 +9,9 @@ from typing import Any
 
 from nonlin.net.config import TrainOptions, validated
 from nonlin.net.errors import ConfigError
+from nonlin.net.fitting import prepared
 from nonlin.net.network import Network
 from nonlin.net.optimizers import OPTIMIZERS, Optimizer
-from nonlin.net.train.fitting import prepared
 
 _OF_THE_OPTIMIZER = ("learning_rate", "momentum", "weight_decay")
 

@@ -8,29 +8,27 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nonlin.files import check_writable
-from nonlin.net.checkpoint import as_json
+from nonlin.net.checkpoint import as_json, snapshot, write
 from nonlin.net.data.batches import Dataset, Partitions
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError
-from nonlin.net.evaluation import allowed
+from nonlin.net.evaluation import allowed, evaluated
 from nonlin.net.layers.objective import Objective
+from nonlin.net.model import TEST_BATCH, Model
 from nonlin.net.seeds import derived_seed
 from nonlin.net.train.loop import progress_bar
 from nonlin.net.train.state import Epoch
 from nonlin.net.wiring import needed_for
 
-if TYPE_CHECKING:
-    from nonlin.net.network import Network
-
 Prepared: TypeAlias = Dataset | Partitions
 
 
-def prepared(model: Network, feed: Any, validation: Any) -> tuple[Prepared, Prepared | None]:
+def prepared(model: Model, feed: Any, validation: Any) -> tuple[Prepared, Prepared | None]:
     """Return the training data and the validation data, which may be a fraction of `feed`.
 
     The same seed holds out the same rows, so a resumed run never validates on what it trained on.
@@ -45,15 +43,15 @@ def prepared(model: Network, feed: Any, validation: Any) -> tuple[Prepared, Prep
         random = np.random.default_rng(derived_seed(model.seed, "validation"))
         data, held_out = preparation.for_training(feed, layers).split(float(validation), random)
     else:
-        data, evaluated = preparation.for_training(feed, trained), model.objectives.values()
-        preparation.learn_if_present(feed, needed_for(model.layers, evaluated))
+        data, scored = preparation.for_training(feed, trained), model.objectives.values()
+        preparation.learn_if_present(feed, needed_for(model.layers, scored))
         if validation is None:
             return data, None
         if not isinstance(validation, Prepared):
             validation = preparation.opened(validation, keep=True)
             validation.is_for_training = False
-            evaluated = [*model.trainer.costs, *allowed(model, validation)]  # type: ignore[assignment]
-        held_out = preparation.for_training(validation, needed_for(model.layers, evaluated))
+            scored = [*model.trainer.costs, *allowed(model, validation)]  # type: ignore[assignment]
+        held_out = preparation.for_training(validation, needed_for(model.layers, scored))
     if data.samples and not held_out.samples:
         raise DataError("the validation data has no rows")
     return data, held_out
@@ -63,7 +61,7 @@ def prepared(model: Network, feed: Any, validation: Any) -> tuple[Prepared, Prep
 class Fitting:
     """Making one checks the options, and changes nothing."""
 
-    model: Network
+    model: Model
     epochs: int
     validation: Any
     patience: int | None
@@ -131,7 +129,7 @@ class Fitting:
             settings["validation"] = float(self.validation) if fraction else None
 
     def _validate(self, held_out: Any) -> dict[str, float]:
-        figures = self.model.evaluate(held_out)
+        figures = evaluated(self.model, held_out, (), TEST_BATCH)
         if self._watched:
             if absent := [each.name for each in self._watched if each.name not in figures]:
                 raise DataError(f"the validation data lacks the columns that {absent[0]!r} reads")
@@ -182,4 +180,4 @@ class Fitting:
     def _save(self) -> None:
         if self.checkpoint is not None:
             self.model.trainer.check_finite()
-            self.model.save(self.checkpoint)
+            write(self.checkpoint, snapshot(self.model))
