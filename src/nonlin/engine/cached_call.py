@@ -14,7 +14,6 @@ import numpy as np
 
 from nonlin.backends.cpu.runtime.abi import MAX_OPERANDS
 from nonlin.backends.cpu.runtime.keys import MAX_LEAVES, Omit
-from nonlin.backends.cpu.runtime.loader import runtime
 from nonlin.backends.cpu.runtime.replay import MAX_STEPS, Tier, native_tier
 from nonlin.backends.layout import Layout
 
@@ -65,11 +64,6 @@ def launching(
 def packed(items: Sequence[Any]) -> Step:
     """Return the step that makes a tuple of `items`."""
     return Step(_tier().pack, items)
-
-
-def is_bare(run: Callable[..., None]) -> bool:
-    """Return whether `run` is one native plan, with no Python around it."""
-    return isinstance(run, partial) and run.func is runtime().launch
 
 
 def leaves_of(args: Iterable[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -55,6 +55,8 @@ class Call(NamedTuple):
     single: bool = True  # the function returns the first result, and not a tuple
     repeatable: bool = True
     requires: Sequence[Requirement] | None = None
+    guards: Sequence[Step] = ()  # repeat any checks of an array's values, after all other guards
+    constants: Sequence[Any] = ()  # arguments that were made from the shapes and options alone
 
 
 class CallCache:
@@ -207,10 +209,14 @@ def _cached_call(call: Call, leaves: Sequence[Any], omit: Omit) -> CachedCall | 
     operation, outs, arrays = call.operation, as_outs(call.out), distinct_arrays(leaves)
     operands = [float(x) if type(x) is int else x for x in call.arguments]
     used = {id(x) for x in (*operands, *outs) if x is not None and type(x) is not float}
-    if used != set(map(id, arrays)):
+    if used != set(map(id, (*arrays, *call.constants))):
         return None  # the call made an array of its own, or read a value from one, such as an axis
     if omit == Omit.SHAPES:
-        return _for_any_shape(operation, operands) if call.single and not outs else None
+        return (
+            _for_any_shape(operation, operands)
+            if call.single and not (outs or call.guards or call.constants)
+            else None
+        )
     if (guards := _conditions(call, leaves) if omit == Omit.FLOATS else []) is None:
         return None
     cached: CachedCall | None
@@ -220,7 +226,7 @@ def _cached_call(call: Call, leaves: Sequence[Any], omit: Omit) -> CachedCall | 
         run, allocators, _ = operation.launch_for(operands, outs)
         layouts = [(x, Layout.of(x)) for x in arrays]
         cached = launching(operation, run, allocators, 0, operands, outs, layouts)
-    return cached and cached._replace(guards=[*guards, *cached.guards])
+    return cached and cached._replace(guards=[*guards, *cached.guards, *call.guards])
 
 
 def _conditions(call: Call, leaves: Sequence[Any]) -> list[Step] | None:

@@ -11,12 +11,23 @@ from nonlin.expr.formula import Formula
 from nonlin.expr.graph import Expr, lift
 from nonlin.expr.keepdims import unsqueeze
 from nonlin.expr.ops import LENGTH, POSITION, decay, row_max, row_sum, where
+from nonlin.expr.program import Program
 from nonlin.expr.signature import Signature
 from nonlin.expr.walk import substitute
 from nonlin.formulas.rows import Options, Row, X, log_of_one_plus
 
 _LABEL, _IGNORED = ops.parameter("labels"), ops.parameter("ignore_index")
 _SMOOTHING = ops.parameter("label_smoothing")
+
+_CLASSES = ops.parameter("classes")
+
+WRONG_LABELS = Program(
+    "wrong labels",
+    (X, _CLASSES, _IGNORED),
+    (row_sum(((X < 0) | (X >= _CLASSES)) & (X != _IGNORED)),),
+    row_arguments={_CLASSES: True, _IGNORED: True},
+    row_results={0: False},
+)
 
 
 @cache

@@ -106,7 +106,7 @@ def _softmax(row: Row) -> tuple[Expr, Rule]:
 
     # The weights add up to as much as the row's length, so their sum with dy can overflow. Then a
     # shrunk copy of that sum serves. Its 1 is lost in rounding, and keeps terms from underflowing.
-    term = weighed(row.weight, DY)
+    term = weighed(row.weight, row.masked(DY) if row.options.causal else DY)
     total, shrunk = row_sum(term), row_sum(term * (1 / _MAX_LENGTH) + 1)
     mean = where(abs(total) < math.inf, total * row.share, shrunk * (row.share * _MAX_LENGTH))
     y, output = row.weight * row.share, row.masked(OUTPUT)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nonlin.engine import arrays
+from nonlin.engine.cached_call import Step
 from nonlin.engine.call_cache import Call, CallCache, cached_call, cached_method
 from nonlin.engine.dispatch import adapter_for, is_symbolic
 from nonlin.engine.gradients import Gradients
@@ -34,6 +35,8 @@ class _Bound(NamedTuple):
     axes: tuple[int, ...] | None
     varying: frozenset[Expr]
     requires: Sequence[Requirement] | None
+    guards: Sequence[Step] = ()
+    constants: Sequence[Any] = ()
 
     def call(
         self,
@@ -51,7 +54,14 @@ class _Bound(NamedTuple):
         if parameters and repeatable:
             repeatable = not narrowed_arrays(chosen, arguments)
         return Call(
-            operation_for(chosen, self.axes), arguments, out, single, repeatable, self.requires
+            operation_for(chosen, self.axes),
+            arguments,
+            out,
+            single,
+            repeatable,
+            self.requires,
+            self.guards,
+            self.constants,
         )
 
 
@@ -217,7 +227,8 @@ class Activation(CallCache):
         ndim = max(getattr(x, "ndim", 0) for x in operands)
         axes = row_axes(given.get("axis", self.defaults.get("axis", -1)), ndim)
         member = member._replace(inputs=operands)
-        return _Bound(member, axes, _varying(member, axes, ndim), requires)
+        guards, constants = self.family.guards(member, axes), self.family.constants(member)
+        return _Bound(member, axes, _varying(member, axes, ndim), requires, guards, constants)
 
     def _in_formula(self, inputs: Sequence[Any], given: Mapping[str, Any], out: Any) -> Member:
         """Pick the formula for a call that another formula makes while it is traced."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from nonlin.engine.cached_call import Step
 from nonlin.expr.formula import Formula
 from nonlin.expr.signature import Signature
 
@@ -47,6 +48,14 @@ class Family(ABC):
         The inputs are arrays or a formula's symbols. There are none when only the formula is
         wanted, as by an exporter.
         """
+
+    def guards(self, member: Member, axes: tuple[int, ...]) -> Sequence[Step]:
+        """Return the steps that repeat `select`'s checks of array values in a cached call."""
+        return ()
+
+    def constants(self, member: Member) -> Sequence[Any]:
+        """Return the arrays that `select` made from shapes alone, which a cached call may keep."""
+        return ()
 
 
 class Single(Family):

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from nonlin.engine import arrays
+from nonlin.engine.cached_call import Step
+from nonlin.engine.call_cache import Call, cached_function
 from nonlin.engine.dispatch import adapter_for, is_symbolic, to_host
-from nonlin.engine.rows import row_axes
+from nonlin.engine.rows import operation_for, row_axes
 from nonlin.expr.graph import Expr
 from nonlin.expr.signature import Signature
-from nonlin.formulas.losses import cross_entropy
+from nonlin.formulas.losses import WRONG_LABELS, cross_entropy
 from nonlin.functions.activation import Activation
 from nonlin.functions.family import Family, Member
 from nonlin.functions.softmax import check_positions
@@ -55,7 +57,21 @@ class CrossEntropy(Family):
             parameters["labels"] = inputs[1]
         elif inputs:
             parameters["labels"] = _checked(inputs[0], inputs[1], options.get("axis", -1), ignored)
-        return Member(cross_entropy(bool(smoothing)), inputs[:1], parameters, repeatable=False)
+        return Member(cross_entropy(bool(smoothing)), inputs[:1], parameters)
+
+    def guards(self, member: Member, axes: tuple[int, ...]) -> Sequence[Step]:
+        labels, ignored = member.parameters["labels"], member.parameters["ignore_index"]
+        if is_symbolic([labels]):
+            return ()
+        classes = math.prod(member.inputs[0].shape[axis] for axis in axes)
+        return [Step(operator.not_, [Step(_count_wrong, (labels, classes, ignored))])]
+
+
+@cached_function
+def _count_wrong(labels: Any, classes: int, ignored: float) -> Any:
+    """Count the labels that are neither a class nor ignored, at the cost of one cached call."""
+    operation = operation_for(WRONG_LABELS, tuple(range(labels.ndim)))
+    return Call(operation, (labels, classes, ignored), None)
 
 
 def _checked(logits: Any, labels: Any, axis: Any, ignored: int) -> Any:

@@ -95,6 +95,9 @@ class Softmaxes(Family):
         keepdims = name != "logsumexp" or bool(options.get("keepdims"))
         return Member(row_formula(name, given, keepdims), inputs, parameters, repeatable)
 
+    def constants(self, member: Member) -> Sequence[Any]:
+        return [x for name, x in member.parameters.items() if name == LAST.attr]
+
 
 def checked_mask(where: Any) -> tuple[Any, bool]:
     """Return `where` as an argument, and whether it was checked without reading its values.

@@ -336,7 +336,7 @@ def check_masked_ends(shape, dtype):
 @pytest.mark.parametrize("isa", ISAS)
 def test_the_masked_end_of_a_row_is_skipped_and_still_counts(isa):
     for shape, dtype in [
-        ((70, 100), "f4"),
+        ((70, 200), "f4"),
         ((40, 700), "f8"),
         ((9, 5000), "f4"),
         ((2, 9000), "f4"),
@@ -408,3 +408,30 @@ def test_a_planned_program_is_freed():
     del program
     gc.collect()
     assert dropped() is None
+
+
+def test_a_cached_cross_entropy_still_refuses_a_wrong_label():
+    x, labels = normal((30, 20)), np.arange(30) % 20
+    labels[3] = -100
+    first = nl.cross_entropy(x, labels)
+    for _ in range(5):
+        assert_same_bits(nl.cross_entropy(x, labels), first)
+        nl.cross_entropy.backward(x, labels, first)
+    for labels[29] in (20, -1):
+        with pytest.raises(ValueError, match="labels must lie"):
+            nl.cross_entropy(x, labels)
+        with pytest.raises(ValueError, match="labels must lie"):
+            nl.cross_entropy.backward(x, labels, first)
+
+
+def test_a_cached_causal_softmax_keeps_its_limits_on_arrays_and_tensors():
+    torch = pytest.importorskip("torch")
+    for shape in [(2, 170, 200), (2, 200, 170)]:
+        x, dy = normal(shape), normal(shape, seed=1)
+        mask = np.tri(*shape[1:], shape[2] - shape[1], dtype=bool)
+        for _ in range(4):
+            leaf = torch.tensor(x, requires_grad=True)
+            nl.softmax(leaf, causal=True).backward(torch.tensor(dy))
+            assert_agrees(leaf.grad.numpy(), nl.softmax.backward(x, dy, where=mask))
+            assert_agrees(nl.softmax.backward(x, dy, causal=True), leaf.grad.numpy())
+            assert_agrees(nl.softmax(x, causal=True), nl.softmax(x, where=mask))

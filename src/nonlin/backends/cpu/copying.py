@@ -43,7 +43,15 @@ def with_temporaries(
         for i, _, move in after:
             move(omp_parallel, replaced[i], operands[i])
 
+    vars(run_and_move)["needs_arrays"] = any(
+        map(needs_arrays, [run, *(x[2] for x in before + after)])
+    )
     return run_and_move if before or after else run
+
+
+def needs_arrays(run: Run) -> bool:
+    """Whether a plan takes only NumPy arrays. Any other takes tensors and addresses too."""
+    return getattr(run, "needs_arrays", False)
 
 
 def plan_through_copies(
@@ -93,4 +101,5 @@ def plan_through_copies(
             for copy, part in zip(copies[count:], parts[count:], strict=True):
                 part[...] = copy
 
+    vars(run)["needs_arrays"] = True
     return run

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from nonlin.caching import cached_on_owner
+from nonlin.codegen.llvm.rows.prefix import limit_tests
 from nonlin.expr import ops
 from nonlin.expr.passes import Passes
 from nonlin.expr.program import Program
@@ -24,6 +25,7 @@ class Study:
         self._derived: dict[Hashable, Any] = {}
         self.time_lost: dict[Hashable, float] = {}  # for want of each kernel that is specialised
         self.reducing = Passes.of(self._plain.results).reducing
+        self.has_limit = bool(limit_tests(self._plain.results))
         self.uses_position = any(x is ops.POSITION for x in ordered(self._plain.results))
 
     @staticmethod

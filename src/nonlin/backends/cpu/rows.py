@@ -16,7 +16,12 @@ from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, interpolated, k
 from nonlin.backends.cpu.row_loops import Loops, loops_for, with_all_axes, working_dtype
 from nonlin.backends.cpu.row_programs import Study, summed_along_rows
 from nonlin.backends.layout import Axis, Layout, Shape, item_sizes
-from nonlin.codegen.llvm.rows.contiguous import AligningTile, ContiguousTile, length_class
+from nonlin.codegen.llvm.rows.contiguous import (
+    AligningTile,
+    ContiguousTile,
+    PrefixTile,
+    length_class,
+)
 from nonlin.codegen.llvm.rows.serial import LoneTile
 from nonlin.codegen.llvm.rows.short import ShortTile, groups_for, is_short
 from nonlin.codegen.llvm.rows.strided import MAX_BAND, MAX_CACHED, MIN_BAND, StridedTile
@@ -29,6 +34,7 @@ _TASKS = 4  # at least, where the shape allows
 _NARROW_UP_TO = 2**20  # elements
 _BATCHES = 128  # rows: a multiple of every batch of the short schedule
 _SHORTEST_ALIGNED = 3072  # bytes in a row: ordinary stores at its ends stall the non-temporal ones
+_SHORTEST_PREFIXED = 160  # elements: on a shorter row, masking costs less than skipping
 _MAX_FUSED_SUMS = 4  # column results, whose totals must fit on a thread's stack
 _PLAIN_ADDITIONS = 128  # the most terms that are added to a column's total without compensation
 
@@ -286,6 +292,8 @@ def _contiguous_kernel(program: Program, width: int, loops: Loops, rows: int) ->
     longest, operands = length_class(loops.length, host_isa()), loops.operands(loops.along.strides)
     if longest is None and rows == 1:
         return kernel_for(LoneTile, program, width, operands)
+    if loops.length >= _SHORTEST_PREFIXED and Study.of(program).has_limit:
+        return kernel_for(PrefixTile, program, width, operands, longest)
     schedule = AligningTile if _streams_unaligned(program, loops) else ContiguousTile
     return kernel_for(schedule, program, width, operands, longest)
 

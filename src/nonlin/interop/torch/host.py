@@ -11,13 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nonlin.backends.cpu.copying import needs_arrays
 from nonlin.backends.cpu.plan import allocator
 from nonlin.backends.cpu.runtime.loader import accept_tensors, memory_limit
 from nonlin.backends.layout import Layout
 from nonlin.codegen.element import BFLOAT16_BITS
 from nonlin.engine.arrays import numpy_dtype
-from nonlin.engine.cached_call import is_bare
-from nonlin.engine.elementwise import Elementwise
 from nonlin.interop.torch import private
 from nonlin.interop.torch.threads import omp_parallel
 
@@ -88,7 +87,7 @@ def _prepare(operation: Any, arguments: Sequence[Any], training: bool) -> Launch
     pairs = zip(operation.names, arguments, strict=True)
     layouts = [None if type(x) is float else layout_of(name, x) for name, x in pairs]
     run, _, results = operation.launch_of(layouts)
-    if type(operation) is not Elementwise and not is_bare(run):
+    if needs_arrays(run):
         return None
     return Launch(run, [tensor_allocator(result, training) for result in results], results)
 

@@ -50,7 +50,7 @@ class ContiguousTile(RowTile):
     costly values wait in a result, and a column result must be a line of working floats.
     """
 
-    prefetches, skips_masked_ends, aligns = True, True, False
+    prefetches, aligns = True, False
 
     def __init__(
         self, program: Program, isa: Isa, width: int, operands: Operands, longest: int | None
@@ -129,14 +129,28 @@ class ContiguousTile(RowTile):
         ):
             for each, length in zip(passes, lengths, strict=True):
                 with function.when(whole := index + lanes * self.copies <= length):
-                    each.sweep_step([index + lanes * i for i in range(self.copies)], None)
-                with function.when(whole ^ 1):
-                    self.sweep(index, length, 0, each.sweep_step)
+                    each.sweep_step(self.indices(index), None)
+                with function.when((whole ^ 1) & (index < length)):
+                    if self.vectors.isa.name == "avx512" and self.prefix:
+                        each.step(self.indices(index), self.masks(index, length))
+                    else:
+                        self.sweep(index, length, 0, each.sweep_step)
+
+    def indices(self, first: Value) -> list[Value]:
+        """Return where each vector of a step starts."""
+        return [first + self.vectors.lanes * i for i in range(self.copies)]
+
+    def masks(self, first: Value, stop: Value) -> list[Value]:
+        """Return an AVX-512 mask of the elements before `stop`, for each vector of a step."""
+        lanes, type = self.vectors.lanes, self.vectors.type("i1")
+        inside = self.function.constant(-1) >> self.function.larger(first - stop + 64, 0)
+        parts = (inside >> lanes * i for i in range(self.copies))
+        return [part.cast("trunc", f"i{lanes}").cast("bitcast", type) for part in parts]
 
     def _fill(self, row: Row) -> None:
         """Write the constant part of each result, which lies beyond the row's prefix."""
         assert self.prefix
-        function, pair = self.function, 2 * self.vectors.lanes
+        function, lanes = self.function, self.vectors.lanes
         fills = {
             i: row.scope[self.prefix.fills[i - len(self.program.arguments)]] for i in row.outputs
         }
@@ -145,9 +159,14 @@ class ContiguousTile(RowTile):
             for i, line in row.outputs.items():
                 self.store(line, indices, [fills[i]] * len(indices), mask)
 
-        aligned = function.smaller((row.length + (pair - 1)) & -pair, self.length)
-        self.sweep(row.length, aligned, 0, step)
-        self.sweep(aligned, self.length, 2, step)
+        first = row.length & -lanes
+        with function.when(first < self.length):
+            inside, own = (
+                self.vectors.first(self.length - first),
+                self.vectors.first(row.length - first),
+            )
+            step([first], inside ^ own)
+        self.sweep(function.smaller(first + lanes, self.length), self.length, self.copies, step)
 
     @contextmanager
     def blocks(self, passes: Sequence[RowPass], length: Value) -> Iterator[tuple[Word, Value]]:
@@ -236,11 +255,19 @@ class ContiguousTile(RowTile):
         outputs = {i: lines[i] for i in self.element_results}
         kept = {e: x.shifted(x.stride * self._padded * row) for e, x in self._stacked.items()}
         kept |= {e: lines[i] for e, i in self._in_result.items()}
-        streams = [lines[i] for i in self.element_arguments.values() if self.roles[i] == "element"]
-        upcoming = self._first_touched(reducing, streams, [*outputs.values()])
-        ahead = [line.shifted(_AHEAD) for line in upcoming if self.prefetches]
+        later = {i: line.shifted(self._ahead(i)) for i, line in lines.items()}
+        read = [later[i] for i in self.element_arguments.values() if self.roles[i] == "element"]
+        upcoming = self._first_touched(reducing, read, [later[i] for i in outputs])
+        ahead = upcoming if self.prefetches else []
         padded = bool(self._longest)
         return Row(present, length, scope, inputs, outputs, self._sums, kept, padded, ahead)
+
+    def _ahead(self, operand: int) -> Word:
+        """Return how far ahead to prefetch: by whole rows, if the end of each is skipped."""
+        if not self.prefix:
+            return _AHEAD
+        stride = self.function.larger(self.column_strides[operand], 1)
+        return (stride + (_AHEAD - 1)) // stride * stride
 
     def _first_touched(
         self, reducing: Pass | None, inputs: list[Line], outputs: list[Line]
@@ -280,3 +307,9 @@ class AligningTile(ContiguousTile):
     """Serves large arrays whose rows start anywhere, since non-temporal stores must be aligned."""
 
     aligns = True
+
+
+class PrefixTile(ContiguousTile):
+    """Skips the masked end of each row, if `prefix.py` finds that the program has one."""
+
+    skips_masked_ends = True

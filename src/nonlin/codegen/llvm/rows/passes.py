@@ -60,7 +60,7 @@ class Row:
     ) -> Iterator[tuple[Scope, Expr, Line, Value, Value | None]]:
         for expr, line in self.kept.items():
             for index, mask, scope in zip(indices, masks, scopes, strict=True):
-                yield scope, expr, line, index, None if self.padded else mask
+                yield scope, expr, line, index, None if self.padded and len(indices) == 1 else mask
 
 
 class RowPass(ABC):

@@ -30,10 +30,13 @@ class Prefix(NamedTuple):
     fills: list[Expr]
 
 
+def limit_tests(roots: Sequence[Expr]) -> list[Expr]:
+    return [x for x in ordered(roots) if x.op == "le" and x.args[0] is ops.POSITION]
+
+
 def prefix_of(roots: Sequence[Expr], varying: Container[Expr]) -> Prefix | None:
     """Rewrite lowered `roots`, or return None if they have no limit or read beyond it."""
-    tests = [x for x in ordered(roots) if x.op == "le" and x.args[0] is ops.POSITION]
-    if len(tests) != 1:
+    if len(tests := limit_tests(roots)) != 1:
         return None
     split, limit = Passes.of(roots, varying), tests[0].args[1]
     if limit in split.per_element or limit in split.per_row:

@@ -15,7 +15,7 @@ from nonlin.expr.program import Program
 class LoneTile(ContiguousTile):
     """Serves tiles of one long row, which has no neighbour to overlap its passes with."""
 
-    prefetches = False
+    prefetches, skips_masked_ends = False, True
 
     def __init__(self, program: Program, isa: Isa, width: int, operands: Operands) -> None:
         super().__init__(program, isa, width, operands, None)
@@ -78,9 +78,5 @@ class RaggedTile(LoneTile):
         if not self._masked:
             super().sweep_alone(each, start, stop)
             return
-        function, lanes = self.function, self.vectors.lanes
-        starts, type = range(0, lanes * self.copies, lanes), self.vectors.type("i1")
-        with function.loop(start, stop, starts.stop) as first:
-            inside = function.constant(-1) >> function.larger(first - stop + 64, 0)
-            masks = [(inside >> i).cast("trunc", f"i{lanes}").cast("bitcast", type) for i in starts]
-            each.step([first + i for i in starts], masks)
+        with self.function.loop(start, stop, self.vectors.lanes * self.copies) as first:
+            each.step(self.indices(first), self.masks(first, stop))
