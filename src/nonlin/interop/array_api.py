@@ -40,8 +40,12 @@ class _AnyLibrary(Library):
         return super().reduce(op, values, axes)
 
 
-def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
+def apply(
+    operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = (), special: Any = None
+) -> list[Any]:
+    """`special` has the library's own forms of functions that the array API lacks."""
     library = _library_of([*arguments, *outs])
+    library.special = special or library.special
     return stored(library, evaluate(library, operation, arguments), outs)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from operator import attrgetter, eq
 from typing import Any
 
@@ -20,6 +21,8 @@ from nonlin.engine.cached_call import SEED, CachedCall, Step, fresh_seed, packed
 from nonlin.engine.device_stats import summarise
 from nonlin.engine.summary import Stats
 from nonlin.interop import array_api
+from nonlin.interop.cupy_operators import Operators
+from nonlin.interop.library import Library
 
 stack, to_host = array_api.stack, array_api.to_host
 
@@ -81,17 +84,23 @@ def _is_native() -> bool:
 
 
 def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> Sequence[Any]:
-    if not _is_native():
-        return array_api.apply(operation, arguments, outs)
-    return cuda_calls.run(CupyDevice, operation, arguments, outs)
+    if _is_native():
+        return cuda_calls.run(CupyDevice, operation, arguments, outs)
+    special = import_module("cupyx.scipy.special")
+    if (result := Operators(cupy, special).result(operation, arguments)) is not None:
+        return array_api.stored(Library(cupy, result.device), [result], outs)
+    own = {"erf": special.erf, "erfc": special.erfc, "sigmoid": special.expit}
+    return array_api.apply(operation, arguments, outs, own)
 
 
 def repeat_of(
     operation: Any, arguments: Sequence[Any], outs: Sequence[Any], distinct: Sequence[Any]
 ) -> CachedCall | None:
     """Return the steps that take a repeated call straight to its launches."""
-    if not _is_native() or CupyDevice.is_capturing():  # under capture, checks are left out
+    if not _is_native() or CupyDevice.is_capturing():
         return None
+    # A NumPy array here is one of the call's constants.
+    arguments = [cupy.asarray(x) if type(x) is np.ndarray else x for x in arguments]
     checked = attrgetter("shape", "dtype")  # all that a public function reads of an array
     guards = [Step(enabled), *(Step(eq, (Step(checked, [x]), checked(x))) for x in distinct)]
     call = (CupyDevice, operation, packed(arguments), packed(outs), operation.random and SEED)
@@ -113,7 +122,7 @@ def is_symbolic(_: object) -> bool:
 
 
 def new_seed(*_: Any) -> int:
-    """Return a fresh seed. CuPy's own generator could give one only by waiting for the card."""
+    """Return a fresh seed. CuPy's generator could give one only by waiting for the card."""
     if CupyDevice.is_capturing():
         raise ValueError(
             "a captured graph would repeat one dropout mask: pass as seed a 0-d uint64 array on "
@@ -122,4 +131,6 @@ def new_seed(*_: Any) -> int:
     return fresh_seed()
 
 
-ARRAY_PROBES = PROBES[cupy.ndarray] = (attrgetter("size"), attrgetter("ndim"))
+# A call under capture has a key of its own, since the guards of others may wait for the card.
+ARRAY_PROBES = (attrgetter("size"), attrgetter("ndim"), CupyDevice.is_capturing)
+PROBES[cupy.ndarray] = ARRAY_PROBES

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import special
 
 from nonlin.backends.cpu.runtime.replay import PROBES
 from nonlin.backends.cuda import driver
@@ -119,6 +120,7 @@ def libraries(handle=1234):
             adapter = import_module("nonlin.interop.cupy")
         PROBES.setdefault(ndarray, adapter.ARRAY_PROBES)
         patch.setattr(adapter, "cupy", cupy)
+        patch.setattr(adapter, "import_module", {"cupyx.scipy.special": special}.get)
         patch.setattr(adapter.CupyDevice, "array_types", frozenset([ndarray]))
         patch.setenv("NONLIN_CUDA", "native")
         yield stream

@@ -180,10 +180,10 @@ def test_a_repeated_call_heeds_alignment_and_overlap(stream):
 def test_a_repeated_call_follows_the_stream_and_the_setting(stream, monkeypatch):
     x = asarray(normal(8))
     for stream.ptr in (1, 1, 1, 2):
-        nl.relu(x)
+        nl.softsign(x)
     monkeypatch.setattr(array_api, "apply", lambda *_: ["evaluated"])
     monkeypatch.delenv("NONLIN_CUDA")
-    assert nl.relu(x) == "evaluated"
+    assert nl.softsign(x) == "evaluated"
     assert len(stream.launches) == 4
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
@@ -24,12 +24,12 @@ def _core() -> Any:
 
 
 def device_count() -> int:
-    """Return the number of cards, which is 0 without a driver or a working cuda-core."""
-    with suppress(ImportError):
-        core = _core()
-        with suppress(RuntimeError, core.CUDAError):
-            return len(core.Device.get_all_devices())
-    return 0
+    """Return the number of cards, which is 0 without a driver or without cuda-bindings."""
+    try:
+        _call("cuInit", 0)
+        return int(_call("cuDeviceGetCount"))
+    except (ImportError, RuntimeError):
+        return 0
 
 
 @cache
@@ -52,7 +52,7 @@ def compiled(source: str, architecture: int, **options: Any) -> Any:
 
     try:
         return build(ptxas_options=["--warn-on-spills", "--warning-as-error"])
-    except core.NVRTCError:
+    except Exception:  # whose class is private before cuda-core 1.3; any other fault comes again
         return build(define_macro=ALL_REGISTERS)
 
 
@@ -107,9 +107,9 @@ def _outside_capture() -> Iterator[None]:
         _call("cuThreadExchangeStreamCaptureMode", mode)
 
 
-def _call(name: str, argument: Any) -> Any:
-    """Call a function of the driver that cuda-core does not wrap."""
-    status, result = getattr(import_module("cuda.bindings.driver"), name)(argument)
+def _call(name: str, *arguments: Any) -> Any:
+    """Call a function of the driver through cuda-bindings, and return its result, if it has one."""
+    status, *results = getattr(import_module("cuda.bindings.driver"), name)(*arguments)
     if status:
         raise RuntimeError(f"{name} failed with {status.name}")
-    return result
+    return results[0] if results else None
