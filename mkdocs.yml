@@ -23,6 +23,7 @@ nav:
       - activations.md
       - your-own.md
       - softmax.md
+      - blocks.md
       - gallery.md
   - Libraries and devices:
       - pytorch.md

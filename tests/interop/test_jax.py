@@ -138,6 +138,16 @@ def test_a_traced_id_that_is_out_of_range_gets_no_weight(count):
     np.testing.assert_array_equal(y, [0.5, 0, 0.5, 1, 0])
 
 
+def test_rows_outside_traced_offsets_get_no_weight():
+    y = jax.jit(nl.sequence_softmax)(jnp.zeros(5), jnp.array([1, 3, 4]))
+    np.testing.assert_array_equal(y, [0, 0.5, 0.5, 1, 0])
+
+
+def test_an_entry_at_minus_infinity_ignores_an_infinite_cotangent():
+    _, pull = jax.vjp(nl.softmax, jnp.array([0, -jnp.inf, 0]))
+    np.testing.assert_array_equal(pull(jnp.array([1, jnp.inf, 0]))[0], [0.25, 0, -0.25])
+
+
 def test_a_traced_label_that_is_no_class_gives_nan():
     loss = jax.jit(nl.cross_entropy)(jnp.zeros((3, 2)), jnp.array([1, 2, -100]))
     np.testing.assert_allclose(loss, [np.log(2), np.nan, 0], 1e-6)

@@ -95,8 +95,9 @@ def check_no_self_overlap(out: Array) -> None:
 
 
 def _overlaps_itself(array: Array) -> bool:
-    """Two colliding elements first differ along some axis, so compare its slices.
+    """Return whether two elements of an array share memory.
 
+    Two such elements first differ along some axis, so it is enough to compare each axis's slices.
     From the widest stride down, the slices of an ordinary view lie apart, which is quick to see.
     """
     array = array.transpose(np.argsort(np.abs(array.strides))[::-1])

@@ -18,8 +18,8 @@ import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# By the start of the module that defines the array's type, or one of its bases. The first that
-# matches any argument wins, so containers come before the arrays that they may hold.
+# Maps the package that defines an array's type, or one of its bases, to its adapter. The first
+# entry that matches any argument wins, so containers come before the arrays that they may hold.
 _ADAPTERS = {
     "xarray": "xarray",
     "dask.dataframe": "dask.frames",
@@ -36,7 +36,7 @@ _ADAPTERS = {
 
 
 def adapter_for(values: Iterable[object]) -> Any:
-    """The adapter for a call with these arguments, or None if NumPy can hold them all."""
+    """Return the adapter for a call with these arguments, or None if NumPy can hold them all."""
     best = None
     for value in values:
         kind: type = type(value)
@@ -46,7 +46,7 @@ def adapter_for(values: Iterable[object]) -> Any:
 
 
 def is_symbolic(values: Iterable[object]) -> bool:
-    """Whether any of `values` is traced or lazy, so that it has no numbers to check yet."""
+    """Return whether any of `values` is traced, lazy or on a device, and so cannot be checked."""
     for value in values:
         test = getattr(adapter_for([value]), "is_symbolic", None)
         if test and test(value):
@@ -60,13 +60,13 @@ def to_host(value: Any) -> np.ndarray[Any, Any]:
 
 
 def library_seed(arrays: Sequence[object]) -> Any:
-    """A seed from the generator of the arrays' library, or None if it has none to follow."""
+    """Draw a seed from the generator of the arrays' library. Return None if it has none."""
     draw = getattr(adapter_for(arrays), "new_seed", None)
     return draw(*arrays) if draw else None
 
 
 def compilable(function: F) -> F:
-    """Lets `torch.compile` take a public function whole, since it cannot trace our caches."""
+    """Let `torch.compile` take a public function as one node, since it cannot trace our caches."""
     is_method = "." in function.__qualname__
 
     @wraps(function)
@@ -98,7 +98,7 @@ def by_position(method: F) -> F:
 
 
 def namespace_of(x: object) -> Any:
-    """The array-API functions for `x`."""
+    """Return the array-API namespace of `x`."""
     if not adapter_for([x]):
         return np
     from array_api_compat import array_namespace
@@ -107,7 +107,7 @@ def namespace_of(x: object) -> Any:
 
 
 def is_compiling() -> bool:
-    """Whether Dynamo is tracing the caller."""
+    """Return whether Dynamo is tracing the caller."""
     if "torch._dynamo" not in sys.modules:
         return False
     import torch

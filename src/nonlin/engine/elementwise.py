@@ -25,7 +25,7 @@ class Elementwise(Operation):
         return elementwise, (self.program,)
 
     def launch_of(self, layouts: Sequence[Layout | None], outs: Sequence[Any] = ()) -> Launch:
-        """Arrays that are all packed alike have nothing to promote, broadcast or merge."""
+        """Plan a call, by a short cut if its arrays are all packed alike and so need no checks."""
         x, program = layouts[0], self.program
         shaped = x and program.arguments[0].op == "input" and program.arguments[0] is not DY
         alike = shaped and all(y is None or y == x for y in layouts)

@@ -21,7 +21,11 @@ _BUFFER = 64 * MAX_ROW  # elements of an irregular view that are gathered at a t
 
 
 class Stats(NamedTuple):
-    """Moments and extremes of the `count` finite values (NaN if none), and three more counts."""
+    """The statistics of an array.
+
+    `count` is the number of finite values. The next five fields describe those values, and are NaN
+    if there are none. The last three count the array's zeros, NaNs and infinities.
+    """
 
     count: int  # type: ignore[assignment]
     mean: float
@@ -80,7 +84,7 @@ def host_stats(x: Any, omp_parallel: int = 0) -> Stats:
 
 @lru_cache(maxsize=64)
 def _plan(rows: Layout) -> Callable[..., None]:
-    """Writes each row's fields side by side, in float64."""
+    """Plan the kernel that writes each row's fields side by side, in float64."""
     field = Layout((rows.shape[0], 1), (8 * len(FIELDS), 0), arrays.FLOAT64)
     return plan_rows(SUMMARY, 64, rows.shape, (1,), [rows], [field] * len(FIELDS), general=True)
 

@@ -1,1 +1,1 @@
-"""The expression graph: operations, tracing and derivatives."""
+"""The expression graph, with tracing, derivatives, passes and programs."""

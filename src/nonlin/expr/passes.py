@@ -60,7 +60,7 @@ class Passes:
 
     @classmethod
     def of(cls, roots: Sequence[Expr], varying: Container[Expr] | None = None) -> Passes:
-        """`varying` holds the arguments that change along a row: by default, every "input"."""
+        """Split `roots`. `varying` holds the leaves that change along a row: by default, inputs."""
         nodes = ordered(roots)
         depth: dict[Expr, int] = {}  # how many passes must end before a node is known
         per_element: set[Expr] = set()
@@ -93,12 +93,8 @@ class Passes:
         )
         return cls(tuple(roots), reducing, frozenset(per_element), per_row)
 
-    @property
-    def stages(self) -> tuple[Pass, ...]:
-        return self.reducing
-
     def wait_for_last(self, roots: Sequence[Expr]) -> bool:
-        """Whether `roots` need a pass of their own, or the last reducing pass can write them.
+        """Return whether `roots` need a pass of their own, after the last reducing pass.
 
         No earlier pass may write them, because a result may overwrite an argument.
         """
@@ -107,7 +103,7 @@ class Passes:
     def isolated(
         self, leaf: Callable[[str], Expr] = ops.input, *, carry: bool = False
     ) -> tuple[list[IsolatedPass], list[Expr]]:
-        """The reducing passes and then the roots, each cut off from the passes before it.
+        """Return the reducing passes and then the roots, each cut off from the passes before it.
 
         This serves rows that no single kernel sees whole: rows that span launches, chunks or
         scattered places. `leaf` makes the leaves that stand for earlier values. Later passes read
@@ -126,6 +122,3 @@ class Passes:
                 known[expr] = stand_in != 0 if expr.type == "bool" else stand_in
             passes.append(IsolatedPass(totals, carried))
         return passes, fold(self.roots, rebuilt, known)
-
-
-Stage, Stages = Pass, Passes

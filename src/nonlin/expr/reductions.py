@@ -47,7 +47,7 @@ class Reduction:
     def absorb(
         self, state: Sequence[Expr], term: Expr, hide: Callable[[Expr], Expr] = Expr.__pos__
     ) -> list[Expr]:
-        """The running state after one more term. Its first part is the result so far.
+        """Return the running state after one more term. Its first part is the result so far.
 
         A sum uses Kahan's method, so its error does not grow with the row's length. `hide` wraps
         each intermediate value, for compilers that would otherwise cancel the differences.

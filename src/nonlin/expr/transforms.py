@@ -144,14 +144,8 @@ def _cotangents(
 
 
 def _selecting_zero(tangent: Expr, slope: Expr, program: Program) -> Expr:
-    """Drop the tangent where the slope is 0, if the program has flat pieces or may have a mask.
-
-    Otherwise the selection would only keep a framework's compiler from fusing its loops.
-    """
-    has_flats = any(
-        expr.op in ("where", "max", "min") or (autodiff.has_rule(expr) and len(expr.args) > 1)
-        for expr in ordered(program.source)
-    )
+    """Drop the tangent where the slope is 0, if the program has flat pieces at all."""
+    has_flats = any(expr.op in ("where", "max", "min") for expr in ordered(program.results))
     return ops.where(slope == 0, 0, tangent) if has_flats and slope.op != "const" else tangent
 
 

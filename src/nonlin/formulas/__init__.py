@@ -1,1 +1,1 @@
-"""The catalogue, one declaration each, and other libraries' names."""
+"""The mathematics of every built-in function, and the names that other libraries give them."""

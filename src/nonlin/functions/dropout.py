@@ -44,7 +44,7 @@ def rate_arguments(name: str, p: float, scaling: Scaling) -> tuple[float, float]
 
 
 def random_words(seed: Any, x: Any) -> RandomWords:
-    """Without a seed, follow the generator of x's library if it has one."""
+    """Check a seed. If there is none, draw one from the generator of x's library or the system."""
     if seed is None:
         seed = library_seed([x])
         return RandomWords(fresh_seed() if seed is None else seed, is_fresh=True)

@@ -1,4 +1,4 @@
-"""Gated units."""
+"""Gated units, in which one input's activation multiplies another input."""
 
 from __future__ import annotations
 

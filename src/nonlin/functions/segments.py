@@ -1,4 +1,4 @@
-"""softmax over segments of the first axis."""
+"""Softmax over segments of the first axis, which are given by offsets or by ids."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What the evaluator needs of an array library. The array API gives it all, and some do better."""
+"""What `array_api.evaluate` needs of an array library, written with the array API alone.
+
+The subclasses for PyTorch and JAX replace some methods with quicker ones.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NumPy's masked arrays. A masked element counts for nothing, and its result is masked."""
+"""The adapter for masked arrays. A masked element counts for nothing, and its result is masked."""
 
 from __future__ import annotations
 

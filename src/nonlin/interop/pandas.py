@@ -1,4 +1,4 @@
-"""pandas objects. The result has their labels, and its missing values are theirs."""
+"""The adapter for pandas. A result keeps its input's labels and missing values."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ def _dtypes(value: Any) -> list[Any]:
 
 
 def _values(name: str, value: Any) -> np.ndarray[Any, Any]:
-    """Without a copy where pandas holds one block. NA becomes NaN."""
+    """Return the values as an array, with NaN for NA. A single block is not copied."""
     dtypes = set(_dtypes(value))
     if len(dtypes) == 1 and isinstance(dtype := next(iter(dtypes)), np.dtype) and element_of(dtype):
         return np.asarray(value)
@@ -126,7 +126,7 @@ def _stored_as(dtype: Any) -> np.dtype[Any]:
 
 
 def _like(like: Any, values: Any) -> Any:
-    """`values`, with the first labels of `like` along each axis."""
+    """Label `values` with the first labels of `like` along each axis."""
     if like is None or np.ndim(values) != like.ndim:
         return values
     values = np.asanyarray(values)  # pandas would take another library's array for one object
@@ -149,7 +149,7 @@ def _float_for(dtype: Any) -> np.dtype[Any]:
 
 
 def _column(dtype: Any, values: np.ndarray[Any, Any]) -> Any:
-    """Nullable, Arrow and sparse columns stay so."""
+    """Store `values` as a nullable, Arrow or sparse column, if the input's `dtype` is one."""
     if isinstance(dtype, pd.SparseDtype):
         fill = np.nan if pd.isna(dtype.fill_value) else float(dtype.fill_value)
         return pd.arrays.SparseArray(values, fill_value=fill)

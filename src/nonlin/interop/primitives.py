@@ -24,7 +24,7 @@ _FRACTION_TERMS = {32: 5, 64: 9}
 
 
 def in_primitives(program: Program, width: int, special: Collection[str]) -> list[Expr]:
-    """The results, with no functions but the array API's and those named in `special`."""
+    """Return the results, with no functions but the array API's and those named in `special`."""
 
     def step(expr: Expr, *args: Expr) -> Expr:
         if expr.op == "saturate":
@@ -43,25 +43,25 @@ def in_primitives(program: Program, width: int, special: Collection[str]) -> lis
 
 
 def _scaled(a: Expr, factor: Expr) -> Expr:
-    """A factor that has underflowed wins over an infinite `a`."""
+    """Multiply, but give 0 where the factor has underflowed, even if `a` is infinite."""
     return a * factor if a.op == "const" else where(factor == 0, 0, a * factor)
 
 
 def _sides(x: Expr) -> tuple[Expr, Expr]:
-    """σ(-|x|) and σ(|x|). A value and its slopes then share one exponential and one division."""
+    """Return σ(-|x|) and σ(|x|), so a value and its slopes share one exp and one division."""
     e = exp(-abs(x))
     upper = 1 / (1 + e)
     return e * upper, upper
 
 
 def _saturated(x: Expr, low: float, high: float) -> Expr:
-    """At a limit the slope is still 1."""
+    """Clip by selections, under which the slope at a limit is still 1."""
     x = where(x > high, high, x) if high < math.inf else x
     return where(x < low, low, x) if low > -math.inf else x
 
 
 def _softplus(_: int, x: Expr) -> Expr:
-    """With no `abs`, whose slope of 0 at 0 would hide this function's."""
+    """Write softplus without `abs`, whose slope of 0 at 0 would replace softplus's own."""
     if x.op == "neg" and x.args[0].op == "abs":
         (z,) = x.args[0].args
         return ops.log1p(exp(where(z > 0, -z, z)))
@@ -69,7 +69,7 @@ def _softplus(_: int, x: Expr) -> Expr:
 
 
 def _tanhshrink(width: int, x: Expr) -> Expr:
-    """Near 0, from Lambert's continued fraction: tanh x = x/(1 + t)."""
+    """Write x - tanh x. Near 0 it uses Lambert's continued fraction, tanh x = x/(1 + t)."""
     t = lift(0)
     for k in range(_FRACTION_TERMS[width], 0, -1):
         t = x * x / (2 * k + 1 + t)

@@ -42,19 +42,18 @@ class SegmentRows:
     def __init__(self, library: Library, shape: Shape, operation: Segmented, segments: Any) -> None:
         self._library, self._valid = library, None
         self._ids, self._count = _segment_ids(library, operation, segments, shape)
-        if is_symbolic([segments]) and operation.by == "index":
-            valid = segments >= 0
-            if self._count is not None:
-                valid = valid & (segments < self._count)
-            self._valid = library.xp.reshape(valid, (shape[0], *[1] * (len(shape) - 1)))
-            self._ids = library.xp.where(valid, segments, library.xp.zeros_like(segments))
+        if is_symbolic([segments]):
+            xp, ids = library.xp, self._ids
+            valid = ids >= 0 if self._count is None else (ids >= 0) & (ids < self._count)
+            self._valid = xp.reshape(valid, (shape[0], *[1] * (len(shape) - 1)))
+            self._ids = xp.where(valid, ids, xp.zeros_like(ids))
 
     def reduce(self, op: str, values: Any) -> Any:
         values = self.where_valid(values, REDUCTIONS[op].identity)
         return self._library.over_segments(op, values, self._ids, self._count)
 
     def where_valid(self, values: Any, otherwise: float) -> Any:
-        """Replace the elements whose id is out of range, which no check could have refused."""
+        """Replace the elements that lie in no segment, which no check could have refused."""
         if self._valid is None:
             return values
         library = self._library

@@ -1,4 +1,4 @@
-"""SciPy's sparse arrays. Only stored entries are computed, so every other result must be 0."""
+"""The adapter for SciPy's sparse arrays. It computes stored entries, so 0 must map to 0."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def stack(parts: Sequence[Any]) -> Any:
 
 
 def _canonical(x: Any) -> Any:
-    """With duplicate entries added up, since f(a + b) is not f(a) + f(b)."""
+    """Add up duplicate entries, since f(a + b) is not f(a) + f(b)."""
     x = x if x.format in _COMPRESSED else x.tocoo()
     if not x.has_canonical_format:
         x = x.copy()
@@ -81,7 +81,7 @@ def _with_data(pattern: Any, data: Any) -> Any:
 
 
 def _stored_entries(values: Sequence[Any], shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
-    """The places where any argument has an entry, and every argument's values there."""
+    """Return the places where any argument has an entry, and every argument's values there."""
     stored = {i: _canonical(x) for i, x in enumerate(values) if sparse.issparse(x)}
     if any(x.shape != shape for x in stored.values()):
         raise ValueError(f"a sparse array cannot be broadcast: each must have the shape {shape}")
@@ -104,13 +104,13 @@ _LEVEL = ops.parameter("(level)")
 
 
 def _level(word: Expr) -> Expr:
-    """All that dropout reads of a random word."""
+    """Return a random word's level: its top 24 bits, which are all that dropout reads."""
     return convert(word >> 8, "float")
 
 
 @cached_on_owner
 def _on_entries(program: Program) -> Elementwise:
-    """`program` with nothing summed. If it drops elements, it takes their levels first."""
+    """Return `program` with nothing summed. If it drops elements, it takes their levels first."""
     results = tuple(fold(program.results, rebuilt, {_level(RANDOM): _LEVEL}))
     drops = any(a is not b for a, b in zip(results, program.results, strict=True))
     arguments = (*[_LEVEL] * drops, *program.arguments)
@@ -134,7 +134,10 @@ def _check_zeros_stay(operation: Elementwise, values: Sequence[Any]) -> None:
 
 @lru_cache(maxsize=1)
 def _leveller() -> Elementwise:
-    """Levels at given indices. Each number comes as two halves, which float64 holds exactly."""
+    """Return the operation that draws the levels at given indices.
+
+    It takes the index and the seed as two halves each, which float64 holds exactly.
+    """
     leaves = tuple(map(ops.input, ("index low", "index high", "seed low", "seed high")))
     words = [convert(convert(leaf, "int"), "u32") for leaf in leaves]
     return Elementwise(Program("levels", leaves, (_level(element_word(words[:2], words[2:])),)))
@@ -146,6 +149,6 @@ def _levels(pattern: Any, seed: int) -> Any:
 
 
 def _summed(pattern: Any, terms: Any, shape: tuple[int, ...]) -> Any:
-    """The gradient of an argument that was broadcast."""
+    """Sum the stored entries' terms into the gradient of an argument that was broadcast."""
     places = np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), pattern.shape)
     return np.bincount(places[pattern.tocoo().coords], terms, math.prod(shape)).reshape(shape)

@@ -1,4 +1,4 @@
-"""xarray objects. They broadcast by name, keep their coordinates, and may hold any array."""
+"""The adapter for xarray, whose objects broadcast by name and may hold any other array."""
 
 from __future__ import annotations
 
@@ -111,7 +111,10 @@ def _check_coordinates(*values: Any) -> None:
 
 
 def _for_each_variable(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
-    """Variables would share a dropout mask, and an axis means another thing in each."""
+    """Run an elementwise operation on each variable of a Dataset.
+
+    Others are refused: the variables would share a dropout mask, and disagree on what an axis is.
+    """
     if not isinstance(operation, Elementwise) or operation.random or outs:
         raise TypeError("only plain elementwise calls take a Dataset: pass one of its variables")
     datasets = [x for x in arguments if isinstance(x, xr.Dataset)]

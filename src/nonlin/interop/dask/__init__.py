@@ -1,4 +1,4 @@
-"""Dask arrays. Every call is lazy, and each worker runs our kernels on its own blocks."""
+"""The adapter for Dask arrays. Calls are lazy, and each worker runs kernels on its own blocks."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _along_axes(operation: Any, values: Sequence[Any]) -> Sequence[Any]:
 
 
 def _stored(results: Sequence[Any], outs: Sequence[Any]) -> list[Any]:
-    """A Dask `out` stays lazy, as in Dask's own functions. A NumPy one is filled now."""
+    """Deliver results to `outs`. A Dask `out` stays lazy, and a NumPy one is filled at once."""
     pairs = [(out, y) for out, y in zip(outs, results, strict=False) if out is not None]
     filled = [(out, y) for out, y in pairs if not isinstance(out, da.Array)]
     for out, _ in filled:

@@ -93,7 +93,7 @@ def _run_block(
         operation = operation.drawing(words.of(block_id))
     if not all(type(x) in (np.ndarray, float) for x in blocks):
         return operation(*blocks)
-    # Not in recycled memory: a worker that spills a block must really get that memory back.
+    # The results avoid recycled memory, because a worker that spills a block must get it back.
     like = next(x for x in blocks if type(x) is not float)
     results = describe(operation, blocks)[1]
     return operation(*blocks, out=tuple(np.empty_like(like, t, shape=s) for s, t in results))

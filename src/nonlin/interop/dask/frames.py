@@ -1,4 +1,4 @@
-"""Dask's data frames and series, a partition at a time."""
+"""The adapter for Dask's data frames and series, which runs on one partition at a time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Rows that span chunks: one elementwise pass for each reduction, and no row ever in one piece."""
+"""Runs a row program pass by pass, so that a row which spans chunks is never held in one piece."""
 
 from __future__ import annotations
 

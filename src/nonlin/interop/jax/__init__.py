@@ -1,4 +1,4 @@
-"""JAX arrays. XLA compiles the formula, and JAX differentiates it by our derivatives."""
+"""The adapter for JAX. XLA compiles the formula, and JAX uses nonlin's derivatives of it."""
 
 from __future__ import annotations
 

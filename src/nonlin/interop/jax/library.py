@@ -1,4 +1,4 @@
-"""What JAX offers the evaluator."""
+"""JAX as a `Library`, with its own segment reductions, special functions and random keys."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Each operation as a compiled JAX function that carries its own derivative rule."""
+"""Turns an operation into a compiled JAX function with a custom JVP."""
 
 from __future__ import annotations
 
