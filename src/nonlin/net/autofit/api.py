@@ -90,7 +90,7 @@ def config_for(
 ) -> tuple[Feed, Inferred, dict[str, Any]]:
     """Return the opened table, what it was found to hold, and a config for it."""
     notation = Notation(TableOptions().updated(table), {})
-    feed = Feed(data, notation, [target, *([query] if query else []), "*"], keep=True)
+    feed = Feed(data, notation, dict.fromkeys([target, query or target, "*"], False), keep=True)
     found = inferred(feed, target, task, query, columns)
     return feed, found, designed(found)
 

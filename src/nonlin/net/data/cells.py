@@ -128,7 +128,7 @@ class Cells:
 
     def _distinct_cells(self, index: int) -> tuple[list[Any], HostArray]:
         column = self.columns[index]
-        if _is_polars_text(column):
+        if is_polars_text(column):
             import polars as pl
 
             found = column.drop_nulls().unique(maintain_order=True)
@@ -179,7 +179,7 @@ class Cells:
                 self._fail(0, index, "is not a real number")
         elif column.dtype.is_integer() or column.dtype.is_float():
             return column.to_numpy()  # type: ignore[no-any-return]
-        elif _is_polars_text(column) and (plain := self._plain_numbers(column)) is not None:
+        elif is_polars_text(column) and (plain := self._plain_numbers(column)) is not None:
             return plain
         return self._parsed_numbers(index)
 
@@ -237,7 +237,7 @@ class Cells:
         raise DataError(f"{self.place(row, index)}: {shown} {why}")
 
 
-def _is_polars_text(column: Any) -> bool:
+def is_polars_text(column: Any) -> bool:
     return not isinstance(column, np.ndarray) and str(column.dtype) == "String"
 
 

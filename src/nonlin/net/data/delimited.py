@@ -1,4 +1,4 @@
-"""Reads CSV and its relatives a block at a time. Every cell is read as the text that it is.
+"""Reads CSV and its relatives a block at a time. No type is guessed from the cells.
 
 Polars parses a block in which each line is one whole row. It would misread the others without a
 word, so those go to Python's `csv`, which also tells on which line a fault is.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ import numpy as np
 from nonlin.net.data.header import SEARCHED_ROWS, TITLE, BlankRows, header_row
 from nonlin.net.data.notation import Notation, how_to_set
 from nonlin.net.data.polars_pool import polars, polars_works
-from nonlin.net.data.table import Table
+from nonlin.net.data.table import Table, Wanted, matcher, name_key
 from nonlin.net.data.text import line_blocks
 from nonlin.net.errors import DataError
 
@@ -33,7 +33,7 @@ class _Unfinished(DataError):
     """A quoted cell goes on beyond the end of its block."""
 
 
-def read_delimited(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+def read_delimited(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Table]:
     """Yield at least one table. The `wanted` names help to find the header and the delimiter."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     blocks = line_blocks(path, notation.options.encoding)
@@ -61,7 +61,7 @@ def read_delimited(path: Path, notation: Notation, wanted: Collection[str]) -> I
 
 
 def _past_the_header(
-    blocks: Iterator[bytes], notation: Notation, wanted: Collection[str]
+    blocks: Iterator[bytes], notation: Notation, wanted: Wanted
 ) -> tuple[_Reader, bytes]:
     options, start = notation.options, b""
     for block in blocks:
@@ -87,11 +87,11 @@ def _past_the_header(
     if not names:
         records = _records(map(bytes.decode, body), delimiter, options.quoted, strict=False)
         names, line = [name.strip() for name in next(records)], line + records.line_num
-    return _Reader(names, delimiter, notation, line), body.read()
+    return _Reader(names, delimiter, notation, wanted, line), body.read()
 
 
 def _layout(
-    lines: list[str], delimiters: str, notation: Notation, wanted: Collection[str]
+    lines: list[str], delimiters: str, notation: Notation, wanted: Wanted
 ) -> tuple[str, int]:
     """Return the delimiter, and the number of lines above the header."""
     names, quoted = notation.options.header, notation.options.quoted
@@ -124,11 +124,20 @@ def _count(block: bytes, character: str) -> int:
 class _Reader:
     """Parses the blocks of one file in turn, and counts its lines and rows."""
 
-    def __init__(self, names: list[str], delimiter: str, notation: Notation, line: int) -> None:
+    def __init__(
+        self, names: list[str], delimiter: str, notation: Notation, wanted: Wanted, line: int
+    ) -> None:
         self.names, self.blank_rows = names, BlankRows()
         self._delimiter, self._notation, self._quoted = delimiter, notation, notation.options.quoted
         self._line, self._rows = line, 0
         self._named = max((i + 1 for i, name in enumerate(names) if name), default=1)
+        exact = {name_key(name): numeric for name, numeric in wanted.items()}
+        patterns = [(matcher(name), numeric) for name, numeric in wanted.items() if "*" in name]
+        self._numeric = []
+        for i, name in enumerate(names):
+            uses = [numeric for test, numeric in patterns if test(name)]
+            uses += [exact[name_key(name)]] if name_key(name) in exact else []
+            self._numeric += [str(i)] * bool(uses and all(uses))
 
     def table(self, block: bytes) -> Table:
         count, above = _count(block, "\n"), self._rows
@@ -153,29 +162,41 @@ class _Reader:
         quotes = self._quoted is not False and b'"' in block
         if quotes and not _simply_quoted(block, delimiter):
             return None
-        pl = polars()
-        try:
-            frame = pl.read_csv(
-                block,
-                has_header=False,
-                separator=delimiter,
-                quote_char='"' if quotes else None,
-                schema={str(i): pl.String for i in range(width)},
-            )
-        except (pl.exceptions.PolarsError, OSError):
+        frame = self._parsed(block, quotes, self._numeric if self._notation.takes_points else [])
+        if frame is None or len(frame) != lines:
             return None
         columns: list[Any] = frame.get_columns()
-        if len(frame) != lines:
-            return None
+        texts = [column for column in columns if not column.dtype.is_float()]
         if columns[-1].has_nulls():  # Polars pads a short row.
-            inside = (c.str.count_matches(delimiter, literal=True).sum() for c in columns)
+            inside = (text.str.count_matches(delimiter, literal=True).sum() for text in texts)
             if _count(block, delimiter) != lines * (width - 1) + (sum(inside) if quotes else 0):
                 return None
+        if any(column.dtype.is_float() and not column.has_nulls() for column in columns):
+            return columns
+        blank = np.ones(lines, bool)
         for column in columns:
-            frame = frame.filter(frame[column.name].fill_null("").str.strip_chars() == "")
-            if frame.is_empty():
+            blank &= (column.cast(str).str.strip_chars() == "").fill_null(True).to_numpy()
+            if not blank.any():
                 return columns
         return None
+
+    def _parsed(self, block: bytes, quotes: bool, numeric: list[str]) -> Any:
+        """Parse the `numeric` columns at once, until a cell of theirs is no plain numeral."""
+        pl = polars()
+        schema = {str(i): pl.String for i in range(len(self.names))}
+        try:
+            return pl.read_csv(
+                block,
+                has_header=False,
+                separator=self._delimiter,
+                quote_char='"' if quotes else None,
+                schema=schema | dict.fromkeys(numeric, pl.Float64),
+            )
+        except (pl.exceptions.PolarsError, OSError):
+            if not numeric or (frame := self._parsed(block, quotes, [])) is None:
+                return None
+            self._numeric = []
+            return frame
 
     def _irregular(self, block: bytes) -> tuple[Any, list[int]]:
         lines = [f"{line}\n" for line in block.decode().split("\n")[:-1]]

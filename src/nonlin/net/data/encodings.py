@@ -18,20 +18,27 @@ from nonlin.net.errors import DataError
 from nonlin.net.layers.data import Data
 from nonlin.net.sequences import Segments, offsets_of
 
+_CACHED_NUMBERS = 2**15  # So many stay in the processor's cache between the steps of preparation.
+
 
 def numbers(layer: Data, learned: Learned, cells: Cells, from_table: bool) -> HostArray:
     """An array that needs no preparation is taken as it is, even with a NaN in it."""
     raw, dtype = raw_numbers(layer.options, cells), layer.device.dtype
-    fill = learned.fill or layer.options.fill
+    fill: Any = learned.fill or layer.options.fill
     if not from_table and fill is None and learned.mean is None:
         return np.ascontiguousarray(raw, dtype)
-    filled = raw
-    if fill is not None and (gaps := np.isnan(raw)).any():
-        filled = np.where(gaps, np.array(fill), raw)
-    if learned.mean is not None:
-        filled = filled - np.array(learned.mean)
-        filled /= learned.scale
-    values = np.ascontiguousarray(filled, dtype)
+    values, step = np.empty(raw.shape, dtype), max(_CACHED_NUMBERS // raw.shape[1], 1)
+    fill, mean, scale = (
+        x if x is None else np.array(x) for x in (fill, learned.mean, learned.scale)
+    )
+    for start in range(0, len(raw), step):
+        rows = raw[start : start + step]
+        if fill is not None and (gaps := np.isnan(rows)).any():
+            rows = np.where(gaps, fill, rows)
+        if mean is not None:
+            rows = rows - mean
+            rows /= scale
+        values[start : start + step] = rows
     if not np.isfinite(values).all():
         cells.refuse(np.isinf(raw), "is not a finite number")
         advice = 'give its layer fill = "mean", "median" or a number'
@@ -48,6 +55,9 @@ def labels(cells: Cells, vocabulary: Vocabulary) -> HostArray:
 
 
 def categories(cells: Cells, vocabulary: Vocabulary, unknowns: Unknowns) -> HostArray:
+    if (places := vocabulary.exact_places(cells)) is not None:
+        unknowns.add(int(np.count_nonzero(places >= 0)), ())
+        return places + 1
     (texts, codes), places = cells.distinct, vocabulary.places(cells)
     counts = np.bincount(codes, minlength=len(texts))
     strange = {texts[i]: int(counts[i]) for i in np.flatnonzero(places < 0)}

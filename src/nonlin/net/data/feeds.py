@@ -14,7 +14,7 @@ from scipy import sparse
 
 from nonlin.net.data.cells import Cells
 from nonlin.net.data.notation import Notation
-from nonlin.net.data.table import Table, as_array, has_names, is_dask
+from nonlin.net.data.table import Table, Wanted, as_array, has_names, is_dask
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError, choices
 from nonlin.net.layers.data import DataOptions
@@ -29,7 +29,7 @@ class Feed:
     """
 
     def __init__(
-        self, given: Any, notation: Notation, wanted: Collection[str], *, keep: bool = False
+        self, given: Any, notation: Notation, wanted: Wanted, *, keep: bool = False
     ) -> None:
         self.notation, self._given, self._wanted = notation, given, wanted
         self.columns: dict[str, list[str]] = {}  # what each layer found in the first part

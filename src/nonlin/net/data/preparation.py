@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,12 +55,20 @@ class Preparation:
         self.vocabularies = Vocabularies()
         self.patterns = list(dict.fromkeys(p for x in self.roles.data.values() for p in x.patterns))
 
+    @cached_property
+    def _wanted(self) -> dict[str, bool]:
+        wanted: dict[str, bool] = {}
+        for layer in self.roles.data.values():
+            is_numbers = not layer.holds_ids and layer.encoding != "dates"
+            wanted |= {name: is_numbers and wanted.get(name, True) for name in layer.patterns}
+        return wanted | {name: True for name in self.roles.data if name not in wanted}
+
     def opened(self, feed: Any, extra: Iterable[str] = (), *, keep: bool = False) -> Feed:
         """Open a feed for the data layers' columns, and for the `extra` ones."""
         if isinstance(feed, Feed):
             return feed
         habit = next((each.notation for each in self.learned.values() if each.notation), {})
-        wanted = [*extra, *self.patterns, *self.roles.data]
+        wanted = self._wanted | dict.fromkeys(extra, False)
         return Feed(feed, Notation(self.options, habit), wanted, keep=keep)
 
     def dataset(self, feed: Any, layers: Sequence[Node], *, learning: bool = False) -> Dataset:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from nonlin.net.data.header import SEARCHED_ROWS, TITLE, BlankRows, header_row
 from nonlin.net.data.notation import Notation
-from nonlin.net.data.table import Table
+from nonlin.net.data.table import Table, Wanted
 from nonlin.net.data.values import as_text
 from nonlin.net.errors import DataError, choices
 
 
-def read_sheet(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+def read_sheet(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Table]:
     """Yield the sheet that the key `sheet` names, or else the first with most `wanted` columns."""
     options, notation.delimiter = notation.options, ""
     candidates = []

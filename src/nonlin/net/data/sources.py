@@ -8,7 +8,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,20 +19,18 @@ from nonlin.net.data.delimited import read_delimited
 from nonlin.net.data.notation import Notation
 from nonlin.net.data.polars_pool import polars
 from nonlin.net.data.sheets import read_sheet
-from nonlin.net.data.table import Table, matcher
+from nonlin.net.data.table import Table, Wanted, matcher
 from nonlin.net.data.text import line_blocks
 from nonlin.net.errors import DataError
 from nonlin.net.sequences import Sequences
 
-Reader: TypeAlias = Callable[[Path, Notation, Collection[str]], Iterator[Any]]
+Reader: TypeAlias = Callable[[Path, Notation, Wanted], Iterator[Any]]
 
 BLOCK_CELLS = 2**20
 
 
-def read_data(
-    path: Path, notation: Notation, wanted: Collection[str]
-) -> Iterator[Table | dict[str, Any]]:
-    """Yield a file's rows in one or more blocks. `wanted` has the names or patterns of columns."""
+def read_data(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Table | dict[str, Any]]:
+    """Yield a file's rows in one or more blocks."""
     try:
         with _seekable(path) as file:
             yield from _reader(file)(file, notation, wanted)
@@ -40,7 +38,7 @@ def read_data(
         raise DataError(f"{path}: {error}") from None
 
 
-def blocks_of(frame: Any, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+def blocks_of(frame: Any, notation: Notation, wanted: Wanted) -> Iterator[Table]:
     """Yield the rows of a Polars LazyFrame in blocks, with only the `wanted` columns loaded."""
     names, tests = frame.collect_schema().names(), [*map(matcher, wanted)]
     used = [name for name in names if any(test(name) for test in tests)] or names[:1]
@@ -76,7 +74,7 @@ def _reader(path: Path) -> Reader:
     return _BY_SUFFIX.get(suffix) or next(by_start, read_delimited)
 
 
-def _read_parquet(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+def _read_parquet(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Table]:
     with _explaining("Parquet"):
         files = _parquet_parts(path.resolve()) if path.is_dir() else [path.resolve()]
         frame = polars().scan_parquet(files, glob=False, hive_partitioning=path.is_dir())
@@ -97,12 +95,12 @@ def _parquet_parts(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
 
 
-def _read_feather(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+def _read_feather(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Table]:
     with _explaining("Feather"):
         yield from blocks_of(polars().scan_ipc(path.resolve(), glob=False), notation, wanted)
 
 
-def _read_json(path: Path, notation: Notation, wanted: Collection[str]) -> Iterator[Table]:
+def _read_json(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Table]:
     """Read JSON Lines or one array of objects. Values are read as text, as their types may vary."""
     pl = polars()
 

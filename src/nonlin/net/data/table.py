@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from nonlin.net.data.notation import Notation
 from nonlin.net.data.values import folded
 from nonlin.net.devices import HostArray
 from nonlin.net.errors import DataError, choices
+
+Wanted: TypeAlias = Mapping[str, bool]
+"""The names and patterns of the columns to load, and whether each is only read as numbers."""
 
 _NEARBY_ROWS = 200
 

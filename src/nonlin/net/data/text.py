@@ -11,7 +11,7 @@ from pathlib import Path
 from nonlin.net.data.notation import how_to_set
 from nonlin.net.errors import DataError
 
-BLOCK_BYTES = 2**22
+BLOCK_BYTES = 2**23
 
 _GZIP = b"\x1f\x8b"
 _ENCODINGS = ["utf_16", "utf_8", "cp1252"]
@@ -22,7 +22,7 @@ def line_blocks(path: Path, encoding: str | None) -> Iterator[bytes]:
     rest = b""
     try:
         for chunk in _in_utf8(_chunks(path), encoding):
-            chunk = rest + chunk
+            chunk = rest + chunk  # This copies nothing if `rest` is empty, as it usually is.
             end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
             rest = chunk[end:]
             if end:

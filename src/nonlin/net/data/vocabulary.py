@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from nonlin.net.data.cells import Cells
+from nonlin.net.data.cells import Cells, is_polars_text
 from nonlin.net.data.notation import own_order
 from nonlin.net.data.values import date_readings, folded, meaning, spelled
 from nonlin.net.devices import HostArray
@@ -75,6 +75,22 @@ class Vocabulary:
         for i in others:
             found[i] = self.place(texts[i], cells.notation.mark, order)
         return np.array(found, np.int64)
+
+    def exact_places(self, cells: Cells) -> HostArray | None:
+        """Let Polars place each row of a column in which every cell is a gap or an exact entry."""
+        column = cells.columns[0]
+        if cells.missing or not is_polars_text(column) or "" in self.exact:
+            return None
+        places = column.cast(self._enum, strict=False).to_physical()
+        if places.null_count() > column.null_count():
+            return None
+        return np.nan_to_num(places.to_numpy(), nan=-1).astype(np.int64)
+
+    @cached_property
+    def _enum(self) -> Any:
+        import polars as pl
+
+        return pl.Enum(list(self.exact))
 
     def _may_be_a_known_date(self, text: str) -> bool:
         return self._has_dates and any(date in self.values for date in date_readings(text).values())
