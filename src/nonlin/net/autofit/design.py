@@ -69,8 +69,8 @@ def designed(table: Inferred) -> dict[str, Any]:
         grade = add("data", "target", columns=[target])
         query = add("data", "queries", columns=[table.query], encoding="groups")
         add("rank-cost", "cost", target, grade, query)
-    for layer in (hidden[1], target):  # A small start overfits less.
-        graph.parameter(f"{layer}.w0", initial_std=0.01)
+    graph.parameter(f"{hidden[1]}.w0", initial_std=0.01)  # A small start overfits less.
+    graph.parameter(f"{target}.w0", initial_std=0.0)
     layers = [{key: value for key, value in each.items() if value != []} for each in graph["layer"]]
     return {"train": _training(table.rows), "layer": layers, "parameter": graph["parameter"]}
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.net.data.header import SEARCHED_ROWS, TITLE, BlankRows, header_row
+from nonlin.net.data.header import SEARCHED_ROWS, TITLE, BlankRows, header_row, warn_of_a_total
 from nonlin.net.data.notation import Notation, how_to_set
 from nonlin.net.data.polars_pool import polars, polars_works
 from nonlin.net.data.table import Table, Wanted, matcher, name_key
@@ -38,7 +38,7 @@ def read_delimited(path: Path, notation: Notation, wanted: Wanted) -> Iterator[T
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
     blocks = line_blocks(path, notation.options.encoding)
     reader, rest = _past_the_header(blocks, notation, wanted)
-    unfinished, tables = None, 0
+    unfinished, last = None, None
     for block in chain([b""], blocks):
         block = rest + block
         end = len(block)
@@ -51,12 +51,12 @@ def read_delimited(path: Path, notation: Notation, wanted: Wanted) -> Iterator[T
             continue
         unfinished, rest = None, block[end:]
         if table:
-            tables += 1
-            yield table
+            yield (last := table)
     if unfinished:
         raise unfinished
-    if not tables:
-        yield reader.table(b"")
+    if last is None:
+        yield (last := reader.table(b""))
+    warn_of_a_total(last)
     reader.blank_rows.report()
 
 

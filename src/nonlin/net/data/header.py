@@ -1,13 +1,16 @@
-"""Finds the header among the first rows of a sheet or a text file, and what is left below it."""
+"""Finds the rows of a sheet or a text file that are not data: titles, blank rows and totals."""
 
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Collection, Sequence
 
-from nonlin.net.data.table import matcher
+from nonlin.net.data.table import Table, matcher
 
 log = logging.getLogger("nonlin.net")
+
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale?|totaal)[:.]?", re.IGNORECASE)
 
 SEARCHED_ROWS = 50
 TITLE = "; if a title stands above the header, set the table key `skip`"
@@ -28,6 +31,15 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[
 
     best = max(range(len(rows)), key=rank)
     return best, rank(best)[0]
+
+
+def warn_of_a_total(table: Table) -> None:
+    """Point out a last row that looks like a spreadsheet's totals, which would pass for data."""
+    cells = (column[-1] for column in map(table.column, range(len(table.names))) if len(column))
+    label = next((cell for cell in cells if isinstance(cell, str) and cell.strip()), "")
+    if _TOTAL.fullmatch(label.strip()):
+        where = table.row(len(table.column(0)) - 1)
+        log.warning("%s says %r and is read as data: if it holds totals, delete it", where, label)
 
 
 class BlankRows:

@@ -161,16 +161,15 @@ class Counts:
     def _merged(self, counts: Counter[str], values: dict[str, Any]) -> Counter[str]:
         """Count the spellings of one value under the most frequent of them.
 
-        Letter case and leading zeros may tell codes apart, so only labels lose them: where `size`
-        leaves no choice or, with no `size`, where they are words.
+        Letter case and leading zeros may tell codes apart, so they are kept, with two exceptions:
+        words in a layer that has no `size`, and labels that would not fit their `size`.
         """
         layer = self._layer
 
         def is_one_value(entry: str) -> bool:
             value = values[entry]
             if isinstance(value, str):
-                is_word = len(value) > 2 or value == "no"
-                return layer.encoding == "labels" and not layer.size and is_word
+                return not layer.size and (len(value) > 2 or value == "no")
             return not isinstance(value, Decimal) or entry.lower() in TRUTH
 
         counts = _under_one_spelling(counts, lambda e: values[e] if is_one_value(e) else (e,))

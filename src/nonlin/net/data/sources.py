@@ -16,11 +16,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nonlin.net.data.delimited import read_delimited
+from nonlin.net.data.json_lines import read_json
 from nonlin.net.data.notation import Notation
 from nonlin.net.data.polars_pool import polars
 from nonlin.net.data.sheets import read_sheet
 from nonlin.net.data.table import Table, Wanted, matcher
-from nonlin.net.data.text import line_blocks
 from nonlin.net.errors import DataError
 from nonlin.net.sequences import Sequences
 
@@ -100,26 +100,6 @@ def _read_feather(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Ta
         yield from blocks_of(polars().scan_ipc(path.resolve(), glob=False), notation, wanted)
 
 
-def _read_json(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Table]:
-    """Read JSON Lines or one array of objects. Values are read as text, as their types may vary."""
-    pl = polars()
-
-    def blocks() -> Iterator[bytes]:
-        return (block for block in line_blocks(path, notation.options.encoding) if block.strip())
-
-    with _explaining("JSON"):
-        if next(blocks(), b"").lstrip().startswith(b"["):
-            frame = pl.read_json(b"".join(blocks()), infer_schema_length=None)
-            yield from _numbered([frame], frame.lazy(), frame.columns, notation)
-            return
-        keys = (pl.scan_ndjson(b, infer_schema_length=None).collect_schema() for b in blocks())
-        schema = {name: pl.String for names in keys for name in names}
-        if not schema:
-            raise DataError("it is empty")
-        frames = (pl.read_ndjson(block, schema=schema) for block in blocks())
-        yield from _numbered(frames, pl.LazyFrame(schema=schema), list(schema), notation)
-
-
 def _numbered(
     frames: Iterable[Any], whole: Any, names: list[str], notation: Notation
 ) -> Iterator[Table]:
@@ -164,13 +144,13 @@ _BY_SUFFIX: dict[str, Reader] = {
     **dict.fromkeys([".csv", ".tsv"], read_delimited),
     **dict.fromkeys([".parquet", ".pq"], _read_parquet),
     **dict.fromkeys([".feather", ".arrow", ".ipc"], _read_feather),
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], _read_json),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], read_json),
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_sheet),
     ".npz": _read_npz,
 }
 _BY_START: dict[bytes, Reader] = {
     b"PAR1\x15": _read_parquet,
     b"ARROW1": _read_feather,
-    b'{"': _read_json,
+    b'{"': read_json,
     b"PK\x03\x04": read_sheet,
 }
