@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+import nonlin as nl
 from nonlin import net
 from nonlin.net.layers import dense
 from tests.net.graphs import normal, shaken
@@ -25,6 +26,18 @@ def branching(dtype="float32"):
     return shaken(graph, dtype, 0.4)
 
 
+def along_rows(dtype="float32"):
+    """Row formulas as activations, with learned parameters, and a learned elementwise one."""
+    own = nl.activation(lambda x, k=1.0: k * (x - x.min(-1)[..., None]) / x.shape[-1] + x * x)
+    specs = [{"name": "layer_norm", "learnable": ["weight", "bias"]}, own, "l2_normalize"]
+    specs += [{"name": "leaky_relu", "learnable": ["negative_slope"]}, "sparsemax", "rms_norm"]
+    graph = net.Graph()
+    x = graph.data("x", size=5)
+    for depth, spec in enumerate([*specs, {"name": "softmax", "scale": 0.5}]):
+        x = graph.fc(f"h{depth}", x, "x", size=6, activation=spec)
+    return shaken(graph, dtype)
+
+
 def tabular():
     """Return a prepared classifier and its table, in which one column has a large mean."""
     graph = net.Graph(table={"missing": ["-99.5"]})
@@ -38,6 +51,17 @@ def tabular():
     model = shaken(graph, "float32")
     model.prepare(frame)
     return model, frame
+
+
+def from_a_table():
+    """Return a network that `fit_table` designed, for dates, gaps and categories, and its table."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"area": np.where(random.random(200) < 0.3, np.nan, normal(200))})
+    frame["sold"] = np.datetime64("2021-03-01T00") + 6 * random.integers(4000, size=200)
+    frame["city"], frame["area"] = random.choice(["a", "b", "c"], 200), np.float32(frame["area"])
+    frame["price"] = 1e3 + 50 * frame["area"].fillna(3) + 20 * frame["sold"].dt.day_of_week
+    frame.loc[3, "sold"] = pd.NaT
+    return net.fit_table(frame, target="price", epochs=20, verbose=False), frame
 
 
 def regression():

@@ -1,6 +1,7 @@
 """A network's C header gives what `predict` gives."""
 
 import ctypes
+import re
 
 import numpy as np
 import pytest
@@ -58,9 +59,8 @@ def test_the_selftest_notices_a_fault(tmp_path):
         run_tool(build(tmp_path, source + SELFTEST))
 
 
-@pytest.mark.parametrize("model", [networks.branching, lambda: networks.tabular()[0]])
-def test_the_selftest_passes_on_a_cortex_m4(tmp_path, model):
-    check_on_a_cortex_m4(tmp_path, header(tmp_path, model()))
+def test_the_selftest_passes_on_a_cortex_m4(tmp_path):
+    check_on_a_cortex_m4(tmp_path, header(tmp_path, networks.branching()))
 
 
 def test_the_preparation_of_a_table_is_inside(tmp_path):
@@ -77,6 +77,25 @@ def test_the_preparation_of_a_table_is_inside(tmp_path):
             nonlin_selftest();
     }}"""
     run_tool(build(tmp_path, source + main, *SANITISERS))
+
+
+def test_row_formulas_and_learned_parameters(tmp_path):
+    model, x = networks.along_rows(), normal(20, 5).astype("f4")
+    assert_close(*predicted(tmp_path, header(tmp_path, model), [x], [6]), model.predict({"x": x}))
+
+
+def test_a_network_that_fit_table_designed(tmp_path):
+    model, frame = networks.from_a_table()
+    source = header(tmp_path, model)
+    days = (frame[["sold"]] - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+    given = {"numbers": frame[["area"]], "gaps": np.c_[frame["area"], days], "dates": days}
+    inputs = [
+        np.float32(given[name]) if name in given else np.int32(model.predict(frame, name))
+        for name in re.findall(r'x_\w+, layer "(.*)"', source)
+    ]
+    assert len(inputs) == 4
+    assert_close(*predicted(tmp_path, source, inputs, [1]), model.predict(frame))
+    check_on_a_cortex_m4(tmp_path, source)
 
 
 def test_predictions_are_in_the_targets_units(tmp_path):

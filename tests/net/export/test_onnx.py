@@ -222,6 +222,12 @@ def test_a_shared_parameter_is_stored_once(tmp_path):
     assert sum("hidden.w" in each.name for each in stored) == 1
 
 
+@pytest.mark.parametrize("dtype", TOLERANCE)
+def test_row_formulas_and_learned_parameters(exported, dtype):
+    model, feed = networks.along_rows(dtype), {"x": normal(20, 5).astype(dtype)}
+    assert_same(*exported(model).run(None, feed), model.predict(feed))
+
+
 def test_predictions_are_in_the_targets_units(exported):
     model, feed = networks.regression()
     assert_same(*exported(model).run(None, feed), model.predict(feed))

@@ -56,6 +56,12 @@ def test_every_layer_type(tmp_path, target):
     np.testing.assert_allclose(got, model.predict({"x": x}), 1e-5, 1e-6)
 
 
+def test_row_formulas_and_learned_parameters(tmp_path):
+    model, x = networks.along_rows(), normal(9, 5).astype("f4")
+    got = run("wgsl_vulkan", tmp_path, model, x, 6, wgsl="array(at(0), at(1), at(2), at(3), at(4))")
+    np.testing.assert_allclose(got, model.predict({"x": x}), 1e-5, 1e-6)
+
+
 @every_target
 def test_a_table(tmp_path, target):
     model, frame = networks.tabular()

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from nonlin.codegen.text.names import distinct_identifiers, quoted
-from nonlin.expr import ops
-from nonlin.expr.graph import Expr
 from nonlin.net.data.learning import Learned
 from nonlin.net.errors import ConfigError
-from nonlin.net.export.recording import Constant, Evaluation, Ids, Matrix, Recording
+from nonlin.net.export.numbers import prepared, restored
+from nonlin.net.export.recording import Ids, Matrix, Recording
 from nonlin.net.export.selection import Selection, exporting
-from nonlin.net.export.steps import Steps, Vector, as_float32
+from nonlin.net.export.steps import Steps, Vector
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.node import Node, Port
 from nonlin.net.layers.sequence import Expand, Pool
@@ -28,6 +24,16 @@ class Input:
     name: str
     layer: Data
     learned: Learned
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row of the argument has."""
+        layer = self.layer
+        return 1 if layer.holds_ids else layer.size // layer.options.outputs_per_column
+
+    @property
+    def may_be_empty(self) -> bool:
+        return self.layer.options.fill is not None or self.layer.options.encoding == "gaps"
 
     @property
     def vocabulary(self) -> list[str]:
@@ -46,9 +52,10 @@ class Input:
             lines += ["0: any other category"] * self.first_id
             lines += [f"{i}: {quoted(x)}" for i, x in enumerate(self.vocabulary, self.first_id)]
         else:
-            notes = [", in their own units"] * options.standardize
-            notes += ["; NaN stands for an empty cell"] * (options.fill is not None)
-            lines = [f"{_floats(layer.size)}{''.join(notes)}"]
+            units = "days since 1970-01-01" if options.encoding == "dates" else "their own units"
+            notes = [f", in {units}"] * options.prepares
+            notes += ["; NaN stands for an empty cell"] * self.may_be_empty
+            lines = [f"{_floats(self.width)}{''.join(notes)}"]
             columns = self.learned.columns or options.columns or ()
             lines += [f"{i}: {quoted(column)}" for i, column in enumerate(columns)]
         return _described(self.name, layer, lines)
@@ -60,9 +67,13 @@ class Output:
     layer: Node
     labels: Sequence[str]
 
+    @property
+    def width(self) -> int:
+        return self.layer.size
+
     def describe(self) -> list[str]:
         labels = [f"{i}: {quoted(label)}" for i, label in enumerate(self.labels)]
-        return _described(self.name, self.layer, [_floats(self.layer.size), *labels])
+        return _described(self.name, self.layer, [_floats(self.width), *labels])
 
 
 class Interface:
@@ -106,24 +117,15 @@ class Interface:
         ]
 
     def _in_units(self, steps: Steps, output: Output, y: Vector) -> Vector:
-        """Undo the standardisation of the target that the layer predicts, as `predict` does."""
-        if not (units := self.selection.model.units(output.layer.name)):
-            return y
-        value, scale, mean = map(ops.input, ["y", "scale", "mean"])
-        sources: dict[Expr, Matrix | Constant] = {value: Matrix(y, y.width)}
-        sources |= {scale: Constant("scale", units.scale), mean: Constant("mean", units.mean)}
+        units = self.selection.model.units(output.layer.name)
         with exporting(output.layer):
-            return steps.evaluate(Evaluation(y.width, sources, [(value * scale + mean, y.width)]))[
-                0
-            ]
+            return restored(steps, y, units.mean, units.scale) if units else y
 
     def _learned(self, layer: Data) -> Learned:
         learned = self.selection.model.preparation.learned
         with exporting(layer):
             if layer.options.encoding == "words":
                 raise ConfigError("its sentences become sequences, which only ONNX can take")
-            if layer.options.encoding and not layer.holds_ids:
-                raise ConfigError(f"only ONNX can hold its encoding, {layer.options.encoding!r}")
             if layer.options.encoding == "groups":
                 raise ConfigError("its groups have no ids that last beyond one feed")
             if layer.name not in learned and layer.options.needs_learning:
@@ -131,36 +133,10 @@ class Interface:
         return learned.get(layer.name, Learned())
 
     def _prepared(self, steps: Steps, given: Input, argument: Vector | str) -> Matrix | Ids:
-        """Fill empty cells and standardise, as `predict` does, but in float32.
-
-        The mean is subtracted in two parts, so that a large one costs no accuracy. The division
-        lies between them, or a shader compiler would add them up first.
-        """
         if isinstance(argument, str):
             return Ids(argument)
-        learned, width, x = given.learned, argument.width, ops.input("x")
-        sources: dict[Expr, Matrix | Constant] = {x: Matrix(argument, width)}
-
-        def constant(name: str, values: np.ndarray) -> Expr:
-            leaf = ops.input(name)
-            sources[leaf] = Constant(name, np.broadcast_to(values, width))
-            return leaf
-
-        value, empty, mean, scale = x, ops.isnan(x), np.array(0.0), np.array(1.0)
-        if learned.mean is not None:
-            mean, scale = np.array(learned.mean), np.array(learned.scale)
-            rest = (mean - as_float32(mean)) / scale
-            value = (x - constant("mean", mean)) / constant("scale", scale) - constant("rest", rest)
         markers = self.selection.model.preparation.missing_numbers(given.layer)
-        for marker in markers:
-            empty |= x == marker
-        if (fill := learned.fill or given.layer.options.fill) is not None:
-            value = ops.where(empty, constant("fill", (np.array(fill) - mean) / scale), value)
-        elif markers:
-            value = ops.where(empty, math.nan, value)
-        if value is not x:
-            (argument,) = steps.evaluate(Evaluation(width, sources, [(value, width)]))
-        return Matrix(argument, width)
+        return prepared(steps, given.layer.options, given.learned, markers, argument)
 
 
 def _names(letter: str, layers: Sequence[Node]) -> list[str]:

@@ -39,15 +39,20 @@ def _sample(x: Input, random: np.random.Generator) -> HostArray:
     if x.layer.holds_ids:
         count = len(x.vocabulary) or x.layer.size
         return np.linspace(x.first_id, x.first_id + count - 1, ROWS).astype(np.int32)
-    rows = random.uniform(-1, 1, (ROWS, x.layer.size))
-    if x.learned.mean is not None:
-        rows = rows * np.array(x.learned.scale) + x.learned.mean
-    if x.layer.options.fill is not None:
+    rows = random.uniform(-1, 1, (ROWS, x.width))
+    if x.learned.mean and x.learned.scale:
+        rows = rows * x.learned.scale[: x.width] + x.learned.mean[: x.width]
+    if x.layer.options.encoding == "dates":
+        rows = np.floor(rows)
+    if x.may_be_empty:
         rows[-1, ::2] = np.nan
     return rows.astype(np.float32)
 
 
 def _fed(x: Input, rows: HostArray) -> Any:
+    """Return the rows in the form that `predict` takes."""
+    if x.layer.options.encoding == "dates":
+        return rows.astype("datetime64[D]")
     return [x.vocabulary[i - x.first_id] for i in rows] if x.vocabulary else rows
 
 

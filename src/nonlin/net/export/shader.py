@@ -48,7 +48,7 @@ def _type(dialect: Dialect, width: int) -> str:
 
 
 def _input_type(dialect: Dialect, x: Input) -> str:
-    return "index" if x.layer.holds_ids else _type(dialect, x.layer.size)
+    return "index" if x.layer.holds_ids else _type(dialect, x.width)
 
 
 def _write_body(interface: Interface, steps: Steps, returned: str) -> None:
@@ -58,7 +58,7 @@ def _write_body(interface: Interface, steps: Steps, returned: str) -> None:
             arguments.append(body.let("index", f"clamp({x.name}, 0, {x.layer.size - 1})"))
             wrong.append(f"{arguments[-1]} != {x.name}")
         else:
-            arguments.append(Vector(x.layer.size, x.name, indexed=x.layer.size > 1))
+            arguments.append(Vector(x.width, x.name, indexed=x.width > 1))
     (y,) = interface.record(steps, arguments)
     steps.write([y])
     results = list(map(y, range(y.width)))
