@@ -27,6 +27,13 @@ def test_causal_with_a_mask_and_keys_along_another_axis():
     np.testing.assert_allclose(nl.softmax(x, axis=0, where=where, causal=True), expected)
 
 
+def test_causal_may_be_a_default():
+    causal, x = nl.get("softmax", causal=True), normal((3, 3), np.float64, 1)
+    np.testing.assert_array_equal(causal(x), nl.softmax(x, causal=True))
+    expected = nl.softmax.backward_from_output(x, x, causal=True)
+    np.testing.assert_array_equal(causal.backward_from_output(x, x), expected)
+
+
 def test_a_growing_cache_gets_the_mask_of_its_own_shape():
     for keys in [3, 3, 3, 4, 5, 5, 5, 3]:
         y = nl.softmax(np.zeros((2, keys), np.float32), causal=True)

@@ -62,6 +62,11 @@ def test_a_slope_that_does_not_follow_from_the_surrogate_is_refused():
         ternary.backward(X, ONES, wrt="t")
 
 
+def test_a_remainder_is_a_step_too():
+    quantise = nl.activation(lambda x, step=1.0: x - np.fmod(x, step), grad=lambda x: 1.0)
+    np.testing.assert_allclose(quantise.backward(X, ONES, wrt="step"), (np.trunc(X) - X).sum())
+
+
 def test_a_true_slope_is_no_surrogate():
     def shrink(x, t=0.5):
         return np.where(x > t, x - t, np.where(x < -t, x + t, 0))

@@ -82,3 +82,8 @@ def test_a_nan_or_an_infinity_spoils_only_its_row(name):
 def test_a_negative_eps_is_refused(name):
     with pytest.raises(ValueError, match="eps"):
         nl.get(name)(np.ones(3), eps=-1.0)
+
+
+def test_none_stands_for_no_weight_or_bias():
+    x = normal((2, 5), np.float32, 1)
+    np.testing.assert_array_equal(nl.layer_norm(x, None, None), nl.layer_norm(x))

@@ -141,6 +141,7 @@ def test_other_refusals():
         nl.activation(my_norm, grad=lambda x: 1.0)
     with pytest.raises(TypeError, match=r"use \.backward"):
         _ = nl.activation(my_norm).grad
+    assert not hasattr(nl.softmax, "grad")
     with pytest.raises(ValueError, match="temperature must be one number"):
         nl.activation(margin)(X, SKIP[:, 0], temperature=np.ones((5, 1)))
     with pytest.raises(ValueError, match="dy has shape"):

@@ -31,6 +31,10 @@ _MAX_TRACED = 10 * MAX_OPERATIONS  # A formula may make nodes that its result do
 Function = Callable[..., Any]
 
 
+class _NoDerivativeError(TypeError, AttributeError):
+    """Also an AttributeError, so that `hasattr(function, "grad")` gives an answer."""
+
+
 @dataclass(frozen=True)
 class Requirement:
     """A condition on a formula's parameters. `holds` takes the parameters that it names."""
@@ -171,7 +175,7 @@ class Formula:
         """Return the derivative of an elementwise formula with one input and one result."""
         if self.reads_rows or not self.is_one_to_one:
             why = "works along rows" if self.reads_rows else "has several inputs or results"
-            raise TypeError(f"{self.name} {why}, so it has no .grad: use .backward")
+            raise _NoDerivativeError(f"{self.name} {why}, so it has no .grad: use .backward")
         leaves = self.signature.leaves
         return Formula(
             replace(self.signature, name=f"{self.name}.grad"),

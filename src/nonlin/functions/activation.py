@@ -136,7 +136,7 @@ class Activation(CallCache):
 
         This serves when x was overwritten. It is only as accurate as the rounded y allows.
         """
-        if not self.formula.reads_rows:
+        if self.kind != "axis":
             variants(self.formula, program.backward_from_output)  # It says first if there is none.
         (*inputs, dy), given = self.family.signature.split((y, *more), parameters, ["dy"])
         bound = self._bind(inputs, given)
@@ -187,7 +187,7 @@ class Activation(CallCache):
             return self
         self.family.signature.check_names(parameters)
         overrides = {**self.overrides, **parameters}
-        formula, _, own, _ = self.family.select((), overrides)
+        formula, _, own, _ = self.family.select_for_any_shape(overrides)
         _check_values(formula, own)
         if formula.reads_rows:
             row_axes(overrides.get("axis"), _MAX_AXES)

@@ -49,6 +49,10 @@ class Family(ABC):
         wanted, as by an exporter.
         """
 
+    def select_for_any_shape(self, options: Mapping[str, Any]) -> Member:
+        """Check options that are to become defaults, as far as that needs no array."""
+        return self.select((), options)
+
     def guards(self, member: Member, axes: tuple[int, ...]) -> Sequence[Step]:
         """Return the steps that repeat `select`'s checks of array values in a cached call."""
         return ()

@@ -95,6 +95,9 @@ class Softmaxes(Family):
         keepdims = name != "logsumexp" or bool(options.get("keepdims"))
         return Member(row_formula(name, given, keepdims), inputs, parameters, repeatable)
 
+    def select_for_any_shape(self, options: Mapping[str, Any]) -> Member:
+        return self.select((), {**options, "causal": False})
+
     def constants(self, member: Member) -> Sequence[Any]:
         return [x for name, x in member.parameters.items() if name == LAST.attr]
 

@@ -7,7 +7,8 @@ threshold would never train.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,13 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.program import Program
 from nonlin.expr.walk import fold, ordered, rebuilt
 
+# The operations that jump, each with its u as a function of its arguments.
+_STEPS: dict[str, Callable[..., Expr]] = {
+    "lt": operator.sub,
+    "le": operator.sub,
+    "floor": operator.pos,
+    "fmod": operator.truediv,
+}
 _SAMPLES = 1024
 _TOLERANCE = 1e-6  # A given slope that differs by more than this is a surrogate.
 
@@ -58,11 +66,8 @@ def _steps(body: Expr) -> list[Expr]:
         is_exact = expr.op == "call" and expr.attr.well_conditioned
         return expr.attr.expand(args) if is_exact else rebuilt(expr, *args)
 
-    return [
-        expr.args[0] if expr.op == "floor" else expr.args[0] - expr.args[1]
-        for expr in ordered(fold([body], inlined))
-        if expr.op in ("floor", "lt", "le") and expr.args[0].type == "float"
-    ]
+    nodes = ordered(fold([body], inlined))
+    return [_STEPS[x.op](*x.args) for x in nodes if x.op in _STEPS and x.args[0].type == "float"]
 
 
 def _moved_by(leaf: Expr, steps: Sequence[Expr]) -> list[Expr]:
