@@ -85,6 +85,50 @@ def test_the_kernel_agrees_with_single_layers(case, dtype, tolerance, monkeypatc
     assert_all_close(fused, history(*CASES[case](), dtype), tolerance)
 
 
+def random_network(seed):
+    """Layers of any type and width, of which each may be read by several later ones, or by none."""
+    random, graph, sizes = np.random.default_rng(seed), net.Graph(), {}
+
+    def pick(choices):
+        return choices[random.integers(len(choices))]
+
+    def source(size=None):
+        name = pick([name for name in sizes if size in (None, sizes[name])])
+        early = not name.startswith("x") and random.random() < 0.2
+        return {"layer": name, "output": "pre_activation" if early else "output"}
+
+    sizes = {graph.data(f"x{size}", size=size): size for size in (1, 3, 17)}
+    words = graph.data("words", size=9, ids=True)
+    for i in range(random.integers(2, 9)):
+        kind = pick(["fc", "fc", "addto", "concat", "scaling", "embedding"]) if i else "fc"
+        inputs = [source() for _ in range(random.integers(1, 3))]
+        size = sizes[inputs[0]["layer"]]
+        if kind in ("fc", "embedding"):
+            size, inputs = pick([1, 2, 3, 8, 17, 35]), inputs if kind == "fc" else [words]
+        elif kind == "concat":
+            size = sum(sizes[each["layer"]] for each in inputs)
+        else:
+            inputs = [source(size if kind == "addto" else 1), inputs[0]]
+        activation = pick(["linear", "tanh", "softmax"])
+        dropout = 0.0 if activation == "softmax" else pick([0.0, 0.3])
+        options = {"activation": activation, "drop_rate": dropout, "bias": pick([True, False])}
+        sizes[graph.add(kind, f"{kind}{i}", *inputs, size=size, **options)] = size
+    for i, name in enumerate([list(sizes)[-1], "fc0"]):
+        graph.square_error(f"cost{i}", name, source(sizes[name]), coeff=0.1)
+    feed = {f"x{size}": normal(ROWS, size, seed=seed) for size in (1, 3, 17)}
+    return graph, feed | {"words": ids(ROWS, 9)}
+
+
+@pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 120), marks=pytest.mark.slow)])
+def test_random_networks(seeds, monkeypatch, request):
+    with monkeypatch.context() as patch:
+        forbid_single_layers(patch)
+        fused = [history(*random_network(seed), "float64") for seed in seeds]
+    request.getfixturevalue("layer_by_layer")
+    for seed, found in zip(seeds, fused, strict=True):
+        assert_all_close(found, history(*random_network(seed), "float64"), 1e-12)
+
+
 def test_the_bits_depend_on_neither_the_threads_nor_the_length_of_a_call(monkeypatch):
     forbid_single_layers(monkeypatch)
     before, found = nl.get_num_threads(), []

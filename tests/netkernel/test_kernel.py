@@ -8,6 +8,7 @@ from nonlin.expr import ops
 from nonlin.expr.program import Program
 from nonlin.formulas import block
 from nonlin.netkernel import Kernel, Trace, UntraceableError
+from tests.support.instruction_sets import ISAS, worker
 
 X, B, G = ops.input("x"), ops.parameter("b"), ops.input("g")
 TANH = Program("tanh", (X, B), (ops.tanh(X + B),))
@@ -194,3 +195,17 @@ def test_operands_that_do_not_fit_are_refused():
         trace.run(TANH, [x, w], [x])
     with pytest.raises(UntraceableError, match="run of columns"):
         x[1:]
+
+
+def every_kind_of_step(dtype):
+    test_a_layer_and_its_gradients_match_numpy(dtype, 19, 51)
+    test_a_row_program_has_results_of_every_kind(dtype, 1)
+    test_a_row_program_has_results_of_every_kind(dtype, 45)
+    test_dropout_has_the_mask_of_the_function(dtype)
+    test_only_the_rows_that_ids_pick_are_updated()
+
+
+@DTYPES
+@pytest.mark.parametrize("isa", ISAS[1:])
+def test_narrower_vectors(isa, dtype):
+    worker(isa)(every_kind_of_step, dtype)
