@@ -28,11 +28,12 @@ def sigma(xp, x):
     return 1 / (1 + xp.exp(-x))
 
 
+def erf(xp, x):
+    return (special.erf if xp is np else torch.erf if xp is torch else jax.lax.erf)(x)
+
+
 def ndtr(xp, x):
-    if xp is np:
-        return special.ndtr(x)
-    erf = torch.erf if xp is torch else jax.lax.erf
-    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+    return special.ndtr(x) if xp is np else 0.5 + 0.5 * erf(xp, x * math.sqrt(0.5))
 
 
 def elu(xp, x):
@@ -47,10 +48,12 @@ VALUES = {
     "exponential": lambda xp, x: xp.exp(x),
     "gelu": lambda xp, x: x * ndtr(xp, x),
     "gelu_tanh": lambda xp, x: x * sigma(xp, x * (2 * RATE + 2 * RATE * CUBIC * x * x)),
+    "golu": lambda xp, x: x * xp.exp(-xp.exp(-x)),
     "hardshrink": lambda xp, x: x * (xp.abs(x) > 0.5),
     "hardsigmoid": lambda xp, x: clip(xp, x / 6 + 0.5, 0, 1),
     "hardswish": lambda xp, x: x * clip(xp, x / 6 + 0.5, 0, 1),
     "hardtanh": lambda xp, x: clip(xp, x, -1, 1),
+    "jump_relu": lambda xp, x: x * (x > 0.001),
     "leaky_relu": lambda xp, x: xp.maximum(x, 0.01 * x),
     "linear": lambda xp, x: 1.0 * x + 0.0,
     "log": lambda xp, x: xp.log(x),
@@ -62,6 +65,7 @@ VALUES = {
     "relu": lambda xp, x: xp.maximum(x, 0),
     "relu6": lambda xp, x: clip(xp, x, 0, 6),
     "selu": lambda xp, x: SCALE * xp.maximum(x, 0) + SCALE * ALPHA * xp.expm1(xp.minimum(x, 0)),
+    "serf": lambda xp, x: x * erf(xp, xp.log1p(xp.exp(x))),
     "sigmoid": sigma,
     "silu": lambda xp, x: x / (1 + xp.exp(-x)),
     "softplus": lambda xp, x: xp.log1p(xp.exp(x)),
@@ -74,9 +78,12 @@ VALUES = {
     "squared_relu": lambda xp, x: xp.square(xp.maximum(x, 0)),
     "squareplus": lambda xp, x: (x + xp.sqrt(x * x + 4)) * 0.5,
     "stanh": lambda xp, x: 1.7159 * xp.tanh(2 / 3 * x),
+    "star_relu": lambda xp, x: 0.8944 * xp.square(x.clip(0)) - 0.4472,
     "tanh": lambda xp, x: xp.tanh(x),
     "tanhshrink": lambda xp, x: x - xp.tanh(x),
+    "telu": lambda xp, x: x * xp.tanh(xp.exp(x)),
     "threshold": lambda xp, x: x * (x > 1),
+    "xielu": lambda xp, x: 0.5 * x + 0.8 * xp.where(x > 0, x * x, xp.expm1(x) - x),
 }
 
 
@@ -95,6 +102,22 @@ def mish_slope(xp, x):
     return t + x * sigma(xp, x) * (1 - t * t)
 
 
+def golu_slope(xp, x):
+    e = xp.exp(-x)
+    return xp.exp(-e) * (1 + x * e)
+
+
+def serf_slope(xp, x):
+    ramp = xp.log1p(xp.exp(x))
+    return erf(xp, ramp) + 2 / math.sqrt(math.pi) * x * sigma(xp, x) * xp.exp(-ramp * ramp)
+
+
+def telu_slope(xp, x):
+    e = xp.exp(x)
+    t = xp.tanh(e)
+    return t + x * e * (1 - t * t)
+
+
 # From x, or from y for those in FROM_OUTPUT.
 BACKWARDS = {
     "abs": lambda xp, x, dy: dy * xp.sign(x),
@@ -104,10 +127,12 @@ BACKWARDS = {
     "exponential": lambda xp, y, dy: dy * y,
     "gelu": lambda xp, x, dy: dy * (ndtr(xp, x) + RATE / 2 * x * xp.exp(-0.5 * x * x)),
     "gelu_tanh": lambda xp, x, dy: dy * gelu_tanh_slope(xp, x),
+    "golu": lambda xp, x, dy: dy * golu_slope(xp, x),
     "hardshrink": lambda xp, x, dy: dy * (xp.abs(x) > 0.5),
     "hardsigmoid": lambda xp, x, dy: dy * (xp.abs(x) < 3) / 6,
     "hardswish": lambda xp, x, dy: dy * xp.where(xp.abs(x) < 3, x / 3 + 0.5, x > 0),
     "hardtanh": lambda xp, x, dy: dy * (xp.abs(x) < 1),
+    "jump_relu": lambda xp, x, dy: dy * (x > 0.001),
     "leaky_relu": lambda xp, x, dy: xp.where(x > 0, dy, 0.01 * dy),
     "linear": lambda xp, x, dy: 1.0 * dy,
     "log": lambda xp, x, dy: dy / x,
@@ -119,6 +144,7 @@ BACKWARDS = {
     "relu": lambda xp, y, dy: dy * (y > 0),
     "relu6": lambda xp, x, dy: dy * ((x > 0) & (x < 6)),
     "selu": lambda xp, x, dy: dy * xp.where(x > 0, SCALE, SCALE * ALPHA * xp.exp(x)),
+    "serf": lambda xp, x, dy: dy * serf_slope(xp, x),
     "sigmoid": lambda xp, y, dy: dy * y * (1 - y),
     "silu": lambda xp, x, dy: dy * silu_slope(xp, x),
     "softplus": lambda xp, x, dy: dy / (1 + xp.exp(-x)),
@@ -131,9 +157,12 @@ BACKWARDS = {
     "squared_relu": lambda xp, x, dy: dy * (x + xp.abs(x)),
     "squareplus": lambda xp, x, dy: dy * (0.5 + 0.5 * x / xp.sqrt(x * x + 4)),
     "stanh": lambda xp, x, dy: 1.7159 * 2 / 3 * dy * (1 - xp.square(xp.tanh(2 / 3 * x))),
+    "star_relu": lambda xp, x, dy: 0.8944 * dy * (x + xp.abs(x)),
     "tanh": lambda xp, y, dy: dy * (1 - y * y),
     "tanhshrink": lambda xp, x, dy: dy * xp.square(xp.tanh(x)),
+    "telu": lambda xp, x, dy: dy * telu_slope(xp, x),
     "threshold": lambda xp, x, dy: dy * (x > 1),
+    "xielu": lambda xp, x, dy: dy * (0.5 + 0.8 * xp.where(x > 0, x + x, xp.expm1(x))),
 }
 
 IN_JAX = {name: partial(value, jax.numpy) for name, value in VALUES.items()} | {

@@ -191,6 +191,22 @@ GELU_FUNCTIONS = {
 }
 
 
+def gelu_tail_problem(what, f, degree):
+    return Problem(
+        f"Far out, gelu's {what} at -t is -exp(R(t) - t²/2)",
+        lambda t: mp.log(f(t)) + t * t / 2,
+        lambda t: 1 / t**2,
+        (7, mpf("14.6")),
+        {32: (degree, 0)},
+    )
+
+
+GELU_TAILS = {
+    "GELU_VALUE_TAIL": gelu_tail_problem("value", lambda t: t * mp.ncdf(-t), 6),
+    "GELU_SLOPE_TAIL": gelu_tail_problem("slope", lambda t: t * mp.npdf(t) - mp.ncdf(-t), 6),
+}
+
+
 def piece_problem(f, index, layout):
     degree, squarings, offset, spacing = layout
 
@@ -317,6 +333,12 @@ def gelu_source():
         yield f"# {comment}\n{name} = {{"
         yield from (f"{key}: {pieces(f, key[1], way)}," for key, way in GELU_LAYOUTS.items())
         yield "}\n"
+    yield from gelu_tail_source()
+
+
+def gelu_tail_source():
+    for name, problem in GELU_TAILS.items():
+        yield f"# {problem.comment}\n{name} = {fit(problem, 32).numerator}\n"
 
 
 FILES = {
