@@ -38,7 +38,7 @@ def cell(name, dtype, size):
 
 SUITES = [
     Suite("Both passes", cell, [NAMES, list(DTYPES), ["64K", "1M", "16M"]], None, 2),
-    Suite("Both passes, small tensors", cell, [NAMES, ["float32"], ["64", "4K"]], None),
+    Suite("Both passes, small tensors", cell, [NAMES, ["float32"], ["64", "4K"]], None, 0.8),
 ]
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from torch.autograd import Function
 
 from nonlin.backends.cache import LaunchCache
 from nonlin.interop.torch.plain import are_plain, is_watched
-from nonlin.interop.torch.private import have_tangents, is_profiling, tensor_guard
+from nonlin.interop.torch.private import direct_apply, have_tangents, is_profiling, tensor_guard
 
 T = TypeVar("T")
 
@@ -150,8 +150,7 @@ class _Fused(Function):
         return tuple(gradients)
 
 
-# `Function.apply` first looks for transforms, which `Fusion` has ruled out.
-_record = super(Function, _Fused).apply
+_record = direct_apply(_Fused)
 
 
 def _by_reference(

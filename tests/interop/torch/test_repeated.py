@@ -141,3 +141,18 @@ def test_a_memory_limit_of_zero_gives_ordinary_tensors(requires_grad):
         assert all(call(x).untyped_storage().resizable() for call in calls)
     finally:
         nl.set_memory_limit(512 * 2**20)
+
+
+@pytest.mark.parametrize("name", ["relu", "silu", "softmax", "swiglu"])
+def test_a_repeated_call_under_autograd_keeps_every_rule(name):
+    function, count = nl.get(name), 1 + (name == "swiglu")
+    found = []
+    for _ in range(4):
+        leaves = [(X + i).requires_grad_() for i in range(count)]
+        slopes = torch.autograd.grad(function(*leaves), leaves, X, create_graph=True)
+        found.append((slopes, torch.autograd.grad((slopes[0] * leaves[0]).sum(), leaves)))
+    assert_close(found[-1], found[0])
+    y = function(*(hidden := [x * 1 for x in leaves]))
+    (y if name in ("relu", "softmax") else hidden[0]).add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()

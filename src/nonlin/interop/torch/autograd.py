@@ -98,8 +98,7 @@ class _Recorded(Function):
         return None, None, *rules.gradients(_run_again, ctx, cotangents)
 
 
-# `Function.apply` looks for transforms, which `is_ordinary` has ruled out.
-record = super(Function, _Recorded).apply
+record = private.direct_apply(_Recorded)
 
 
 class _Transformed(Function):

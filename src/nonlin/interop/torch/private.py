@@ -160,6 +160,16 @@ TRACING_TYPES: tuple[type, ...] = (
 )
 
 
+def direct_apply(function: Any) -> Callable[..., Any]:
+    """Return a custom function's `apply`, for callers that have ruled out every transform.
+
+    It skips PyTorch's search for those, and lets the engine call `backward` without a wrapper.
+    """
+    if _ENABLED and (node := getattr(function, "_backward_cls", None)):
+        node.apply = function.backward
+    return super(torch.autograd.Function, function).apply  # type: ignore[no-any-return]
+
+
 def in_backward_pass() -> bool:
     """Return whether autograd is running a backward pass. Only the choice of memory follows it."""
     return bool(_graph_task() >= 0)

@@ -18,8 +18,9 @@ from nonlin.engine.cached_call import SEED, CachedCall, Step, launching, packed
 from nonlin.interop.torch import cuda, private
 from nonlin.interop.torch.autograd import is_ordinary, needs_grad, record
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
-from nonlin.interop.torch.host import launch_for, layout_of
+from nonlin.interop.torch.host import Launch, launch_for, layout_of
 from nonlin.interop.torch.plain import are_plain
+from nonlin.interop.torch.recorder import recorder
 from nonlin.interop.torch.threads import omp_parallel
 
 
@@ -49,6 +50,10 @@ def repeat_of(
             if on_card
             else launch_for(operation, arguments, training=True)
         )
+        if isinstance(known, Launch) and len(known.layouts) == 1 and _all_need_grad(arguments):
+            call = launching(operation, *known[:2], omp_parallel(), arguments, (), ())
+            values = packed([*arguments, *call.results])
+            return CachedCall(guards, call.steps, [Step(recorder(operation), (values, *arguments))])
         return CachedCall(guards, (), Step(record, (operation, known, *arguments)))
     if on_card:
         run = Step(
@@ -80,6 +85,10 @@ def host_seed() -> int | Tensor:
     """Draw a seed on the CPU. It stays a tensor if a tracer is watching."""
     seed = torch.randint(2**63 - 1, (), device="cpu")
     return seed.item() if are_plain([seed]) else seed
+
+
+def _all_need_grad(arguments: Sequence[Any]) -> bool:
+    return all(type(x) is not float and x.requires_grad for x in arguments)
 
 
 def _lie_as_planned(outs: Sequence[Any], layouts: Sequence[Any]) -> bool:
