@@ -9,6 +9,7 @@ import nonlin as nl
 from tests.backends.gpu.promises import normal
 from tests.backends.gpu.tools import run_tool
 from tests.exporting.test_c import SANITISERS, SELFTEST, build
+from tests.support.row_formulas import as_tuple, random_formula
 
 
 @nl.activation
@@ -94,6 +95,23 @@ def test_the_selftest_passes_for_every_row_function(tmp_path):
     options = {"arrays": "weight", "wrt": ["weight", "gain", "floor"], "selftest": True}
     source = nl.export([*built_in, add_and_norm, lifted, pair], to="c", **options)
     run_tool(build(tmp_path, source + SELFTEST, *SANITISERS))
+
+
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 40), marks=pytest.mark.slow)])
+def test_random_row_formulas_agree_with_numpy_and_pass_their_selftest(tmp_path, seeds):
+    sources = {f"r{seed}": random_formula(seed) for seed in seeds}
+    functions = {name: nl.activation(source) for name, source in sources.items()}
+    options = {"arrays": "a", "wrt": ["a", "b"]}
+    call, (x, a) = compiled(tmp_path, functions, **options), normal((2, 41))
+    for name, source in sources.items():
+        expected = as_tuple(source(x.astype("f8"), a.astype("f8"), 0.5))
+        got = [np.zeros(np.shape(y), "f4") for y in expected]
+        call(name, x, *got, 41, a, 0.5)
+        # Some formulas are ill-conditioned, so NumPy's own error in float32 sets the scale.
+        for y, exact, rounded in zip(got, expected, as_tuple(source(x, a, 0.5)), strict=True):
+            assert abs(y - exact).max() <= 8 * abs(rounded - exact).max() + 2e-6 * abs(exact).max()
+    (folder := tmp_path / "selftest").mkdir()
+    run_tool(build(folder, nl.export(functions, "c", selftest=True, **options) + SELFTEST))
 
 
 @pytest.mark.parametrize(

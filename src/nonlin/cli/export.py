@@ -142,7 +142,12 @@ def _export_network(arguments: list[str], output: Path, **options: Any) -> None:
         # Its file may have registered it. A built-in of the same name must not stand in for it.
         if activation.name not in names() or get(activation.name) is not activation:
             register(activation)
-    net.load(checkpoint, "cpu").export(output, **options)
+    try:
+        model = net.load(checkpoint, "cpu")
+    except net.CheckpointError as error:
+        hint = ". Name an activation of your own after the checkpoint, as FILE.py:NAME"
+        raise ValueError(f"{error}{hint * ('activation: unknown' in str(error))}") from None
+    model.export(output, **options)
 
 
 def _parameter(text: str) -> tuple[str, Any]:

@@ -72,6 +72,7 @@ def test_the_suffix_chooses_the_format(model, name):
     [
         ("m.safetensors", "add -o MODEL.onnx"),
         ("m.safetensors -o m.onnx", "unknown name 'ripple'"),
+        ("m.safetensors -o m.h", "as FILE.py:NAME"),
         ("m.safetensors own.py:ripple -o m.onnx --layer cost", "cannot export layer 'cost'"),
         ("m.safetensors -o m.safetensors", "would overwrite"),
         ("m.safetensors -o m.onnx --dtype float16", "has no meaning for onnx"),

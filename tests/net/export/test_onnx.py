@@ -17,6 +17,7 @@ from nonlin import net
 from nonlin.net.export import graph as onnx_graph
 from tests.net.export import networks
 from tests.net.graphs import OFFSETS, SUB_OFFSETS, classifier, ids, normal, shaken
+from tests.support.row_formulas import as_tuple, random_formula
 
 TOLERANCE = {"float32": 3e-6, "float64": 1e-13}
 
@@ -226,6 +227,22 @@ def test_a_shared_parameter_is_stored_once(tmp_path):
 def test_row_formulas_and_learned_parameters(exported, dtype):
     model, feed = networks.along_rows(dtype), {"x": normal(20, 5).astype(dtype)}
     assert_same(*exported(model).run(None, feed), model.predict(feed))
+
+
+def test_random_row_formulas(exported):
+    graph, x, a = net.Graph(), normal(9, 7), normal(7)
+    graph.data("x", size=7)
+
+    def first_result(f):
+        return lambda x, a=1.0, b=1.0: as_tuple(f(x, a, b))[0]
+
+    sources = {f"r{seed}": first_result(random_formula(seed)) for seed in range(8)}
+    for name, source in sources.items():
+        activation = nl.activation(source).with_defaults(a=a, b=0.5)
+        graph.addto(name, "x", activation=activation)
+    results = exported(net.Network(graph, dtype="float64"), *sources).run(None, {"x": x})
+    for got, source in zip(results, sources.values(), strict=True):
+        np.testing.assert_allclose(got, source(x, a, 0.5), 1e-11, 1e-12)
 
 
 def test_predictions_are_in_the_targets_units(exported):
