@@ -90,7 +90,7 @@ def _fusion(
     is_tracked = any(nodes.example(y).requires_grad for y in region.outputs)
     if is_tracked and not overwritten.isdisjoint(map(nodes.storage_of, tensors)):
         raise NotAFormulaError("backward would need an input that is overwritten later")
-    seeds = [x for x in region.inputs if x.target is stand_ins.new_seed]
+    seeds = [x for x in region.inputs if x.target is stand_ins.host_seed]
     numbers = [x for x in region.inputs if x not in tensors and x not in seeds]
     kernels: Kernels = (networks.kernels_of if is_network else FormulaKernels)(
         region, calls, tensors, numbers

@@ -15,8 +15,8 @@ from nonlin.engine.elementwise import Elementwise
 from nonlin.expr.program import RandomWords
 from nonlin.formulas import block
 from nonlin.functions.dropout import rate_arguments
-from nonlin.interop.torch import new_seed as new_seed
 from nonlin.interop.torch.dynamo import public_call
+from nonlin.interop.torch.routines import host_seed as host_seed
 from nonlin.torch.attention import attention_with_dropout
 from nonlin.torch.compiler import nodes
 from nonlin.torch.compiler.nodes import example, is_dense
@@ -60,7 +60,7 @@ def _replace_dropouts(graph: Graph) -> None:
             continue
         if seed is None:
             first = next(other for other in graph.nodes if other.op != "placeholder")
-            seed = _number_before(first, new_seed)
+            seed = _number_before(first, host_seed)
         if isinstance(p, Node):
             rate = [_number_before(p.next, _rate_argument, p, i) for i in range(2)]
         else:
