@@ -76,7 +76,8 @@ def _operand(device: Device, name: str, is_parameter: bool, value: Any) -> View 
     operand = arrays.as_operand(name, value)
     if isinstance(operand, float):
         return operand
-    if is_parameter and (operand.dtype.kind != "f" or operand.itemsize * 8 > device.widest):
+    kept = operand.dtype.kind == "f" or operand.dtype == np.int32  # on every device, if they fit
+    if is_parameter and (not kept or operand.itemsize * 8 > device.widest):
         with np.errstate(over="ignore"):
             operand = operand.astype(f"f{device.widest // 8}")
     return device.upload(operand)

@@ -14,7 +14,7 @@ import numpy as np
 from nonlin.backends.cpu.runtime.replay import PROBES
 from nonlin.backends.cuda.device import CudaDevice, enabled
 from nonlin.backends.gpu.view import View
-from nonlin.backends.layout import Layout, packed_strides
+from nonlin.backends.layout import Layout, Shape, packed_strides
 from nonlin.engine import cuda_calls
 from nonlin.engine.arrays import numpy_dtype
 from nonlin.engine.cached_call import SEED, CachedCall, Step, fresh_seed, packed
@@ -65,17 +65,26 @@ class CupyDevice(CudaDevice):
 
         def new() -> Any:
             x = cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
-            if temporary and self.is_capturing():
-                _IN_GRAPHS.append(x)
-            return x
+            return _kept_if_captured(x) if temporary else x
 
         return new
+
+    @staticmethod
+    def arange(numbers: range, shape: Shape) -> Any:
+        x = cupy.arange(numbers.start, numbers.stop, dtype=np.int32)
+        return _kept_if_captured(x.reshape(shape))
 
     def _from_host(self, array: np.ndarray[Any, Any]) -> Any:
         return cupy.asarray(array, array.dtype.newbyteorder("="))
 
     def _to_host(self, x: Any) -> np.ndarray[Any, Any]:
         return np.asarray(x.get())
+
+
+def _kept_if_captured(x: Any) -> Any:
+    if CupyDevice.is_capturing():
+        _IN_GRAPHS.append(x)
+    return x
 
 
 def _is_native() -> bool:

@@ -1,7 +1,8 @@
 """`gpu` is each device in turn. Those with "card" in their id run only on a machine with one."""
 
+import os
 from collections.abc import Callable
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -57,19 +58,23 @@ def on_host():
 
 @contextmanager
 def on_card(library):
-    module = need_card(library)
+    """With NONLIN_TEST_CARD=stand-in, CPU tensors take the place of those on a card."""
+    stands_in = library == "torch" and os.environ.get("NONLIN_TEST_CARD") == "stand-in"
+    module = import_module("torch") if stands_in else need_card(library)
 
     def to_tensor(x):
         if x.dtype == bfloat16:
             return to_tensor(x.view(np.int16)).view(module.bfloat16)
-        return module.tensor(x.copy(), device="cuda")
+        return module.tensor(x.copy(), device="cpu" if stands_in else "cuda")
 
     def from_tensor(x):
         if x.dtype == module.bfloat16:
             return from_tensor(x.view(module.int16)).view(bfloat16)
         return x.numpy(force=True)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        if stands_in:
+            stack.enter_context(cuda_on_host.tensors(stack.enter_context(cuda_on_host.emulated())))
         patch.setenv("NONLIN_CUDA", "native")
         moves = (to_tensor, from_tensor) if library == "torch" else (module.array, module.asnumpy)
         yield Gpu(*moves, torch_device if library == "torch" else cupy_device, CudaDevice)

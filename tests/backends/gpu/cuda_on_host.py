@@ -67,6 +67,9 @@ class ndarray:
     def __getitem__(self, key):
         return self._like(self.host[key, ...] if isinstance(key, int) else self.host[key])
 
+    def reshape(self, shape):
+        return reshape(self, shape)
+
     def __len__(self):
         return len(self.host)
 
@@ -83,6 +86,10 @@ def address_of(x):
 
 def concat(parts, axis):
     return asarray(np.concat([x.host for x in parts], axis))
+
+
+def arange(start, stop, dtype):
+    return asarray(np.arange(start, stop, dtype=dtype))
 
 
 def reshape(x, shape):
@@ -112,7 +119,7 @@ def libraries(handle=1234):
         get_current_stream=lambda: stream,
         runtime=SimpleNamespace(is_hip=False),
     )
-    cupy = SimpleNamespace(ndarray=ndarray, empty=empty, asarray=asarray, cuda=cuda)
+    cupy = SimpleNamespace(ndarray=ndarray, empty=empty, asarray=asarray, arange=arange, cuda=cuda)
     with pytest.MonkeyPatch.context() as patch:
         with pytest.MonkeyPatch.context() as importing:
             if not find_spec("cupy"):

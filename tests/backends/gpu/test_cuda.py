@@ -120,6 +120,8 @@ def test_under_capture_the_host_is_left_alone(stream):
     np.testing.assert_array_equal(
         nl.dropout(x, seed=seed).get(), nl.dropout(x.host, seed=2**40 + 7)
     )
+    scores = asarray(normal((5, 8)))
+    assert_close(nl.softmax(scores, causal=True).get(), nl.softmax(scores.host, causal=True))
     with pytest.raises(ValueError, match="repeat one dropout mask"):
         nl.dropout(x)
     with pytest.raises(RuntimeError, match="cannot capture"):
@@ -190,7 +192,7 @@ def test_a_repeated_call_follows_the_stream_and_the_setting(stream, monkeypatch)
 def test_tensors_and_autograd_reach_the_kernels(stream):
     def gradients(seed):
         x, bias = (torch.tensor(normal(n, seed=seed), requires_grad=True) for n in ((20, 8), 8))
-        y = nl.log_softmax(nl.fused("silu", dropout=0.2)(x, bias, seed=seed))
+        y = nl.softmax(nl.fused("silu", dropout=0.2)(x, bias, seed=seed), causal=True)
         return torch.autograd.grad(y[:, 1].sum(), (x, bias))
 
     expected = [gradients(seed) for seed in range(4)]

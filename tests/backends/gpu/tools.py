@@ -41,7 +41,7 @@ def need_card(library):
     """CI has no card, so this skips there too, unless NONLIN_TEST_CARD says that there is one."""
     from nonlin.backends.cuda.driver import device_count
 
-    give_up = pytest.fail if os.environ.get("NONLIN_TEST_CARD") else pytest.skip
+    give_up = pytest.fail if os.environ.get("NONLIN_TEST_CARD") == "1" else pytest.skip
     if not device_count():
         give_up("there is no CUDA card")
     if not find_spec(library):

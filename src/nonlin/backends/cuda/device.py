@@ -16,7 +16,7 @@ from nonlin.backends.gpu.launch import ALIGNMENT, Launch
 from nonlin.backends.gpu.plan import Plan
 from nonlin.backends.gpu.scheduling import Limits
 from nonlin.backends.gpu.view import Memory, View
-from nonlin.backends.layout import Layout
+from nonlin.backends.layout import Layout, Shape
 from nonlin.codegen.gpu.languages import Cuda
 
 _CLUSTERS_FROM, _CLUSTER = 90, 8  # from Hopper on, every card can run a cluster of eight groups
@@ -28,6 +28,17 @@ def enabled() -> bool:
     if choice not in ("library", "native"):
         raise ValueError(f"NONLIN_CUDA must be native or library, not {choice!r}")
     return choice == "native"
+
+
+def as_range(array: np.ndarray[Any, Any]) -> range | None:
+    """Return the consecutive integers that an array holds, as a causal softmax's last keys are.
+
+    A card can make those itself. Unlike a copy from the host, that needs no wait, and a graph can
+    capture it.
+    """
+    if array.dtype != np.int32 or not array.size or (np.diff(array.ravel()) != 1).any():
+        return None
+    return range(first := int(array.flat[0]), first + array.size)
 
 
 class CudaDevice(Device):
@@ -76,6 +87,11 @@ class CudaDevice(Device):
     def allocator(self, layout: Layout, temporary: bool = False) -> Callable[[], Any]:
         """Return a function that makes arrays. The caller never sees a `temporary` one."""
 
+    @staticmethod
+    @abstractmethod
+    def arange(numbers: range, shape: Shape) -> Any:
+        """Make a temporary int32 array of consecutive numbers."""
+
     @abstractmethod
     def _from_host(self, array: np.ndarray[Any, Any]) -> Any: ...
 
@@ -95,6 +111,8 @@ class CudaDevice(Device):
         return self.view(self.allocator(layout, temporary)())._replace(layout=layout)
 
     def upload(self, array: np.ndarray[Any, Any]) -> View:
+        if (numbers := as_range(array)) is not None:
+            return self.view(self.arange(numbers, array.shape))
         self._refuse_capture()
         return self.view(self._from_host(array))
 

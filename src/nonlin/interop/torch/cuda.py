@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nonlin.backends.cuda.device import CudaDevice
+from nonlin.backends.cuda.device import CudaDevice, as_range
 from nonlin.backends.gpu.view import View
-from nonlin.backends.layout import Layout
+from nonlin.backends.layout import Layout, Shape
 from nonlin.codegen.element import BFLOAT16_BITS
 from nonlin.engine import cuda_calls
 from nonlin.engine.arrays import numpy_dtype
+from nonlin.engine.cached_call import Step
 from nonlin.engine.device_stats import summarise
 from nonlin.engine.summary import Stats
 from nonlin.interop.torch import private
@@ -75,6 +76,13 @@ class TorchDevice(CudaDevice):
         steps = tuple(stride // dtype.itemsize for stride in strides)
         return partial(torch.empty_strided, shape, steps, dtype=own, device=self._place)
 
+    @staticmethod
+    def arange(numbers: range, shape: Shape, ordinal: int | None = None) -> Tensor:
+        place = TorchDevice.place(torch.cuda.current_device() if ordinal is None else ordinal)
+        return torch.arange(numbers.start, numbers.stop, dtype=torch.int32, device=place).view(
+            shape
+        )
+
     def _from_host(self, array: np.ndarray[Any, Any]) -> Tensor:
         return torch.tensor(array.astype(array.dtype.name), device=self._place)
 
@@ -103,6 +111,13 @@ def run(
     results = cuda_calls.run(TorchDevice, operation, arguments, outs, seed)
     private.increment_versions(given)
     return results
+
+
+def constant(array: np.ndarray[Any, Any], like: Tensor) -> Step | Tensor:
+    """Move a cached call's own array. A range is made anew in each call, for a graph to own."""
+    if (numbers := as_range(array)) is None:
+        return torch.tensor(array, device=like.device)
+    return Step(TorchDevice.arange, (numbers, array.shape, like.get_device()))
 
 
 def stats(x: Tensor) -> Stats:

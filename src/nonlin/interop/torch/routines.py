@@ -35,8 +35,11 @@ def repeat_of(
     on_card = not private.is_transformed() and has_plain_seed(operation) and cuda_kernels(distinct)
     if not (on_card or is_ordinary(operation, distinct)) or private.is_profiling():
         return None
-    device = distinct[0].device  # A NumPy array here is one of the call's constants.
-    arguments = [torch.tensor(x, device=device) if type(x) is ndarray else x for x in arguments]
+    # A NumPy array here is one of the call's constants.
+    moved = (
+        partial(cuda.constant, like=distinct[0]) if on_card else partial(torch.tensor, device="cpu")
+    )
+    arguments = [moved(x) if type(x) is ndarray else x for x in arguments]
     guards = [Step(private.tensor_guard(distinct), distinct)]
     if any(x.requires_grad for x in distinct):
         guards.append(Step(operator.is_, (Step(torch.is_grad_enabled), torch.is_grad_enabled())))

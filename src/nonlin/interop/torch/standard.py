@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nonlin.backends.cuda.device import as_range
 from nonlin.expr.reductions import REDUCTIONS
 from nonlin.interop import array_api
 from nonlin.interop.library import Library
@@ -36,6 +37,9 @@ class Torch(Library):
         return isinstance(value, Tensor)
 
     def array(self, values: np.ndarray[Any, Any]) -> Tensor:
+        if self.device.type != "cpu" and (numbers := as_range(values)) is not None:
+            made = torch.arange(numbers.start, numbers.stop, dtype=torch.int32, device=self.device)
+            return made.view(values.shape)
         if values.dtype.name == "bfloat16":
             values = values.astype(np.float32)
             return torch.tensor(values, dtype=torch.bfloat16, device=self.device)
