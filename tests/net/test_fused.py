@@ -190,6 +190,15 @@ def test_a_repeated_prediction_sees_new_parameters_and_checks_its_feed():
         model.predict({"x": x}, batch_size=0)
 
 
+def test_a_repeated_prediction_checks_its_ids():
+    graph, feed = tabular()
+    model = shaken(graph)
+    np.testing.assert_array_equal(model.predict(feed), model.predict(feed))
+    for wrong in (np.full(ROWS, 400), np.full(ROWS, -1), ids(ROWS - 1, 400), np.full(ROWS, 0.5)):
+        with pytest.raises(net.DataError, match="id1"):
+            model.predict(feed | {"id1": wrong})
+
+
 def test_threads_share_one_kernel():
     model, feeds = shaken(classifier(size=64)), [classes(3000, seed) for seed in range(24)]
     with ThreadPoolExecutor(4) as pool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -19,40 +21,55 @@ def lay_out(panel: Panel, operations: Sequence[Operation]) -> tuple[dict[Buffer,
     a forward pass keeps reusing the same few kilobytes, however deep the network is.
     """
     last_use = {x.buffer: i for i, op in enumerate(operations) for x in (*op.reads, *op.writes)}
-    offsets: dict[Buffer, int] = {}
-    taken: dict[Buffer, range] = {}
-    end = CACHE_LINE
+    places: dict[Buffer, range] = {}
+    memory = _Memory()
     for i, operation in enumerate(operations):
-        # A program reads each column before it writes that column, so it can work in place.
-        views = operation.reads if operation.plan is programs.run else ()
-        whole = [
-            x.buffer for x in views if all(_is_whole(y) for y in views if y.buffer is x.buffer)
-        ]
-        ending = [buffer for buffer in whole if last_use[buffer] == i]
-        for x in (*operation.reads, *operation.writes):
-            if x.buffer in offsets:
+        used = (*operation.reads, *operation.writes)
+        ending = dict.fromkeys(x.buffer for x in used if last_use[x.buffer] == i)
+        for x in used:
+            if x.buffer in places:
                 continue
-            old = next((b for b in ending if b in taken and b.columns == x.columns), None)
-            if old and _is_whole(x):
-                place = taken.pop(old)
+            old = next((y.buffer for y in _overwritable(operation, x) if y.buffer in ending), None)
+            if old and old in places:
+                places[x.buffer] = places[old]
+                del ending[old]
             else:
-                place = _first_gap(taken.values(), x.buffer.columns * panel.column_bytes)
-            taken[x.buffer], offsets[x.buffer], end = place, place.start, max(end, place.stop)
-        taken = {buffer: place for buffer, place in taken.items() if last_use[buffer] > i}
-    return offsets, end
+                places[x.buffer] = memory.take(x.buffer.columns * panel.column_bytes)
+        for buffer in ending:
+            memory.free(places[buffer])
+    return {buffer: place.start for buffer, place in places.items()}, max(memory.end, CACHE_LINE)
 
 
-def _is_whole(x: Rows) -> bool:
-    return x.columns == x.buffer.columns
+def _overwritable(operation: Operation, result: Rows) -> list[Rows]:
+    """A program reads each column before it writes that column, so it can work in place."""
+    if operation.plan is not programs.run or result.columns < result.buffer.columns:
+        return []
+    sliced = {x.buffer for x in operation.reads if x.columns < x.buffer.columns}
+    return [x for x in operation.reads if x.columns == result.columns and x.buffer not in sliced]
 
 
-def _first_gap(taken: Iterable[range], size: int) -> range:
-    start, size = 0, size + -size % CACHE_LINE
-    for place in sorted(taken, key=lambda place: place.start):
-        if place.start - start >= size:
-            break
-        start = place.stop
-    return range(start, start + size)
+class _Memory:
+    """Hands out the lowest free range that is long enough."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self._gaps = [range(sys.maxsize)]
+
+    def take(self, size: int) -> range:
+        size += -size % CACHE_LINE
+        i, gap = next((i, gap) for i, gap in enumerate(self._gaps) if len(gap) >= size)
+        self._gaps[i : i + 1] = filter(None, [gap[size:]])
+        self.end = max(self.end, gap.start + size)
+        return gap[:size]
+
+    def free(self, place: range) -> None:
+        first = stop = bisect(self._gaps, place.start, key=lambda gap: gap.start)
+        if first and self._gaps[first - 1].stop == place.start:
+            first -= 1
+            place = range(self._gaps[first].start, place.stop)
+        if self._gaps[stop].start == place.stop:
+            place, stop = range(place.start, self._gaps[stop].stop), stop + 1
+        self._gaps[first:stop] = [place]
 
 
 class StepList:

@@ -41,7 +41,7 @@ class _FusedForward:
         self.inputs = tracer.inputs
         self._first = self.inputs[0].name, self.inputs[0].size
         self._most_rows = max(int(CALL_NANOSECONDS / self._kernel.nanoseconds), 1024)
-        one_input = len(self.inputs) == 1
+        one_input = len(self.inputs) == 1 and not self.inputs[0].holds_ids
         self._few_rows = min(_RECYCLED_FROM // self._sizes[0], self._most_rows) if one_input else -1
         self._bound: tuple[object, Binding | None] = None, None
 
@@ -54,7 +54,7 @@ class _FusedForward:
         return results
 
     def on_arrays(self, feed: Mapping[str, Any]) -> HostArray | None:
-        """Return the first port's values, or None unless the feed is plain matrices of floats."""
+        """Return the first port's values, or None unless the feed is plain floats and valid ids."""
         (name, size), (version, binding) = self._first, self._bound
         x = feed.get(name)
         # A few rows take less time than Python does, so their case is written out in full.
@@ -70,13 +70,23 @@ class _FusedForward:
             result = np.empty((rows, self._sizes[0]), self._dtype)
             self._kernel.__call__(rows, x, result, binding=binding)
             return result
-        inputs: list[Any] = [feed.get(layer.name) for layer in self.inputs]
-        for x, layer in zip(inputs, self.inputs, strict=True):
-            plain = type(x) is np.ndarray and x.dtype.kind == "f" and x.shape[1:] == (layer.size,)
-            if not (plain and len(x) == len(inputs[0])):
-                return None
+        inputs = [self._plain(layer, feed.get(layer.name)) for layer in self.inputs]
+        arrays = [x for x in inputs if x is not None]
+        if len(arrays) < len(inputs) or len(set(map(len, arrays))) > 1:
+            return None
+        return self(arrays)[0]
+
+    def _plain(self, layer: Node, x: Any) -> HostArray | None:
+        if type(x) is not np.ndarray:
+            return None
+        if layer.holds_ids:
+            fits = x.dtype == np.int64 and x.ndim == 1
+            in_range = fits and x.view(np.uint64).max(initial=0) < layer.size
+            return np.ascontiguousarray(x) if in_range else None
+        if x.dtype.kind != "f" or x.shape[1:] != (layer.size,):
+            return None
         with np.errstate(all="ignore"):
-            return self([np.ascontiguousarray(x, self._dtype) for x in inputs])[0]
+            return np.ascontiguousarray(x, self._dtype)
 
     def _binding(self) -> Binding | None:
         (version, binding), now = self._bound, self._device.version
@@ -112,8 +122,7 @@ class Predictor:
         fused = self._kernels.get((*layers, Port(layers[-1], "output")))
         if not fused or any(isinstance(layer, Objective) for layer in layers):
             return None
-        prepared = any(layer.holds_ids or layer.options.prepares for layer in fused.inputs)
-        return None if prepared else fused.on_arrays
+        return None if any(x.options.prepares for x in fused.inputs) else fused.on_arrays
 
     def evaluate(
         self,
