@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Shared by the scripts beside this one. Each behaves as `python`, and installs its interpreter
 # in $home on first use, and again whenever the script or the list of requirements changes.
 set -euo pipefail

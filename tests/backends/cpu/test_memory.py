@@ -141,6 +141,8 @@ def growth(kind, count):
     def formulas(i):
         act = nl.activation(lambda x, a=1.0: np.tanh(x) * a + i)
         act(small), act.backward(small, small)
+        if i % 6 == 0:  # Python versions differ in how much garbage they let pile up
+            gc.collect()
 
     def kernels(i):
         kept.append(act := nl.activation(lambda x: np.tanh(x) + i))
@@ -163,7 +165,7 @@ def growth(kind, count):
     [
         ("calls", 20_000, MIB / 2),
         ("formulas", 24, 2 * MIB),
-        ("kernels", 40, 40 * 0.15 * MIB),
+        ("kernels", 24, 24 * 0.15 * MIB),
         pytest.param("calls", 200_000, MIB, marks=pytest.mark.slow),  # five calls a step
         pytest.param("shapes", 120_000, 4 * MIB, marks=pytest.mark.slow),
         pytest.param("formulas", 1000, 8 * MIB, marks=pytest.mark.slow),

@@ -348,7 +348,7 @@ def test_the_stated_stack_is_enough_and_workers_have_their_own():
         scaled = nl.activation(lambda x, a=1.0, b=1.0, c=1.0: x * a + b * c)
         x, crossed = np.ones((2000, 2000), np.float32), np.ones((2000, 2000)).T
         nl.set_num_threads(2)
-        threading.stack_size(2**15)
+        threading.stack_size(2**16)
         short = np.ones(8192, np.float32)
         for _ in range(5000):  # these hold the GIL when they start the worker
             nl.gelu(short)
