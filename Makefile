@@ -6,6 +6,7 @@ RUNTIME_TESTS := $(CALL_TESTS) tests/test_files.py tests/test_system.py \
 	$(addprefix tests/backends/cpu/,test_memory.py test_processes.py test_threads.py)
 NUMPY_TESTS := tests/test_files.py tests/test_system.py \
 	$(addprefix tests/,approx backends/cpu engine expr formulas functions)
+SLOW_UNDER_QEMU := eight_threads or temporary or never_seen or interleaved or bad_input
 ON_NUMPY := -m pytest -p tests.support.numpy_only -m "not slow"
 
 .PHONY: demo test test-slow test-fallbacks test-platforms docs bench
@@ -31,7 +32,7 @@ test-fallbacks: .venv/installed-test
 # Other interpreters, which install themselves on first use. See docs/platforms.md.
 test-platforms:
 	.ci/python/free-threaded $(ON_NUMPY) $(RUNTIME_TESTS)
-	.ci/python/arm64 $(ON_NUMPY) $(RUNTIME_TESTS)
+	.ci/python/arm64 $(ON_NUMPY) $(RUNTIME_TESTS) -k "not ($(SLOW_UNDER_QEMU))"
 	.ci/python/windows $(ON_NUMPY) $(NUMPY_TESTS)
 
 docs: .venv/installed-test

@@ -17,11 +17,11 @@ import nonlin as nl
 ROOT = Path(__file__).parents[2]
 _PRELUDE = "import numpy as np\nimport nonlin as nl\n"
 
-# Under qemu-user, /proc and resource limits describe the emulator.
-on_linux = pytest.mark.skipif(
-    sys.platform != "linux" or "QEMU_CPU" in os.environ, reason="needs a real Linux kernel"
-)
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX signals")
+# Under qemu-user, /proc and resource limits describe the emulator, which also aborts when the
+# child of a threaded process starts a thread.
+_EMULATED = "QEMU_CPU" in os.environ
+on_linux = pytest.mark.skipif(sys.platform != "linux" or _EMULATED, reason="needs Linux's kernel")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork") or _EMULATED, reason="needs a working fork")
 
 
 def run_alone(function, *args, timeout=120, **environment):

@@ -30,7 +30,7 @@ from nonlin.engine.cached_call import (
     launching,
     leaves_of,
 )
-from nonlin.engine.dispatch import adapter_for, compilable
+from nonlin.engine.dispatch import Compilable, adapter_for, compilable
 from nonlin.engine.operation import Operation, as_outs
 from nonlin.expr.formula import Requirement
 
@@ -59,7 +59,7 @@ class Call(NamedTuple):
     constants: Sequence[Any] = ()  # arguments that were made from the shapes and options alone
 
 
-class CallCache:
+class CallCache(Compilable):
     """The calls that one function has seen.
 
     One flat plan serves contiguous NumPy arrays of any shape, at the default parameters. Any other

@@ -12,7 +12,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial, wraps
 from importlib import import_module
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -63,6 +64,17 @@ def library_seed(arrays: Sequence[object]) -> Any:
     """Draw a seed from the generator of the arrays' library. Return None if it has none."""
     draw = getattr(adapter_for(arrays), "new_seed", None)
     return draw(*arrays) if draw else None
+
+
+class Compilable:
+    """The base of objects with `compilable` methods, which `torch.compile` looks up by id."""
+
+    alive: ClassVar[WeakValueDictionary[int, Compilable]] = WeakValueDictionary()
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        made = super().__new__(cls)
+        Compilable.alive[id(made)] = made
+        return made
 
 
 def compilable(function: F) -> F:

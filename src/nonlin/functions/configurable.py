@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from typing import Any, Self
 
+from nonlin.engine.dispatch import Compilable
 from nonlin.pickling import Recipe, recipe
 
 
@@ -16,7 +17,7 @@ def refuse_setting(function: Any, name: str, parameters: Container[str]) -> None
         )
 
 
-class Configurable:
+class Configurable(Compilable):
     """The base of the few built-ins that are not one formula, because they slice their arrays."""
 
     name: str

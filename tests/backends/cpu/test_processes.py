@@ -167,7 +167,7 @@ def test_exit_with_workers_alive_results_held_and_a_call_under_way():
     assert run_alone(script) == "1.0\n"
 
 
-@needs_fork
+@pytest.mark.skipif(sys.platform == "win32", reason="os.kill cannot press Ctrl-C there")
 def test_ctrl_c_interrupts_calls_and_compilations_and_leaves_them_working():
     def script():
         import os

@@ -7,9 +7,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import nonlin as nl
+from nonlin.interop.torch import private
 from tests.engine.test_repeated_calls import python_frames
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.*deprecated")
+needs_private_names = pytest.mark.skipif(not private.MODE_PROBES, reason="no public name tells")
 
 X = torch.linspace(-2, 2, 36).reshape(6, 6)
 
@@ -24,6 +26,7 @@ def _learnt():
     "call",
     [lambda: nl.square(X), lambda: nl.elu.backward(X, X, 0.5), lambda: nl.dropout(X, seed=1)],
 )
+@needs_private_names
 def test_no_python_runs(call):
     assert python_frames(call) == 0
 
@@ -91,6 +94,7 @@ def test_a_method_compiles_by_itself():
         assert_close(torch.compile(function, fullgraph=True, backend="eager")(X, X), expected)
 
 
+@needs_private_names
 def test_the_profiler_names_each_call_even_one_that_is_cached():
     x = torch.randn(8, requires_grad=True)
 

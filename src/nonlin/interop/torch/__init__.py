@@ -71,7 +71,7 @@ def _into(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequ
     for out in given:
         if not isinstance(out, Tensor):
             raise TypeError(f"out must be a tensor, not {type(out).__name__}")
-    if not needs_grad(values := [*arguments, *given]) and not is_transformed():
+    if not needs_grad(values := [*arguments, *given]) and not is_transformed(values):
         if is_ordinary(operation, values):
             return through_numpy(operation, arguments, outs)
         if cuda_kernels(values):

@@ -32,7 +32,7 @@ def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
         return evaluate(operation, arguments)
     if (
         has_plain_seed(operation)
-        and not private.is_transformed()
+        and not private.is_transformed(arguments)
         and (cuda := cuda_kernels(arguments))
     ):
         known = partial(cuda, operation)
@@ -43,7 +43,9 @@ def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
 
 def is_ordinary(operation: Any, arguments: Sequence[Any]) -> bool:
     """Whether reverse-mode autograd is all that may be watching these CPU tensors."""
-    return are_plain(arguments) and not private.is_transformed() and has_plain_seed(operation)
+    return (
+        are_plain(arguments) and not private.is_transformed(arguments) and has_plain_seed(operation)
+    )
 
 
 def run_ordinary(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:

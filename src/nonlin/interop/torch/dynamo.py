@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from nonlin.engine.dispatch import Compilable
+
 
 class PublicCall(NamedTuple):
     """What a node calls. The node's first argument is this call's place in `_CALLS`."""
@@ -35,23 +37,20 @@ def public_call(node: Any) -> PublicCall | None:
 def call_in_graph(
     function: Callable[..., Any], is_method: bool, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    if function.__name__ == "stats" or (is_method and not _exists(args[0], len(args[0].__dict__))):
+    # Dynamo guards on each id that is taken. Up to PyTorch 2.9 at least, it cannot pass an object.
+    handle = _handle(function, id(args[0]) if is_method else None)
+    if handle is None:
         return _call_outside(function, args, kwargs)
-    if not is_method:
-        return _call(_handle(function), *args, **kwargs)
-    id(args[0])  # makes Dynamo guard on which object this is
-    return _call(_handle(function, args[0]), *args[1:], **kwargs)
+    return _call(handle, *args[1 if is_method else 0 :], **kwargs)
 
 
 @torch.compiler.assume_constant_result
-def _exists(owner: object, attributes: int) -> bool:
-    """An object that traced code made is an empty shell, until the graph has run."""
-    return len(vars(owner)) >= attributes
-
-
-@torch.compiler.assume_constant_result
-def _handle(function: Callable[..., Any], *owner: object) -> int:
-    _CALLS.append(PublicCall(function, owner))
+def _handle(function: Callable[..., Any], owner_id: int | None) -> int | None:
+    """Return None for `stats`, and for an owner that will only be made when the graph runs."""
+    owners = () if owner_id is None else (Compilable.alive.get(owner_id),)
+    if function.__name__ == "stats" or any(owner is None for owner in owners):
+        return None
+    _CALLS.append(PublicCall(function, owners))
     return len(_CALLS) - 1
 
 

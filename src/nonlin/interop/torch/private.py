@@ -116,14 +116,23 @@ def is_watched() -> bool:
     return type(probe) is not Tensor or not is_dense(probe)
 
 
-def is_transformed() -> bool:
-    """Return whether forward-mode autograd or a `torch.func` transform may be active.
+class _Untransformable(torch.autograd.Function):
+    """It has no `setup_context`, so it raises under every `torch.func` transform."""
 
-    No public name tells. Assuming so is safe: calls then take the general autograd function.
-    """
-    if _forward_level is None or not _transforms_active:
+    @staticmethod
+    def forward(ctx: Any) -> None:
+        pass
+
+
+def is_transformed(values: Iterable[Any]) -> bool:
+    """Return whether a `torch.func` transform is active, or forward mode may follow the values."""
+    if _forward_level is not None and _transforms_active:
+        return bool(_forward_ad["_current_level"] >= 0 or _transforms_active())
+    try:
+        _Untransformable.apply()
+    except RuntimeError:
         return True
-    return bool(_forward_ad["_current_level"] >= 0 or _transforms_active())
+    return have_tangents(x for x in values if isinstance(x, Tensor))
 
 
 def have_tangents(tensors: Iterable[Tensor]) -> bool:

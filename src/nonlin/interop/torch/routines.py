@@ -32,7 +32,11 @@ def repeat_of(
     Dynamo's guard compares types, dtypes, shapes, strides, `requires_grad` and dispatch keys. The
     keys show inference mode and any transform or tracer. The probes below show the other modes.
     """
-    on_card = not private.is_transformed() and has_plain_seed(operation) and cuda_kernels(distinct)
+    on_card = (
+        not private.is_transformed(distinct)
+        and has_plain_seed(operation)
+        and cuda_kernels(distinct)
+    )
     if not (on_card or is_ordinary(operation, distinct)) or private.is_profiling():
         return None
     # A NumPy array here is one of the call's constants.
