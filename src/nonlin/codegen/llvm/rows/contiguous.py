@@ -81,7 +81,7 @@ class ContiguousTile(RowTile):
     @property
     def copies(self) -> int:
         """How many vectors one step takes: as many as fit in the registers."""
-        if self.reducing and len(self.reducing[0].reductions) > 2:
+        if self.reducing and len(self.reducing[0].reductions) > 4:
             return 1
         return 4 if "avx512f" in self.vectors.isa.features else 2
 
