@@ -13,6 +13,7 @@ from nonlin.backends.cpu import folded, plan, rows, scattered, sequences
 from nonlin.backends.layout import Layout
 from nonlin.codegen.llvm.rows.prefix import prefix_of
 from nonlin.expr import ops
+from nonlin.expr.graph import combine
 from nonlin.expr.loops import rolled_up
 from nonlin.expr.program import Program
 from nonlin.expr.walk import fold
@@ -363,6 +364,13 @@ def test_aligning_the_stores_of_a_large_array_changes_no_bit(shape):
     assert used == ["AligningTile"]
     for got, expected in zip(*found, strict=True):
         assert_same_bits(got, expected)
+
+
+def test_a_value_of_a_rare_branch_is_not_kept_for_the_writing_pass():
+    x = normal((9, 27)) * np.float32(1e5)
+    program = Program("waves", (X,), (combine("cos", X) * ops.row_sum(combine("sin", X)),))
+    rows.plan_rows(program, 32, x.shape, (1,), layouts([x]), layouts([x]))(0, x, y := x.copy())
+    assert_agrees(y, np.cos(x) * np.sin(x).sum(1, keepdims=True))
 
 
 def check_segments(seed, trailing, by_ids):

@@ -36,6 +36,7 @@ _BATCHES = 128  # rows: a multiple of every batch of the short schedule
 _SHORTEST_ALIGNED = 3072  # bytes in a row: ordinary stores at its ends stall the non-temporal ones
 _SHORTEST_PREFIXED = 160  # elements: on a shorter row, masking costs less than skipping
 _MAX_FUSED_SUMS = 4  # column results, whose totals must fit on a thread's stack
+_ROWS_IN_A_SUM = 16
 _PLAIN_ADDITIONS = 128  # the most terms that are added to a column's total without compensation
 
 # Times in nanoseconds. Short rows lose about this much on the contiguous schedule, and a kernel
@@ -146,7 +147,7 @@ def plan_sum(width: int, shape: Shape, target: Layout, pitch: int = 0) -> Tempor
     padded = Layout.packed((*shape[:-1], pitch) if pitch else shape, working_dtype(width))
     axes = [axis for axis, n in enumerate(target.shape) if n != shape[axis]]
     terms = padded._replace(shape=shape)
-    return Temporary(padded, plan_rows(_SUM, width, shape, axes, [terms], [target], general=True))
+    return Temporary(padded, plan_rows(_SUM, width, shape, axes, [terms], [target]))
 
 
 def _plan_copy(
@@ -171,7 +172,7 @@ def _plan(program: Program, width: int, loops: Loops, general: bool) -> Run:
         return _plan_short(program, width, loops, band & -_BATCHES)
     if loops.contiguous:
         band = max(band, math.isqrt(rows) // 2)  # the passes overlap only within a tile
-        return _launch(_contiguous_kernel(program, width, loops, min(band, rows)), loops, band)
+        return _plan_contiguous(program, width, loops, band)
     band, operands = _strided_band(loops), loops.operands(loops.inner.strides)
     cached = min(band, rows) * length <= MAX_CACHED
     return _launch(kernel_for(StridedTile, program, width, operands, cached), loops, band)
@@ -193,7 +194,7 @@ def _plan_short(program: Program, width: int, loops: Loops, band: int) -> Run:
     contiguous = loops.contiguous or loops.length == 1
     if not (lost and contiguous) or lost.setdefault(options, 0) + loss >= COMPILE_TIME:
         return specialised()
-    current, waits = _launch(_contiguous_kernel(program, width, loops, band), loops, band), True
+    current, waits = _plan_contiguous(program, width, loops, band), True
 
     def run(*operands: Any) -> None:
         nonlocal current, waits
@@ -210,7 +211,7 @@ def _tile(loops: Loops) -> int:
     return max(TILE, 32 * math.isqrt(loops.rows * loops.length))
 
 
-def _launch(kernel: Kernel, loops: Loops, band: int) -> Run:
+def _launch(kernel: Kernel, loops: Loops, band: int, *, streams: bool = True) -> Run:
     """Plan tiles that are `band` rows wide, and have enough lines to be worth a call."""
     length, outside = loops.length, loops.outside
     lines = max(_tile(loops) // max(min(band, loops.inner.extent) * length, 1), 1)
@@ -220,7 +221,7 @@ def _launch(kernel: Kernel, loops: Loops, band: int) -> Run:
         (band, lines),
         offsets=[*[0] * len(loops.layouts), length],
         weight=max(length, 1),
-        bytes_moved=loops.row_bytes,
+        bytes_moved=CACHED_BYTES if streams and _is_large(loops) else 1,
     ).run
 
 
@@ -240,7 +241,9 @@ def _plan_column_sums(program: Program, width: int, loops: Loops, summed: Sequen
     if short:
         band = min(band & -_BATCHES, _PLAIN_ADDITIONS * host_isa().lanes(width))
     else:
-        band = min(max(band, -(-rows // (2 * _TASKS)), 4), _PLAIN_ADDITIONS)
+        # A tile's line costs as much as a few rows, so long rows get no more tiles than they need.
+        tiles = min(max(rows // _ROWS_IN_A_SUM, 2), 2 * _TASKS)
+        band = min(max(band, -(-rows // (1 << tiles.bit_length() - 1))), _PLAIN_ADDITIONS)
     tiles, outer = -(-rows // band), loops.outside[:0:-1]
     temporaries = {}
     if tiles > 1 or loops.outside[1].extent > 1 or not length_class(length, host_isa()):
@@ -256,10 +259,9 @@ def _plan_column_sums(program: Program, width: int, loops: Loops, summed: Sequen
                 width, shape, Layout(own, strides, layout.dtype), pitch // size
             )
             loops = _redirected(loops, i, temporaries[i].layout, pitch // band)
-    if short:
-        kernel = kernel_for(ShortTile, program, *_short_options(program, width, loops))
-    else:
-        kernel = _contiguous_kernel(program, width, loops, min(band, rows))
+    if not short:
+        return with_temporaries(_plan_contiguous(program, width, loops, band), temporaries)
+    kernel = kernel_for(ShortTile, program, *_short_options(program, width, loops))
     return with_temporaries(_launch(kernel, loops, band), temporaries)
 
 
@@ -288,24 +290,27 @@ def _strided_band(loops: Loops) -> int:
     return max(-(-rows // (bands * MIN_BAND)), 1) * MIN_BAND
 
 
-def _contiguous_kernel(program: Program, width: int, loops: Loops, rows: int) -> Kernel:
+def _plan_contiguous(program: Program, width: int, loops: Loops, band: int) -> Run:
     longest, operands = length_class(loops.length, host_isa()), loops.operands(loops.along.strides)
-    if longest is None and rows == 1:
-        return kernel_for(LoneTile, program, width, operands)
-    if loops.length >= _SHORTEST_PREFIXED and Study.of(program).has_limit:
-        return kernel_for(PrefixTile, program, width, operands, longest)
-    schedule = AligningTile if _streams_unaligned(program, loops) else ContiguousTile
-    return kernel_for(schedule, program, width, operands, longest)
-
-
-def _streams_unaligned(program: Program, loops: Loops) -> bool:
-    """Whether the call is too large for the caches, and its result's rows start anywhere."""
-    sizes = item_sizes(loops.layouts)
-    return loops.rows * loops.row_bytes > CACHED_BYTES and any(
-        loops.along.strides[i] == sizes[i] and loops.inner.strides[i] % 64
+    sizes, schedule = item_sizes(loops.layouts), ContiguousTile
+    unaligned = [
+        loops.length * sizes[i]
         for i in range(len(program.arguments), len(sizes))
-        if loops.roles[i] == "element" and loops.length * sizes[i] >= _SHORTEST_ALIGNED
-    )
+        if loops.roles[i] == "element" and loops.inner.strides[i] % 64
+    ]
+    if longest is None and min(band, loops.inner.extent) == 1:
+        return _launch(kernel_for(LoneTile, program, width, operands), loops, band)
+    if loops.length >= _SHORTEST_PREFIXED and Study.of(program).has_limit:
+        schedule = PrefixTile
+    elif max(unaligned, default=0) >= _SHORTEST_ALIGNED and _is_large(loops):
+        schedule, unaligned = AligningTile, []
+    kernel = kernel_for(schedule, program, width, operands, longest)
+    return _launch(kernel, loops, band, streams=not unaligned)
+
+
+def _is_large(loops: Loops) -> bool:
+    """Whether non-temporal stores pay. They do sooner here than in an elementwise kernel."""
+    return 4 * loops.rows * loops.row_bytes > 3 * CACHED_BYTES
 
 
 def _short_options(program: Program, width: int, loops: Loops) -> tuple[Hashable, ...]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from nonlin.codegen.llvm.builder import Value
-from nonlin.codegen.llvm.vectors import Vectors
+from nonlin.codegen.llvm.vectors import Scope, Vectors
 from nonlin.expr import ops
-from nonlin.expr.graph import Expr
+from nonlin.expr.graph import Expr, node
 from nonlin.expr.reductions import Reduction
 
 # How many plain additions may follow each other before a compensated one. Each can cost one of the
@@ -44,6 +45,29 @@ class Reducer:
     def absorb(self, state: Sequence[Value], block: Value) -> list[Value]:
         """Return the state after one more block. Its first part is the result so far."""
         return self._written(lambda x: self.reduction.absorb(x[:-1], x[-1]), [*state, block])
+
+    def extended(
+        self, total: Value, term: Expr, scopes: Sequence[Scope], masks: Sequence[Value | None]
+    ) -> Value:
+        """Return `total` combined with the value of `term` in each scope, in few instructions."""
+        if term is not (inner := self._unguarded(term)):
+            values = map(self.masked, (scope[inner] for scope in scopes), masks)
+            return reduce(self.combine, values, total)
+        values = list(map(self.masked, (scope[term] for scope in scopes), masks))
+        if self.reduction.compensated and term.op == "mul" and len(values) == 4 and not any(masks):
+            values = [
+                self._written(lambda x: [node("fma", *x)], [*map(scope.__getitem__, term.args), y])[
+                    0
+                ]
+                for scope, y in zip(scopes[1::2], values[::2], strict=True)
+            ]
+        return self.combine(total, self.pairwise(values))
+
+    def _unguarded(self, term: Expr) -> Expr:
+        """Drop a guard against NaN from a term. A chain of maxima passes over NaN by itself."""
+        if len(term.args) == 2 and term.args[0].equals(self.reduction.identity):
+            return term.args[1] if term is self.reduction.combine(*term.args) else term
+        return term
 
     def _written(
         self, formula: Callable[[list[Expr]], list[Expr]], values: Sequence[Value]

@@ -20,13 +20,16 @@ from nonlin.codegen.llvm.rows.kept import costly, kept_in_result
 from nonlin.codegen.llvm.rows.passes import ReducingPass, Row, RowPass, WritingPass
 from nonlin.codegen.llvm.rows.tile import Batch, Carried, Operands, RowTile
 from nonlin.codegen.llvm.vectors import Scope
+from nonlin.expr.graph import Expr
 from nonlin.expr.passes import Pass
 from nonlin.expr.program import Program
 
 _STREAMED_UP_TO = 12  # operations: with narrow vectors, non-temporal stores slow a longer program
 _BATCH = 2048  # elements, which stay in the L1 cache between passes
 _ROWS_IN_A_BATCH = {128: 16, 256: 16, 4096: 4, None: 1}  # at most, by a kernel's longest row
-_AHEAD = 2048  # bytes to prefetch ahead
+_MAX_COPIED = 3  # per-column arguments, which must fit on a thread's stack
+_ROWS_FOR_A_COPY = 8  # fewer rows do not repay aligning such an argument
+_AHEAD, _STREAMED_AHEAD = 2048, 8192  # bytes to prefetch ahead, from a cache and from memory
 
 
 def length_class(length: int, isa: Isa) -> int | None:
@@ -60,7 +63,8 @@ class ContiguousTile(RowTile):
         self._padded = (self.length + (lanes - 1)) & -lanes
         self._longest, self._block = longest, BLOCK * lanes * self.copies
         self._in_blocks = longest is None or longest > self._block
-        self._in_result = {} if longest or self.aligns else kept_in_result(self)
+        self._in_result = {} if longest else kept_in_result(self)
+        self.aligns = self.aligns and not self._in_result
         waits_on_memory = isa.name == "avx512" or self.operations <= _STREAMED_UP_TO
         self.may_stream = waits_on_memory and not self._in_result  # those lines are cached already
         room = max(longest or 0, _BATCH)
@@ -76,6 +80,7 @@ class ContiguousTile(RowTile):
             for expr, line in self._partials.items():
                 line.store(index, self.reducer(expr).identity)
         with function.loop(0, self.outer) as self._line, self._summing_columns():
+            self._weights = self._copy_weights() if longest else {}
             self._write_line(self.batch_size())
 
     @property
@@ -178,6 +183,28 @@ class ContiguousTile(RowTile):
             for each in passes:
                 each.end_block()
 
+    def _copy_weights(self) -> dict[Expr, Line]:
+        """Copy the per-column arguments to the stack, where they are aligned working floats."""
+        assert self._longest
+        shared = {x: i for x, i in self.element_arguments.items() if self.roles[i] == "column"}
+        floats = [x for x, i in shared.items() if self.accesses[i].element.is_float]
+        copies = {x: self.buffer(self._longest) for x in floats[:_MAX_COPIED]}
+
+        def step(indices: list[Value], mask: Value | None) -> None:
+            for x, copy in copies.items():
+                copy.store(indices[0], self.along(shared[x], self._line, 0).load(indices[0], mask))
+
+        if not copies:
+            return {}
+        optional = all(self.accesses[shared[x]] == self.working for x in copies)
+        pays = self.inner >= (_ROWS_FOR_A_COPY if optional else 0)
+        with self.function.when(pays):
+            self.sweep(0, self.length, 1, step)
+        for x, copy in copies.items():
+            given = self.along(shared[x], self._line, 0).start
+            copies[x] = replace(copy, start=self.function.select(pays, copy.start, given))
+        return copies
+
     @contextmanager
     def _summing_columns(self) -> Iterator[None]:
         """Start a line's column results from zero, and store them when the line is done."""
@@ -187,13 +214,13 @@ class ContiguousTile(RowTile):
 
         def clear(indices: list[Value], mask: Value | None) -> None:
             for line in self._sums.values():
-                line.store(indices[0], zeros, None if self._longest else mask)
+                line.store(indices[0], zeros)
 
         def store(indices: list[Value], mask: Value | None) -> None:
             for i, line in targets.items():
                 line.store(indices[0], self._sums[i].load(indices[0]), mask)
 
-        if targets:
+        if targets and self._longest:
             self.sweep(0, self.length, 1, clear)
         yield
         if targets and self._longest:
@@ -251,7 +278,7 @@ class ContiguousTile(RowTile):
             length = self.function.smaller(self.function.emit("i64", f"freeze {count}"), length)
         operands = (*self.element_arguments.values(), *self.element_results)
         lines = {i: self.along(i, self._line, index, start) for i in operands}
-        inputs = {x: lines[i] for x, i in self.element_arguments.items()}
+        inputs = {x: lines[i] for x, i in self.element_arguments.items()} | self._weights
         outputs = {i: lines[i] for i in self.element_results}
         kept = {e: x.shifted(x.stride * self._padded * row) for e, x in self._stacked.items()}
         kept |= {e: lines[i] for e, i in self._in_result.items()}
@@ -259,13 +286,13 @@ class ContiguousTile(RowTile):
         read = [later[i] for i in self.element_arguments.values() if self.roles[i] == "element"]
         upcoming = self._first_touched(reducing, read, [later[i] for i in outputs])
         ahead = upcoming if self.prefetches else []
-        padded = bool(self._longest)
-        return Row(present, length, scope, inputs, outputs, self._sums, kept, padded, ahead)
+        padded, fresh = bool(self._longest), None if self._longest else index.equals(0)
+        return Row(present, length, scope, inputs, outputs, self._sums, kept, padded, ahead, fresh)
 
     def _ahead(self, operand: int) -> Word:
         """Return how far ahead to prefetch: by whole rows, if the end of each is skipped."""
         if not self.prefix:
-            return _AHEAD
+            return self.function.select(self._streaming.differs(0), _STREAMED_AHEAD, _AHEAD)
         stride = self.function.larger(self.column_strides[operand], 1)
         return (stride + (_AHEAD - 1)) // stride * stride
 

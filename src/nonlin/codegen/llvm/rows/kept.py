@@ -25,7 +25,9 @@ def costly(tile: RowTile) -> list[Expr]:
     if not tile.reducing or tile.reducing[-1] in tile.loops:
         return []
     known = _known(tile)
-    shared = reads(tile, None, ordered(tile.reducing[-1].terms, known))
+    # A rare branch does not always run, so its values cannot be kept.
+    always = ordered(tile.reducing[-1].terms, known, lambda x: x.args[:: 1 + (x.op == "rarely")])
+    shared = reads(tile, None, always)
     return [e for e in shared if e.type == "float" and len(ordered([e], known)) > _COSTLY]
 
 

@@ -25,7 +25,7 @@ class Row:
 
     A row past the end of the tile is not `present`. `outputs` holds the element results by operand,
     and `sums` the running totals of the column results. Lines on the stack are `padded` to whole
-    vectors, so they need no masks.
+    vectors, so they need no masks. If the sums can be `fresh`, their memory holds no total yet.
     """
 
     present: Value
@@ -37,6 +37,7 @@ class Row:
     kept: Mapping[Expr, Line]
     padded: bool
     prefetched: Sequence[Line]
+    fresh: Value | None
     skipped: Word = 0
 
     def after(self, count: Value) -> Row:
@@ -61,6 +62,10 @@ class Row:
         for expr, line in self.kept.items():
             for index, mask, scope in zip(indices, masks, scopes, strict=True):
                 yield scope, expr, line, index, None if self.padded and len(indices) == 1 else mask
+
+
+def _other_side(test: Expr) -> Expr:
+    return test.args[test.args[0] is ops.POSITION]
 
 
 class RowPass(ABC):
@@ -90,9 +95,17 @@ class RowPass(ABC):
         scopes = [row.scope | loaded(row.inputs, index, mask) for index, mask in places]
         if tile.uses_position:
             first = tile.as_floats(indices[0] + row.skipped)
+            # Moving a bound back by `first` is exact where it matters, and serves the whole step.
+            tests = (x for x in tile.position_tests if _other_side(x) in row.scope)
+            bounds = {x: row.scope[_other_side(x)].binary("fsub", first) for x in tests}
             for i, scope in enumerate(scopes):
                 lanes = range(i * vectors.lanes, (i + 1) * vectors.lanes)
-                scope[ops.POSITION] = add(first, vectors.listed(lanes, vectors.float))
+                offsets = vectors.listed(lanes, vectors.float)
+                scope[ops.POSITION] = add(first, offsets)
+                for test, bound in bounds.items():
+                    own = {ops.POSITION: offsets, _other_side(test): bound}
+                    vectors.compute([test], [own])
+                    scope[test] = own[test]
         return scopes
 
 
@@ -108,9 +121,8 @@ class ReducingPass(RowPass):
         scopes = self._load(indices, masks)
         self._tile.vectors.compute([expr.args[0] for expr in self._reducers], scopes)
         for expr, reducer in self._reducers.items():
-            terms = list(map(reducer.masked, (scope[expr.args[0]] for scope in scopes), masks))
             total = self._totals[expr]
-            total.value = reducer.combine(total.value, reducer.pairwise(terms))
+            total.value = reducer.extended(total.value, expr.args[0], scopes, masks)
         if self._keeps:
             for scope, expr, line, index, mask in self.row.kept_places(indices, masks, scopes):
                 line.store(index, scope[expr], mask)
@@ -137,7 +149,10 @@ class WritingPass(RowPass):
             for index, mask, scope in zip(indices, masks, scopes, strict=True):
                 own = None if row.padded else mask
                 term = scope[tile.column_results[operand]]
-                line.store(index, add(line.load(index, own), term), own)
+                total = add(line.load(index, own), term)
+                line.store(
+                    index, tile.function.select(row.fresh, term, total) if row.fresh else total, own
+                )
         for operand, line in row.outputs.items():
             root = tile.element_results[operand]
             tile.store_each(line, indices, [scope[root] for scope in scopes], masks)

@@ -103,6 +103,8 @@ class RowTile(Tile):
 
         self.reducing, self.opening = split.reducing, _opening(split, self.row_arguments)
         self.uses_position = ops.POSITION in split.per_element
+        comparisons = (x for x in nodes if x.op in ("lt", "le", "eq", "ne"))
+        self.position_tests = [x for x in comparisons if ops.POSITION in set(x.args)]
         self.operations = sum(1 for x in nodes if x.args and x in split.per_element)
         self.operations *= _LOOP_COST if self.loops else 1
         self.working = Access(Element("float", width), "dense")
