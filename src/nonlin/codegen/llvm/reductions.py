@@ -51,8 +51,8 @@ class Reducer:
     ) -> Value:
         """Return `total` combined with the value of `term` in each scope, in few instructions."""
         if term is not (inner := self._unguarded(term)):
-            values = map(self.masked, (scope[inner] for scope in scopes), masks)
-            return reduce(self.combine, values, total)
+            chain = map(self.masked, (scope[inner] for scope in scopes), masks)
+            return reduce(self.combine, chain, total)
         values = list(map(self.masked, (scope[term] for scope in scopes), masks))
         if self.reduction.compensated and term.op == "mul" and len(values) == 4 and not any(masks):
             values = [
