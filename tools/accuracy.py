@@ -1,4 +1,4 @@
-"""Measure every elementwise function densely, and print the tables of docs/accuracy.md.
+"""Measure every elementwise function densely, and update the tables of the accuracy pages.
 
     python -m tools.accuracy [--tables values slopes half higher] [name ...]
 
@@ -6,7 +6,9 @@ nonlin's figure is its worst on any instruction set that this machine has. Input
 """
 
 import argparse
+import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from tests.oracle import expectation, inputs
 from tests.oracle.bounds import Bound, Measurement, promised, widen
 from tests.support.instruction_sets import on_every_isa
 
+PAGES = sorted(Path(__file__).parents[1].glob("docs/accuracy*.md"))
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = inputs.DTYPES
 SAMPLES = {FLOAT32: 2**21, FLOAT64: 2**17}
 SLOW_SAMPLES = 256  # for higher derivatives, whose oracle is mpmath
@@ -117,9 +120,26 @@ TABLES = {
 }
 
 
+def markdown(cells):
+    return f"| {' | '.join(map(str, cells))} |"
+
+
 def print_table(headings, rows):
-    for row in [headings, ["---"] * len(headings), *rows]:
-        print("|", " | ".join(map(str, row)), "|")
+    print(*map(markdown, [headings, ["---"] * len(headings), *rows]), sep="\n")
+
+
+def update_table(title, rows):
+    """Replace or add `rows` in the table under the heading `title`, which stays sorted."""
+
+    def merged(match):
+        lines = {
+            line.split("`")[1]: line for line in [*match[2].splitlines(), *map(markdown, rows)]
+        }
+        return match[1] + "".join(f"{lines[name]}\n" for name in sorted(lines))
+
+    table = re.compile(rf"(## {re.escape(title)}\n\n.*\n.*\n)((?:\| `.*\n)*)")
+    for page in PAGES:
+        page.write_text(table.sub(merged, page.read_text("utf-8")), "utf-8")
 
 
 def main():
@@ -132,7 +152,9 @@ def main():
     for kind in options.tables:
         for title, headings, row in TABLES[kind]:
             print(f"\n## {title}\n", flush=True)
-            print_table(["function", *headings], [[f"`{n}`", *row(n)] for n in options.names])
+            rows = [[f"`{name}`", *row(name)] for name in options.names]
+            print_table(["function", *headings], rows)
+            update_table(title, rows)
 
 
 if __name__ == "__main__":

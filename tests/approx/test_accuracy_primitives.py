@@ -45,7 +45,7 @@ POWERS = {
     "|x|**x": lambda x: abs(x) ** x,
 }
 
-pytestmark = pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES[2:], ids=str)
+pytestmark = inputs.judged(inputs.WIDE, quick=inputs.SINGLE)
 
 
 def check(function, oracle, x, bound):

@@ -21,7 +21,7 @@ OTHER_PARAMETERS = [
 NOT_MONOTONIC = {"abs", "gelu", "gelu_tanh", "hardswish", "mish", "quick_gelu", "silu", "square"}
 NOT_MONOTONIC |= {"golu", "reciprocal", "serf", "telu", "xielu"}
 
-every_dtype = pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES, ids=str)
+every_dtype = inputs.judged(quick=inputs.SINGLE)
 every_name = pytest.mark.parametrize("name", NAMES)
 
 
@@ -68,7 +68,13 @@ class TestAtDefaults:
                 assert not ((y < limits[0]) | (y > limits[1])).any(), isa
 
 
-@pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES[2:], ids=str)
+@pytest.mark.parametrize("dtype", [d for d in inputs.JUDGED_DTYPES if d != np.float32], ids=str)
+@pytest.mark.parametrize("name", ["gelu", "log", "mish", "relu", "softplus", "tanh"])
+def test_a_sample_of_the_slow_cases(name, dtype):
+    TestAtDefaults().test_value(name, dtype)
+
+
+@inputs.judged(inputs.WIDE, quick=inputs.SINGLE)
 @pytest.mark.parametrize(("name", "parameters"), OTHER_PARAMETERS)
 class TestAtOtherParameters:
     def test_value(self, name, parameters, dtype):

@@ -56,11 +56,11 @@ KINKS = {
     "threshold": (partial(functional.threshold, threshold=1, value=0), [1]),
 }
 
-wide_dtypes = pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES[2:], ids=str)
+wide_dtypes = inputs.judged(inputs.WIDE, quick=inputs.SINGLE)
 
 
 @wide_dtypes
-@pytest.mark.parametrize("order", [2, 3, 4])
+@pytest.mark.parametrize("order", [2, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 4))])
 @pytest.mark.parametrize("name", NAMES)
 def test_higher_derivative(name, order, dtype):
     x, derivative = inputs.differentiable(name, SMOOTH_POINTS.astype(dtype)), nl.get(name)
@@ -117,7 +117,7 @@ def test_oracle_of_slopes_from_output(name):
         np.testing.assert_allclose(SLOPES_FROM_OUTPUT[name](y, **parameters), slope, atol=1e-14)
 
 
-@pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES, ids=str)
+@inputs.judged(quick=inputs.SINGLE)
 @pytest.mark.parametrize("name", SLOPES_FROM_OUTPUT)
 def test_backward_from_output_is_as_good_as_the_rounded_output(name, dtype):
     activation = nl.get(name)

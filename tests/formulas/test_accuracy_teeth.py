@@ -20,7 +20,7 @@ NAIVE = {
     "tanh": lambda x: 2 / (1 + np.exp(-2 * x)) - 1,
 }
 
-wide_dtypes = pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES[2:], ids=str)
+wide_dtypes = inputs.judged(inputs.WIDE, quick=inputs.SINGLE)
 
 
 def assert_caught(expected, got):
@@ -51,7 +51,8 @@ def test_a_coefficient_off_in_its_last_bits_is_caught(table, name, dtype):
 @pytest.mark.parametrize("name", NAIVE)
 def test_the_naive_formula_is_caught(name, dtype):
     x = inputs.scattered(dtype, 2**14)
-    got = nl.activation(NAIVE[name])(x)
+    with np.errstate(all="ignore"):
+        got = NAIVE[name](x)
     ordinary = (x > 0.5) & (x < 5)
     np.testing.assert_allclose(got[ordinary], nl.get(name)(x[ordinary]), rtol=1e-5)
     assert_caught(expectation(name, x), got)
@@ -63,7 +64,7 @@ def test_a_slope_taken_from_the_rounded_output_is_caught(dtype):
     assert_caught(expectation("tanh", x, 1), 1 - nl.tanh(x) ** 2)
 
 
-@pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES, ids=str)
+@inputs.judged(quick=inputs.SINGLE)
 @pytest.mark.parametrize(("at", "planted"), [(1, np.nan), (np.inf, np.nan), (np.nan, 0)])
 def test_one_unexpected_or_missing_nan_is_caught(at, planted, dtype):
     x = np.append(inputs.dense(dtype), np.array([at], dtype))

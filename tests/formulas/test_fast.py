@@ -19,7 +19,7 @@ every_form = pytest.mark.parametrize("name", BODIES)
 
 
 @every_form
-@pytest.mark.parametrize("dtype", inputs.JUDGED_DTYPES, ids=str)
+@inputs.judged(quick=inputs.SINGLE)
 @np.errstate(all="ignore")
 def test_the_bound(name, dtype):
     x = np.append(inputs.dense(dtype), np.linspace(-20, 20, 100_001).astype(dtype))

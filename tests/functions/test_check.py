@@ -83,10 +83,16 @@ def test_a_wrong_slope_fails_and_is_named(act, argument):
     assert f"the slope by {argument} is wrong" in repr(report)
 
 
-def test_a_surrogate_passes_and_is_called_one():
-    report = nl.check(spike)
+@nl.activation(grad=lambda x: 1)
+def quantise(x, step=0.25):
+    return step * np.round(x / step)
+
+
+@pytest.mark.parametrize("act", [spike, quantise], ids=repr)
+def test_a_surrogate_passes_and_is_called_one(act):
+    report = nl.check(act)
     assert report
-    assert {found.outcome for found in report.comparisons.values()} == {"surrogate"}
+    assert {found.outcome for found in report.comparisons.values()} == {"a surrogate"}
 
 
 def test_a_wrong_slope_is_no_surrogate_where_the_function_has_levelled_off():
@@ -126,6 +132,7 @@ def test_a_nan_that_the_formula_makes_fails(function, what):
     assert re.search(what, nl.check(nl.activation(function)).failures[0])
 
 
+@pytest.mark.slow
 def test_parameters_may_be_arrays():
     assert nl.check("leaky_relu", negative_slope=np.linspace(0, 1, 5))
     assert nl.check("rms_norm", weight=np.linspace(1, 2, 7))

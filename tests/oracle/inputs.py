@@ -3,11 +3,13 @@
 from functools import cache
 
 import numpy as np
+import pytest
 from ml_dtypes import bfloat16, finfo
 
 DTYPES = [np.dtype(dtype) for dtype in (np.float16, bfloat16, np.float32, np.float64)]
 # The oracle can judge float64 only where long double is wider, as on Linux.
 JUDGED_DTYPES = DTYPES if np.finfo(np.longdouble).nmant >= 63 else DTYPES[:-1]
+WIDE, SINGLE = DTYPES[2:], DTYPES[2:3]
 HALF_LINE = {"log", "log1mexp", "sqrt"}  # defined for x ≥ 0 only
 
 # Kinks, roots of slopes, and where exp, its square and the normal tail leave each type's range.
@@ -36,6 +38,24 @@ OTHER_PARAMETERS = {
     "threshold": [{"threshold": -1.5, "value": 2.5}],
     "xielu": [{"alpha_p": 0.25, "alpha_n": 0.375, "beta": 1.5}],
 }
+
+
+def judged(dtypes=DTYPES, *, quick=DTYPES):
+    """Parametrise a test by `dtype`. Where the oracle cannot judge float64, it is skipped visibly.
+
+    The cases of any dtype that is not in `quick` are marked slow.
+    """
+    unjudged = pytest.mark.skip(reason="the oracle needs a long double that is wider than float64")
+    cases = [
+        pytest.param(
+            dtype,
+            id=str(dtype),
+            marks=[unjudged] * (dtype not in JUDGED_DTYPES)
+            + [pytest.mark.slow] * (dtype not in quick),
+        )
+        for dtype in dtypes
+    ]
+    return pytest.mark.parametrize("dtype", cases)
 
 
 def landmarks(dtype):

@@ -19,6 +19,12 @@ def assert_agree(fast, slow, x, jumps=False):
         assert expected.complaint(fast(widen(x))) is None
 
 
+@inputs.judged(inputs.WIDE)
+def test_the_oracle_works_in_a_wider_type_than_it_judges(dtype):
+    assert np.finfo(widen(np.ones(1, dtype)).dtype).nmant >= np.finfo(dtype).nmant + 11
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", textbook.FORMS)
 def test_reference_agrees_with_mpmath(name):
     for dtype in JUDGED:

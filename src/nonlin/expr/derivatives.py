@@ -79,8 +79,14 @@ def _mul_sigmoid(_: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
     return _plus(_linear(lambda d: ops.mul_sigmoid(d, x), da), bell)
 
 
+def _log_slope_of_bell(x: Expr) -> Expr:
+    """-tanh(x/2). For tanh's own slope, in which x is 2a, this reuses the node tanh(a)."""
+    is_doubled = x.op == "mul" and x.args[0].equals(2)
+    return -ops.tanh(x.args[1]) if is_doubled else ops.tanh(-0.5 * x)
+
+
 def _mul_bell(_: Expr, a: Expr, x: Expr, da: Expr, dx: Expr) -> Expr:
-    factor = _plus(da, _times(dx, a * ops.tanh(-0.5 * x)))
+    factor = _plus(da, _times(dx, a * _log_slope_of_bell(x)))
     return _linear(lambda d: ops.mul_bell(d, x), factor)
 
 
@@ -148,7 +154,7 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Operand]] = {
     "log1p": lambda y, x: 1 / (1 + x),
     "softplus": lambda y, x: ops.sigmoid(x),
     "sigmoid": lambda y, x: ops.bell(x),
-    "bell": lambda y, x: y * ops.tanh(-0.5 * x),
+    "bell": lambda y, x: y * _log_slope_of_bell(x),
     "tanh": lambda y, x: 4 * ops.bell(2 * x),
     "tanhshrink": lambda y, x: ops.tanh(x) ** 2,
     "sin": lambda y, x: combine("cos", x),

@@ -213,7 +213,7 @@ def _report(sampler: _Sampler, span: Range) -> Report:
                 f"it is {found.slope:.6g}, but differences give {found.difference:.6g}"
             )
         elif found.outcome != "agrees":
-            notes.append(f"the slope by {name} is {found.outcome.replace('sur', 'a sur')}")
+            notes.append(f"the slope by {name} is {found.outcome}")
     if not failures and (beyond := _first_nan_anywhere(sampler)) is not None:
         notes.append(f"outside the range, the value or the slope is NaN first at {_shown(beyond)}")
     return Report(formula.name, span, value, slope, comparisons, tuple(failures), tuple(notes))
@@ -314,7 +314,7 @@ def _spacing(values: Array) -> Array:
 
 def _shown(inputs: Any) -> str:
     text = np.array2string(
-        np.asarray(inputs),
+        np.asarray(inputs) + 0.0,  # This drops the sign of a zero.
         threshold=6,
         edgeitems=2,
         separator=", ",

@@ -16,13 +16,14 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.walk import fold, ordered, rebuilt
 from nonlin.functions.activation import Activation
 from nonlin.functions.authoring import from_formula
+from nonlin.functions.surrogates import moves_a_step
 
 # Two steps, relative to the argument. The first suits most functions, and the second steep ones.
 _STEPS = (2.0**-16, 2.0**-26)
 _RELATIVE, _ABSOLUTE = 1e-4, 1e-7  # The second is a share of the formula's usual slope.
 _ROUNDING = 2.0**-46  # What a float64 value may be off by, relative to its size.
 
-Outcome = Literal["agrees", "disagrees", "surrogate", "not given"]
+Outcome = Literal["agrees", "disagrees", "a surrogate", "not given", "not finite"]
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def compare(call: Call, index: int, *, from_output: bool = False) -> Comparison:
     if not _has_slope(call.formula, index):
         return Comparison("not given")
     if _is_surrogate(call.formula, index):
-        return Comparison("surrogate")
+        return Comparison("a surrogate")
     plain = Call(_without_inner_surrogates(call.formula), call.values)
     rng = np.random.default_rng(index)
     batches = [_measure(plain, values, index, rng, from_output) for values in _batches(call, index)]
@@ -94,11 +95,13 @@ def compare(call: Call, index: int, *, from_output: bool = False) -> Comparison:
     allowed = doubts + _RELATIVE * np.abs(differences) + _ABSOLUTE * np.percentile(usual, 75)
     misses = np.abs(slope - differences)
     wrong = (misses > allowed).all(axis=0)
+    if not np.isfinite(misses).any():
+        return Comparison("not finite")
     if not wrong.any():
         return Comparison("agrees")
     is_flat = np.mean(np.abs(differences[0]) <= doubts[0]) > 0.99
     if is_flat and any(expr.op == "stop_gradient" for expr in ordered(call.formula.results)):
-        return Comparison("surrogate")
+        return Comparison("a surrogate")
     worst = int(np.where(wrong, misses[0], -1).argmax())
     found = float(slope[worst]), float(differences[0, worst])
     return Comparison("disagrees", float(wrong.mean()), worst, *found)
@@ -157,12 +160,18 @@ def _has_slope(formula: Formula, index: int) -> bool:
 
 
 def _is_surrogate(formula: Formula, index: int) -> bool:
-    """Whether a slope was given for a leaf by which the value's own slope is 0."""
-    given = formula.given_slopes[index] if index < len(formula.given_slopes) else None
-    if given is None or given.equals(0):
+    """Whether the slope given for a leaf stands in for that of a hard step.
+
+    It does if the value's own slope by that leaf is 0. It also does if the leaf moves a step that
+    has such a surrogate by another leaf, as a quantiser's step size does.
+    """
+    pairs = zip(formula.signature.leaves, formula.given_slopes, strict=False)
+    given = {leaf for leaf, slope in pairs if slope is not None and not slope.equals(0)}
+    if (leaf := formula.signature.leaves[index]) not in given:
         return False
     body = _without_inner_surrogates(formula).body
-    return derivative(body, formula.signature.leaves[index]).equals(0)
+    flat = {other for other in given if derivative(body, other).equals(0)}
+    return leaf in flat or (bool(flat) and moves_a_step(leaf, body))
 
 
 def _without_inner_surrogates(formula: Formula) -> Formula:

@@ -59,6 +59,11 @@ def with_surrogate_slopes(formula: Formula) -> Formula:
     return replace(formula, given_slopes=tuple(slopes), refused_slopes=tuple(refused))
 
 
+def moves_a_step(leaf: Expr, body: Expr) -> bool:
+    """Return whether `leaf` decides where `body` may jump."""
+    return bool(_moved_by(leaf, _steps(body)))
+
+
 def _steps(body: Expr) -> list[Expr]:
     """List the values u at whose sign changes or whole numbers the body may jump."""
 
