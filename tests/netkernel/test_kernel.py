@@ -163,10 +163,10 @@ def test_only_the_rows_that_ids_pick_are_updated():
     ids, table, picked = trace.ids(), trace.shared((9, 11)), trace.rows(11)
     trace.gather(table, ids, picked)
     trace.update_rows(DESCENT, [(ids, picked)] * 2, [table], trace.settings(1))
-    ids, (found,) = np.array([1, 4, 1, 8, 8, 8, 4]), arrays(np.float64, (9, 11))
+    ids, (found,) = np.array([1, 4, 1, 8, 2**40, -1, 4]), arrays(np.float64, (9, 11))
     wanted = found.copy()
     for batch in (ids[:4], ids[4:]):
-        wanted *= 1 - 0.2 * np.bincount(batch, minlength=9)[:, None]
+        wanted *= 1 - 0.2 * np.bincount(np.where(batch < 9, batch % 9, 8), minlength=9)[:, None]
     Kernel(trace)(7, ids, found, np.full(2, 0.1), batch_size=4)
     close(found, wanted)
 

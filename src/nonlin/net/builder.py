@@ -11,7 +11,7 @@ from nonlin.net.layers.registry import layer_types
 
 
 class Graph(dict[str, Any]):
-    """A config with a method for each layer type, which adds a layer and gives its name.
+    """A config with a method for each layer type, which adds a layer and returns its name.
 
     graph = Graph()
     pixels = graph.data("pixels", size=64)
@@ -19,11 +19,13 @@ class Graph(dict[str, Any]):
     """
 
     def add(self, type: str, name: str, *inputs: str | Mapping[str, str], **options: Any) -> str:
+        """Add a layer of the given type, and return its name."""
         layer = {"name": name, "type": type, "inputs": list(inputs), **options}
         self.setdefault("layer", []).append(layer)
         return name
 
     def parameter(self, name: str, **options: Any) -> str:
+        """Set a parameter's options, such as `value` or `static`, and return its name."""
         self.setdefault("parameter", []).append({"name": name, **options})
         return name
 

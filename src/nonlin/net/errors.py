@@ -25,7 +25,7 @@ class DivergedError(NetworkError, FloatingPointError):
 
 
 def blame(error: BaseException, *layers: str) -> None:
-    """Put the layers' names in the message or, if that is made in a way of its own, in a note."""
+    """Put the layers' names in an error's message, or in a note if it formats its own message."""
     where = f"layer{'s' if len(layers) > 1 else ''} {', '.join(map(repr, layers))}"
     plain = type(error).__str__ is BaseException.__str__
     if plain and [type(part) for part in error.args] in ([], [str]):
@@ -35,7 +35,7 @@ def blame(error: BaseException, *layers: str) -> None:
 
 
 def choices(wrong: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or the first few."""
+    """End a message about an unknown name, with the nearest known name or else the first few."""
     names = list(known)
     by_folded = {name.casefold(): name for name in names}
     if nearest := difflib.get_close_matches(str(wrong)[:100].casefold(), by_folded, n=1):

@@ -45,7 +45,7 @@ def _scaled(draw: Any, shape: Shape, dtype: Any, factor: float, shift: float) ->
 
 
 class ParameterStore:
-    """With `saved` values, nothing is drawn."""
+    """A network's parameters by name. They start from `saved` values, or else from the seed."""
 
     def __init__(
         self,
@@ -64,6 +64,7 @@ class ParameterStore:
                 raise ConfigError(f"parameter {options.name!r} is described twice")
 
     def get(self, name: str, shape: Shape, device: Device, initializer: Initializer) -> Parameter:
+        """Return the parameter called `name`, and create it if no layer has named it yet."""
         options = self._options.get(name) or ParameterOptions(name=name)
         if name not in self.parameters:
             _check_device(name, self._devices[options.device or device.name], device)

@@ -21,7 +21,7 @@ def kernel(function: Callable[..., Any]) -> Program:
 
 @kernel
 def identity(x: Expr) -> Expr:
-    """With a smaller result, a sum."""
+    """Copy `x`, or sum it if the result is smaller."""
     return x
 
 

@@ -96,7 +96,7 @@ class Model:
         self._is_built = True
 
     def sized_by(self, feed: Any) -> Any:
-        """Build the layers from `feed`, if the config leaves sizes to it. Returns the feed."""
+        """Build the layers from `feed`, if the config leaves sizes to the data. Return the feed."""
         if "layers" in vars(self):
             return feed
         feed, written = self.preparation.opened(feed, keep=True), described_layers(self._outline)
@@ -123,7 +123,7 @@ class Model:
         return self.trainer.state.history
 
     def prepare(self, feed: Any) -> Dataset:
-        """Learn vocabularies, means and fills, if that is still to do. Gives a checked feed."""
+        """Learn any vocabularies, means and fills that are missing, and return a checked feed."""
         feed = self.sized_by(feed)
         return self.preparation.dataset(feed, list(self.layers.values()), learning=True)
 
@@ -137,6 +137,7 @@ class Model:
         return units.restored(found) if units else found
 
     def output_layer(self, name: str | None = None) -> Node:
+        """Return the layer called `name`, or by default the one that the first cost reads."""
         if name is None:
             others = [layer for layer in self.layers.values() if not isinstance(layer, Objective)]
             return self.trainer.costs[0].inputs[0].node if self.trainer.costs else others[-1]
@@ -147,7 +148,7 @@ class Model:
         return self.layers[name]
 
     def labels(self, layer: str | None = None) -> list[str] | None:
-        """The text of the classes that `layer` predicts, in the order of their ids, if any."""
+        """Return the names of the classes that `layer` predicts, in id order, if it has any."""
         output = self.output_layer(layer)
         for objective in self.objectives.values():
             label = objective.inputs[objective.label].node
@@ -158,7 +159,7 @@ class Model:
         return None
 
     def units(self, layer: str | None = None) -> Units | None:
-        """The mean and the scale by which `predict` undoes a target's `standardize`, if it does."""
+        """Return the mean and scale by which `predict` undoes a target's `standardize`, if any."""
         return self.preparation.units(self.output_layer(layer).name)
 
     def __repr__(self) -> str:

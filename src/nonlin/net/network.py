@@ -29,12 +29,19 @@ from nonlin.net.wiring import needed_for
 
 
 class Network(Model):
-    """`config` is the path of a TOML or JSON file, the same as a dict, or a `Graph`.
+    """A graph of named layers, to train, run, save and export.
 
-    A feed maps each data layer's name to an array, a sparse matrix or `Sequences`. It may also be
-    a table: a pandas, Polars, Arrow or Dask frame, or the path of a file such as CSV or Parquet.
+    `config` is a `Graph`, a dict, or the path of a TOML or JSON file. One `seed` gives one result.
+    `device` overrides the config's devices: it is one name for every layer, or a dict of
+    replacements such as {"cuda:1": "cpu"}.
 
-    `device` overrides the config: one name for every layer, or a dict such as {"cuda:1": "cpu"}.
+    Most methods take a feed, which maps each data layer's name to an array, a sparse matrix or
+    `Sequences`. A feed may also be a table: a pandas, Polars, Arrow or Dask frame, or the path of a
+    file such as CSV or Parquet.
+
+        model = net.Network(graph)
+        model.fit({"pixels": x, "label": y}, epochs=20)
+        probabilities = model.predict({"pixels": x})
     """
 
     def read_tables(self, **options: Any) -> None:
@@ -48,7 +55,12 @@ class Network(Model):
             self.config["table"] = {**self.config.get("table", {}), "missing": table.missing}
 
     def forward(self, feed: Any, mode: Mode = "train") -> dict[str, Any]:
-        """Every layer's output for one batch: a cost's for each row, a validation's as a number."""
+        """Run one batch layer by layer, and return every layer's output by name.
+
+        A cost gives a value for each row, and a validation layer gives one number. The mode "train"
+        draws a new dropout mask, "check" always uses the same one and clips no gradient, and "test"
+        drops nothing.
+        """
         if mode not in get_args(Mode):
             raise ValueError(f"mode must be 'train', 'test' or 'check', not {mode!r}")
         layers, run = list(self.layers.values()), self.trainer.run
@@ -97,12 +109,14 @@ class Network(Model):
         progress: bool = False,
         on_epoch: Callable[[Epoch], object] | None = None,
     ) -> list[Epoch]:
-        """Train for `epochs` more, and give their records. The optimiser defaults to the last used.
+        """Train for `epochs` more, and return their records.
 
-        With `patience`, stop once the validation cost, or the layer `monitor`, has not improved for
-        so many epochs, and end on the best one's parameters. `checkpoint` is saved every epoch.
-        `validation` is a feed, or the fraction of `feed` to hold out. With `average`, a moving
-        average of the parameters is validated and kept; each epoch has that share in it.
+        The optimiser defaults to the last one used, and at first to `Adam()`. `validation` is a
+        feed, or the fraction of `feed` to hold out. With `patience`, training stops once the
+        validation cost, or the layer `monitor`, has not improved for that many epochs, and ends on
+        the best epoch's parameters. With `average`, a moving average of the parameters is validated
+        and kept, in which each new epoch has that share. `checkpoint` is a path that is saved to
+        after every epoch.
         """
         feed = self.sized_by(feed)
         fitting = Fitting(self, epochs, validation, patience, monitor, average, checkpoint)
@@ -110,18 +124,19 @@ class Network(Model):
         return fitting.run(feed, batch_size, shuffle, progress, on_epoch)
 
     def evaluate(self, feed: Any, *layers: str, batch_size: int = TEST_BATCH) -> dict[str, float]:
-        """Each cost per sample and each validation layer's figure, or only those of `layers`."""
+        """Return each cost per sample and each validation figure, or only those of `layers`."""
         return evaluated(self, feed, layers, batch_size)
 
     def score(self, feed: Any, batch_size: int = TEST_BATCH) -> Scores:
-        """RMSE, accuracy, NDCG and the like, in the target's units and beside a constant guess."""
+        """Return measures such as RMSE and accuracy, in the target's units, beside a baseline."""
         scorer = Scorer(self)
         return scorer.scores(evaluated(self, feed, (), batch_size, scorer))
 
     def predict(self, feed: Any, layer: str | None = None, batch_size: int = TEST_BATCH) -> Any:
-        """The output of `layer`, by default the one that the first cost reads. Thread-safe.
+        """Return the output of `layer`, by default the one that the first cost reads.
 
-        A Dask feed gives a lazy result.
+        Several threads may call this at once. A Dask feed gives a lazy result. `batch_size` bounds
+        the memory of networks that run layer by layer.
         """
         shortcut = self._shortcuts.get(layer)
         if shortcut and type(feed) is dict and batch_size is TEST_BATCH:
@@ -139,7 +154,7 @@ class Network(Model):
         return found
 
     def report(self, feed: Any, batch_size: int = TEST_BATCH) -> Report:
-        """The share of dead and of saturated units in each layer with an elementwise activation."""
+        """Return the shares of dead and of saturated units, for each elementwise activation."""
         watcher = UnitWatcher(self.layers.values())
         layers = needed_for(self.layers, watcher.layers)
         for run in self.predictor.passes(
@@ -149,7 +164,7 @@ class Network(Model):
         return watcher.report()
 
     def save(self, path: FilePath) -> None:
-        """Write one safetensors file. Whatever happens, an earlier one at `path` stays whole."""
+        """Write one safetensors file. Any file at `path` stays until the new one is whole."""
         checkpoints.write(path, checkpoints.snapshot(self))
 
     def export(
@@ -177,7 +192,7 @@ class Network(Model):
         write(self, path, outputs, sparse, nested, prefix, selftest)
 
     def to(self, device: Placement) -> Network:
-        """A copy on other devices, which can go on training where this one stands."""
+        """Return a copy on other devices, which can go on training where this network stands."""
         return checkpoints.restore(type(self), checkpoints.snapshot(self), device)
 
     def clear_state(self) -> None:
@@ -203,7 +218,7 @@ def unpickled(
 
 
 def load(path: FilePath, device: Placement = None) -> Network:
-    """The network that `Network.save` wrote, ready to predict or to go on training.
+    """Read a network that `Network.save` wrote, ready to predict or to go on training.
 
     Its layers go to the devices that they were saved from, unless `device` overrides those.
     """

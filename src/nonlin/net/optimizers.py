@@ -1,4 +1,4 @@
-"""Optimisers. Each is only settings and a formula; the network keeps the state."""
+"""Optimisers. Each is only settings and a formula, and the network keeps the state."""
 
 from __future__ import annotations
 
@@ -22,9 +22,10 @@ _STEPS_AHEAD = 256  # whose scalars are computed together, to spare short epochs
 
 
 class Optimizer(ABC):
-    """Its program takes the gradient, the value, the `slots`, 1/samples and then `scalars`.
+    """The base of the optimisers.
 
-    It gives the new value and slots.
+    `program` takes the summed gradient, the value, the `slots`, 1/samples and then the `scalars`.
+    It gives the new value and the new slots.
     """
 
     name: ClassVar[str]
@@ -41,7 +42,7 @@ class Optimizer(ABC):
 
     @abstractmethod
     def scalars(self, step: Any, decay: float) -> tuple[Any, ...]:
-        """For a step's number, counted from 1, or for an array of them."""
+        """Return the program's last arguments for a step, counted from 1, or an array of steps."""
 
     def _require(self, *names: str, below: float = math.inf) -> None:
         for name in names:
@@ -52,7 +53,7 @@ class Optimizer(ABC):
 
 
 def _flushed(average: Expr) -> Expr:
-    """An average that only decays would end among the subnormals, which many CPUs crawl through."""
+    """Flush a tiny average to 0, before it decays into subnormals, which slow many CPUs down."""
     return ops.where(abs(average) < 1e-36, 0, average)
 
 
@@ -78,7 +79,11 @@ def _adam(
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """`weight_decay` shrinks the weights, as in AdamW, or if not `decoupled` joins the gradient."""
+    """Adam, with the weight decay of AdamW.
+
+    `weight_decay` shrinks the weights directly. With `decoupled=False` it is an L2 penalty instead,
+    and joins the gradient.
+    """
 
     learning_rate: float = 1e-3
     beta1: float = 0.9
@@ -130,7 +135,7 @@ def _momentum_sgd(nesterov: bool) -> Program:
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """`weight_decay` times the weight joins the gradient."""
+    """Stochastic gradient descent, with optional momentum. `weight_decay` is an L2 penalty."""
 
     learning_rate: float = 1e-2
     momentum: float = 0.0
@@ -160,6 +165,8 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {kind.name: kind for kind in (Adam, SGD
 
 @dataclass
 class OptimizerState:
+    """An optimiser with its count of steps, and its slots for each parameter."""
+
     optimizer: Optimizer = field(default_factory=Adam)
     steps: int = 0
     slots: dict[str, Sequence[Array]] = field(default_factory=dict)
@@ -167,7 +174,7 @@ class OptimizerState:
     _ahead: tuple[Optimizer | None, int, Any] = (None, 0, None)  # `settings`, from some step on
 
     def use(self, optimizer: Optimizer | None) -> None:
-        """Other settings for the same method keep its state."""
+        """Switch to `optimizer`. The state is kept if only the settings differ."""
         if optimizer is None or optimizer is self.optimizer:
             return
         if not isinstance(optimizer, Optimizer):
@@ -183,6 +190,7 @@ class OptimizerState:
             device.upload(self._scalars_now(device, decays), array)
 
     def update(self, parameters: Iterable[Parameter]) -> None:
+        """Apply one step to each parameter that has a gradient."""
         program = self.optimizer.program
         for parameter in parameters:
             if parameter.has_gradient:
@@ -219,7 +227,7 @@ class OptimizerState:
         return np.array(self.optimizer.scalars(self.steps, decay), device.dtype)
 
     def _scalars_for(self, parameter: Parameter) -> Sequence[Array]:
-        """They are arrays, so that a recorded step reads the current values."""
+        """Return the scalars as arrays, so that a recorded step reads their current values."""
         key = (parameter.device, parameter.decay)
         if key not in self._scalars:
             values = self._scalars_now(*key)
@@ -228,6 +236,7 @@ class OptimizerState:
         return self._scalars[key][1]
 
     def slots_of(self, parameter: Parameter) -> Sequence[Array]:
+        """Return a parameter's slots, such as Adam's two averages, which start at 0."""
         if parameter.name not in self.slots:
             zeros = [parameter.device.zeros(parameter.shape) for _ in self.optimizer.slots]
             self.slots[parameter.name] = zeros

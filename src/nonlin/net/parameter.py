@@ -13,7 +13,7 @@ _FIXED = frozenset(["name", "device", "shape", "static", "decay"])
 
 
 class Parameter:
-    """Users read and set `value` and read `grad`. The rest is for layers and optimisers."""
+    """A trainable array. Users read and set `value` and read `grad`, and the rest is for layers."""
 
     def __init__(
         self, name: str, device: Device, value: HostArray, *, static: bool, decay: bool
@@ -32,9 +32,9 @@ class Parameter:
 
     @property
     def value(self) -> HostArray:
-        """Writing to it changes the network. Training moves on to a copy, and never changes it.
+        """The values. Writing to this array changes the network, and training never changes it.
 
-        On a GPU it is read-only: assign a new value instead.
+        Training moves on to a copy. On a GPU the array is read-only, so assign a new one instead.
         """
         self._lent = True
         return self.device.to_host(self.array)  # type: ignore[no-any-return]
@@ -46,22 +46,23 @@ class Parameter:
 
     @property
     def grad(self) -> HostArray | None:
-        """The last backward pass's gradient of the cost per sample. None if it gave none."""
+        """The last backward pass's gradient of the cost per sample, or None if it gave none."""
         if not self.has_gradient:
             return None
         return self.device.to_host(self.dense_gradient()) / self.samples  # type: ignore[no-any-return]
 
     def snapshot(self) -> HostArray:
+        """Return a copy of the values on the host."""
         return np.array(self.device.to_host(self.array))
 
     def writable(self) -> Array:
-        """`array`, once nobody else holds it."""
+        """Return `array` for an update, after replacing it by a copy if a user holds it."""
         if self._lent:
             self.value = self.device.to_host(self.array)
         return self.array
 
     def on_device(self, values: Any) -> Array:
-        """A copy of one number, or of an array of this parameter's shape."""
+        """Copy one number, or an array of this parameter's shape, to a new array on the device."""
         given = np.asarray(values, self.device.dtype)
         if given.shape not in (self.shape, ()):
             raise ValueError(f"{self.name} has shape {self.shape}, not {given.shape}")
@@ -75,6 +76,7 @@ class Parameter:
         self.start_gradient(1)
 
     def start_gradient(self, samples: int) -> None:
+        """Forget the last gradient. The next one is a sum over that many `samples`."""
         self.samples = samples
         self._has_sum = self._has_term = False
         self._rows: list[tuple[HostArray, Array]] = []
@@ -89,7 +91,7 @@ class Parameter:
         return not self._has_sum
 
     def next_term(self) -> Array:
-        """An array to overwrite with one use's gradient, summed over the batch."""
+        """Return an array to overwrite with one use's gradient, summed over the batch."""
         if tracer := self.device.recorder.tracer:
             return tracer.next_term(self)
         if not self._has_sum:
@@ -111,7 +113,7 @@ class Parameter:
             self._rows.append((ids, rows))
 
     def dense_gradient(self) -> Array:
-        """The sum over the batch and over every use."""
+        """Return the gradient, summed over the batch and over every use."""
         if self._rows:
             ids, rows = self._joined_rows()
             total = self.next_term() if self._has_sum else self.device.zeros(self.shape)
@@ -124,7 +126,7 @@ class Parameter:
         return self._sum
 
     def row_gradient(self) -> tuple[HostArray, Array]:
-        """The distinct rows that were used, and the sum for each."""
+        """Return the distinct rows that were used, and the summed gradient of each."""
         ids, rows = self._joined_rows()
         used, places = np.unique(ids, return_inverse=True)
         totals = self.device.zeros((len(used), self.shape[1]))

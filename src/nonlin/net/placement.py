@@ -1,4 +1,4 @@
-"""Sends a config's layers to other devices than it names."""
+"""Moves a config's layers to other devices than those that it names."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ Placement: TypeAlias = str | Mapping[str, str] | None
 
 
 def placed(config: Config, placement: Placement) -> Config:
+    """Return the config with its devices overridden."""
     if placement is None:
         return config
     if isinstance(placement, str):

@@ -14,7 +14,7 @@ from nonlin.net.errors import DataError
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Row offsets from 0 to the number of rows. Every sequence starts a sub-sequence."""
+    """Offsets that cut rows into sequences. Every sequence also starts a sub-sequence."""
 
     offsets: HostArray
     sub_offsets: HostArray | None = None
@@ -28,7 +28,7 @@ class Segments:
 
     @cached_property
     def owners(self) -> HostArray:
-        """Each row's sequence."""
+        """The number of each row's sequence."""
         return np.arange(len(self)).repeat(self.lengths)
 
     @property
@@ -36,7 +36,7 @@ class Segments:
         return self.offsets if self.sub_offsets is None else self.sub_offsets
 
     def take(self, picked: HostArray) -> tuple[HostArray, Segments]:
-        """The rows of the `picked` sequences, and how they are grouped."""
+        """Return the row numbers of the `picked` sequences, and how those rows are grouped."""
         rows, offsets = _ranges(self.offsets[picked], self.lengths[picked])
         if self.sub_offsets is None:
             return rows, Segments(offsets)
@@ -47,7 +47,11 @@ class Segments:
 
 
 class Sequences:
-    """Sequence i is `rows[offsets[i]:offsets[i + 1]]`. `sub_offsets` cuts the same rows finer."""
+    """Rows that are grouped into sequences, for a feed.
+
+    Sequence i is `rows[offsets[i]:offsets[i + 1]]`. `sub_offsets` cuts the same rows into sub-
+    sequences, and must contain every one of `offsets`.
+    """
 
     def __init__(self, rows: Any, offsets: Any, sub_offsets: Any = None) -> None:
         self.rows = rows if hasattr(rows, "shape") else np.asarray(rows)
@@ -79,7 +83,7 @@ def offsets_of(lengths: Any) -> HostArray:
 
 
 def _ranges(starts: HostArray, lengths: HostArray) -> tuple[HostArray, HostArray]:
-    """The ranges laid end to end, and their offsets."""
+    """Return the indices of some ranges, laid end to end, and the offsets between them."""
     offsets = offsets_of(lengths)
     return np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(lengths), offsets
 

@@ -1,4 +1,4 @@
-"""What flows between layers, and what a layer keeps from its forward pass for its backward."""
+"""What flows between layers, and what a layer keeps from its forward pass for the backward one."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ class Signal:
 
 
 class Frame:
-    """One layer's part in a pass. Layers hold no state, so passes can run side by side."""
+    """One layer's inputs, outputs and buffers in one pass.
+
+    Layers hold no state of their own, so several passes can run side by side.
+    """
 
     __slots__ = ("_buffers", "device", "draw", "fed", "inputs", "mode", "outputs", "saved")
 
@@ -42,7 +45,7 @@ class Frame:
         self._buffers: dict[Hashable, tuple[Array, Array]] = {}
 
     def buffer(self, name: Hashable, shape: tuple[int, int]) -> Array:
-        """Memory that lasts from batch to batch, and holds whatever the last one left."""
+        """Return a matrix that is reused from batch to batch, and so holds stale values."""
         view, whole = self._buffers.get(name, (None, None))
         if view is not None and view.shape == shape:
             return view
@@ -56,7 +59,7 @@ class Frame:
         return view
 
     def add_gradient(self, output: str, gradient: Array) -> None:
-        """The first gradient is only borrowed, so no gradient that a layer is given is written."""
+        """Add to an output's gradient. Sums go to a buffer, so `gradient` is never overwritten."""
         signal = self.outputs[output]
         if signal.gradient is None:
             signal.gradient = gradient

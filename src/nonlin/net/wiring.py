@@ -1,4 +1,4 @@
-"""From a config to layers, each after its inputs."""
+"""Builds a config's layers, each after its inputs."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def build_layers(
 
 
 def needed_for(layers: Mapping[str, Node], wanted: Iterable[Node]) -> list[Node]:
-    """`wanted` and all that they read, in running order."""
+    """Return `wanted` and every layer that they read, in running order."""
     needed = set(wanted)
     for layer in reversed(list(layers.values())):
         if layer in needed:
@@ -67,7 +67,7 @@ def _options(config: Config, table: Mapping[str, Any], position: int) -> NodeOpt
 
 
 def _in_order(described: Mapping[str, NodeOptions]) -> list[str]:
-    """The config's own order, if that has every layer after its inputs."""
+    """Sort the layers so that each follows its inputs. A config's own order stays if it does so."""
     reads = {name: [given.layer for given in each.inputs] for name, each in described.items()}
     positions = {name: position for position, name in enumerate(reads)}
     for name, sources in reads.items():

@@ -135,6 +135,10 @@ class StepWriter:
 
         return data_row
 
+    def within(self, index: Value, count: Value) -> Value:
+        """Clip an id. It was checked, but its array is the user's and may have changed since."""
+        return self.function.call("i64", "umin.i64", index, count - 1)
+
     def load(self, place: Value, mask: Value | None = None) -> Value:
         return self._line(place).load_raw(0, mask)
 

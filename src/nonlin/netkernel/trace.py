@@ -74,7 +74,7 @@ class Trace:
         out, slot = Rows.new(columns), self._slot()
         if repeated:
             self.group_steps[slot] = 0, -columns * self.panel.size
-        self._add(transfers.load, (slot, None, out), [], [out], _MOVE * columns)
+        self._add(transfers.load, (slot, None, 0, out), [], [out], _MOVE * columns)
         return out
 
     def keep(self, x: Rows) -> None:
@@ -93,7 +93,7 @@ class Trace:
         return out
 
     def ids(self) -> Ids:
-        """Declare an int64 for each row of the call. The kernel does not check their range."""
+        """Declare an int64 for each row of the call. One out of range picks the last row."""
         return Ids(self._slot())
 
     def shared(self, shape: Sequence[int], *, grouped: bool = False) -> Shared:
@@ -154,7 +154,8 @@ class Trace:
         kinds = tuple(map(type, (table, ids, out)))
         if kinds != (Shared, Ids, Rows) or table.transposed or table.shape[1:] != out.shape[1:]:
             raise UntraceableError("the network kernel gathers only the rows of a shared table")
-        self._add(transfers.load, (table.slot, ids, out), [], [out], _MOVE * out.columns)
+        given = (table.slot, ids, table.shape[0], out)
+        self._add(transfers.load, given, [], [out], _MOVE * out.columns)
 
     def as_floats(self, ids: Ids) -> Rows:
         """Return ids as a matrix of one column."""

@@ -18,13 +18,15 @@ from nonlin.netkernel.steps import VECTORS, Block, Panel, Step, StepWriter, comp
 _DRAWN_TOO_MANY = 2048  # bytes that `RandomSource.fill` may write past the words that it was asked
 
 
-def load(panel: Panel, slot: int, ids: Ids | None, out: Rows) -> Iterator[Step]:
+def load(panel: Panel, slot: int, ids: Ids | None, table_rows: int, out: Rows) -> Iterator[Step]:
     """Read the rows of an operand or, with `ids`, the rows of a table that they pick."""
     pitch = out.columns * panel.size
     for start, size, count in tiles(out.columns, panel.lanes):
         code = compiled(_write_load, panel, size, ids is not None)
         picks = ids.slot if ids else 0
-        yield Step(code, [out[:, start:], slot, picks, start * panel.size, pitch, count])
+        yield Step(
+            code, [out[:, start:], slot, picks, table_rows, start * panel.size, pitch, count]
+        )
 
 
 def load_ids(panel: Panel, ids: Ids, out: Rows) -> Iterator[Step]:
@@ -93,7 +95,7 @@ def _find_rows(
 
 def _write_load(step: StepWriter, columns: int, picked: bool) -> None:
     f, panel, lanes = step.function, step.panel, step.panel.lanes
-    out, slot, ids, offset, pitch, count = step.take(6)
+    out, slot, ids, table_rows, offset, pitch, count = step.take(7)
     source, places = step.operand(slot) + offset, f.allocate("ptr", max(panel.rows, 2))
     mask = step.vectors.first(columns) if columns < lanes else None
     with step.panels() as (start, first, rows):
@@ -101,7 +103,8 @@ def _write_load(step: StepWriter, columns: int, picked: bool) -> None:
             data_row = step.data_rows(first)
             with f.loop(0, panel.rows) as row:
                 found = data_row(f.smaller(row, rows - 1))
-                places[row] = source + (step.operand(ids)[found] if picked else found) * pitch
+                found = step.within(step.operand(ids)[found], table_rows) if picked else found
+                places[row] = source + found * pitch
         else:
             _find_rows(step, source, pitch, first, rows, places)
         with f.loop(0, count * columns, columns) as left:

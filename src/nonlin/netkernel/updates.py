@@ -78,7 +78,7 @@ def update_rows(
     """
     code = compiled(_write_update_rows, panel, update.counts, len(uses))
     flat = [word for ids, slot in uses for word in (ids.slot, slot)]
-    return Step(code, [number, update.written[0].shape[1], *spare, *flat, *update.words(panel)])
+    return Step(code, [number, *update.written[0].shape, *spare, *flat, *update.words(panel)])
 
 
 class _Call:
@@ -131,7 +131,7 @@ def _write_update_all(step: StepWriter, counts: tuple[int, int, int]) -> None:
 
 def _write_update_rows(step: StepWriter, counts: tuple[int, int, int], uses: int) -> None:
     f, block, panel = step.function, step.block, step.panel
-    number, columns = step.take(2)
+    number, table_rows, columns = step.take(3)
     places, used, sums = map(step.operand, step.take(3))
     given = [tuple(map(step.operand, step.take(2))) for _ in range(uses)]
     call, count, pitch = _Call(step, counts), f.variable(0), columns * panel.size
@@ -140,7 +140,7 @@ def _write_update_rows(step: StepWriter, counts: tuple[int, int, int], uses: int
     data_row = step.data_rows(f.constant(0))
     for ids, gradient in given:
         with f.loop(0, block[Block.ROWS]) as row:
-            chosen = ids[data_row(row)]
+            chosen = step.within(ids[data_row(row)], table_rows)
             fresh = places[chosen].equals(0)
             with f.when(fresh):
                 used[count.value] = chosen

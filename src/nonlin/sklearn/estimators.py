@@ -27,10 +27,12 @@ def _constraints(original: Any) -> dict[str, Any]:
 
 
 class MLPClassifier(ClassifierMixin, Perceptron):
-    """`sklearn.neural_network.MLPClassifier`, with the same parameters and attributes.
+    """A multi-layer perceptron with the parameters and attributes of scikit-learn's classifier.
 
-    `activation` is any of nonlin's, by name or itself, and `dropout` is the share of each hidden
-    layer that training drops. `network_` is the fitted `nonlin.net.Network`.
+    `activation` is anything that a layer of `nonlin.net` takes, and `dropout` is the share of each
+    hidden layer that training drops. `network_` is the fitted `nonlin.net.Network`.
+
+        model = MLPClassifier((128,), activation="mish", dropout=0.2).fit(x, y)
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = _constraints(neural_network.MLPClassifier)
@@ -48,20 +50,24 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         return self._fit_once(X, y, sample_weight, classes=classes, partial=True)
 
     def predict(self, X: Any) -> HostArray:
+        """Return each row's most probable class, or for several labels an indicator matrix."""
         decided = self._decided(self._outputs(X))
         if decided.ndim == 2:
             return decided
         return self.classes_[np.minimum(decided, len(self.classes_) - 1)]  # type: ignore[no-any-return]
 
     def predict_proba(self, X: Any) -> HostArray:
+        """Return each row's probability for each of `classes_`."""
         outputs = self._outputs(X)
         return np.hstack([1 - outputs, outputs]) if self.n_outputs_ == 1 else outputs
 
     def predict_log_proba(self, X: Any) -> HostArray:
+        """Return the logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def _target(self, y: Any, fresh: bool, classes: Any = None, partial: bool = False) -> HostArray:
+        """Learn or check the classes, and return `y` as ids or as an indicator matrix."""
         check_classification_targets(y)
         multilabel = y.ndim == 2
         if fresh or not hasattr(self, "classes_"):
@@ -82,7 +88,10 @@ class MLPClassifier(ClassifierMixin, Perceptron):
 
 @dataclass(eq=False, repr=False)
 class MLPRegressor(RegressorMixin, Perceptron):
-    """`sklearn.neural_network.MLPRegressor`, extended as `MLPClassifier` is."""
+    """A multi-layer perceptron with the parameters and attributes of scikit-learn's regressor.
+
+    It takes `activation` and `dropout`, and has `network_`, as `MLPClassifier` does.
+    """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = _constraints(neural_network.MLPRegressor)
 
@@ -100,6 +109,7 @@ class MLPRegressor(RegressorMixin, Perceptron):
         return self._fit_once(X, y, sample_weight)
 
     def predict(self, X: Any) -> HostArray:
+        """Return each row's predicted target."""
         return self._decided(self._outputs(X))
 
     def _target(self, y: Any, fresh: bool) -> HostArray:

@@ -40,6 +40,8 @@ class _Job(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Perceptron(BaseEstimator):
+    """The base of the two estimators. Its fields are their common parameters."""
+
     hidden_layer_sizes: Any = (100,)
     activation: Any = "relu"
     _: KW_ONLY
@@ -116,7 +118,7 @@ class Perceptron(BaseEstimator):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """The same keys in every release: the attributes, `network_` and the rate reached."""
+        """Return the attributes, `network_` and the rate reached: the same keys in any release."""
         state = dict(super().__getstate__())
         for key in ("_weights", "_slowing", "_seed"):
             state.pop(key, None)
@@ -139,7 +141,7 @@ class Perceptron(BaseEstimator):
         return super().__reduce_ex__(protocol)
 
     def _design(self) -> Design:
-        """The seed is drawn again if `random_state` has become another number."""
+        """Describe the network. Its seed is drawn again if `random_state` is a new number."""
         if self._seed is None or self._seed != self._noted(self._seed[0]):
             self._seed = self._noted(check_random_state(self.random_state).randint(2**31))
         return Design(self.activation, float(self.dropout), self.out_activation_, self._seed[0])
@@ -200,7 +202,7 @@ class Perceptron(BaseEstimator):
         return feed
 
     def _job(self, feed: dict[str, Any]) -> _Job:
-        """A batch's loss is a mean over its weight."""
+        """Prepare the data and the optimiser. A batch's loss is a mean over the rows' weights."""
         network, mean, rows = self.network_, feed["weight"].mean(), len(feed["weight"])
         data = network.prepare({**feed, "weight": feed["weight"] / mean})
         wanted = 200 if self.batch_size == "auto" else self.batch_size
@@ -325,7 +327,7 @@ class Perceptron(BaseEstimator):
         return network.predict({"x": X}, "output")  # type: ignore[no-any-return]
 
     def _decided(self, outputs: HostArray) -> HostArray:
-        """In the form that `_target` gives."""
+        """Turn the network's outputs into the form in which `_target` gives the targets."""
         if self.out_activation_ == "softmax":
             return np.asarray(outputs.argmax(axis=1))
         outputs = outputs[:, 0] if self.n_outputs_ == 1 else outputs

@@ -15,7 +15,7 @@ _NAME = re.compile(r"(cpu|cuda)(:[0-9]{1,3})?|webgpu(:\w{1,20})?")
 
 
 class Devices(dict[str, Device]):
-    """One network's devices, each opened when it is first named. Some have several names."""
+    """One network's devices by name. Each is opened on first use, and may have several names."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self._dtype = dtype

@@ -13,8 +13,9 @@ from nonlin.net.devices.interface import HostArray
 class Small(NamedTuple):
     """The largest product that OpenBLAS runs on one thread.
 
-    One a few times as large is faster as several small ones. They wake no worker, leave the result
-    in the cache of the core that reads it next and, with AVX-512, need no packed operands.
+    A product a few times this size is faster when it is cut into several small ones. Small products
+    wake no worker, leave their result in the cache of the core that reads it next and, with
+    AVX-512, need no packed operands.
     """
 
     multiplications: int = 0
@@ -32,7 +33,7 @@ _MIN_ROWS = 4
 
 
 def in_pieces(a: HostArray, b: HostArray, out: HostArray) -> tuple[HostArray, ...]:
-    """Views for `np.matmul`."""
+    """Return views of the operands that make `np.matmul` take `a` in bands of rows."""
     pieces = _pieces(a.shape, b.shape, b.strides)
     if pieces == 1:
         return a, b, out
@@ -41,7 +42,7 @@ def in_pieces(a: HostArray, b: HostArray, out: HostArray) -> tuple[HostArray, ..
 
 @lru_cache(maxsize=1024)
 def _pieces(a: tuple[int, int], b: tuple[int, int], b_strides: tuple[int, int]) -> int:
-    """Into how many equal bands of rows to cut `a`."""
+    """Return the number of equal bands of rows to cut `a` into."""
     rows, (depth, columns), small = a[0], b, _small()
     if not 0 < rows * depth * columns <= _WORTH_THREADS * small.multiplications:
         return 1

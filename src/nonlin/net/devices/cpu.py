@@ -1,4 +1,4 @@
-"""NumPy's memory and BLAS, SciPy's sparse products, and nonlin's kernels."""
+"""The CPU device: NumPy's memory and BLAS, SciPy's sparse products, and nonlin's kernels."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ def _traceable(method: Method) -> Method:
 
 
 class Cpu(Device):
+    """Runs one call at a time, unless a tracer is recording the calls for the network kernel."""
+
     kind = "cpu"
 
     def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
@@ -47,7 +49,7 @@ class Cpu(Device):
 
     @_traceable
     def zeros(self, shape: tuple[int, ...]) -> Array:
-        """On a cache line, since a vector that straddles two costs twice as much."""
+        """Allocate on a cache line, since a vector that straddles two lines costs twice as much."""
         size = math.prod(shape) * self.dtype.itemsize
         block = np.zeros(size + _CACHE_LINE, np.uint8)
         return np.ndarray(shape, self.dtype, block, -block.ctypes.data % _CACHE_LINE)

@@ -21,7 +21,7 @@ HostArray: TypeAlias = np.ndarray[Any, Any]
 
 
 class Tape:
-    """Calls to a device, to be made again on the same arrays with `seed_shift` added to seeds."""
+    """Calls to a GPU, to replay on the same arrays with `seed_shift` added to each seed."""
 
     def __init__(self) -> None:
         self.calls: list[Callable[[], object]] = []
@@ -53,7 +53,7 @@ class Device(ABC):
 
     @contextmanager
     def recording(self, tape: Tape | None) -> Iterator[None]:
-        """Note this thread's `from_host`, copies, dense products and programs, as they are made."""
+        """Record this thread's `from_host`, copies, dense products and programs on a GPU."""
         self.recorder.tape = tape
         try:
             yield
@@ -72,45 +72,45 @@ class Device(ABC):
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...]) -> Array:
-        """Allocate."""
+        """Allocate an array of zeros."""
 
     @abstractmethod
     def from_host(self, values: Any) -> Array:
-        """A dense or CSR matrix in this device's dtype. It may share memory with `values`."""
+        """Return a dense or CSR matrix on this device. It may share memory with `values`."""
 
     @abstractmethod
     def upload(self, values: HostArray, out: Array) -> None:
-        """out = values, which a recording does not note."""
+        """Set `out` to `values`. A recording leaves this call out."""
 
     @abstractmethod
     def to_host(self, array: Array) -> Any:
-        """The values of `array`. They may share memory with it, and are read-only if not."""
+        """Return the values of `array`. They share its memory, or else are read-only."""
 
     @abstractmethod
     def copy(self, source: Array, out: Array) -> None:
-        """out = source"""
+        """Set `out` to `source`."""
 
     @abstractmethod
     def matmul(self, a: Array, b: Array, out: Array) -> None:
-        """out = a @ b, where `a` may be sparse."""
+        """Set `out` to `a @ b`, where `a` may be sparse."""
 
     @abstractmethod
     def gather(self, rows: Array, ids: HostArray, out: Array) -> None:
-        """out[i] = rows[ids[i]]"""
+        """Set each `out[i]` to `rows[ids[i]]`."""
 
     @abstractmethod
     def scatter(self, rows: Array, ids: HostArray, out: Array) -> None:
-        """out[ids[i]] = rows[i], for distinct ids."""
+        """Set each `out[ids[i]]` to `rows[i]`. The ids must be distinct."""
 
     def scatter_add(self, rows: Array, ids: HostArray, out: Array) -> None:
-        """out[j] = the sum of every rows[i] with ids[i] == j."""
+        """Set each `out[j]` to the sum of every `rows[i]` whose id is j."""
         parts = (np.ones(len(ids), self.dtype), ids, np.arange(len(ids) + 1))
         self.matmul(sparse.csc_array(parts, (out.shape[0], len(ids))), rows, out)
 
     def segment_reduce(
         self, reduction: Literal["sum", "max"], rows: Array, offsets: HostArray, out: Array
     ) -> None:
-        """out[i] = the reduction of rows[offsets[i]:offsets[i + 1]], or 0 if that is empty."""
+        """Set each `out[i]` to the reduction of the rows of segment i, or to 0 if it is empty."""
         if reduction == "sum":
             count = rows.shape[0]
             parts = (np.ones(count, self.dtype), np.arange(count), offsets)
@@ -131,7 +131,7 @@ class Device(ABC):
     ) -> None:
         """Run an elementwise program. A result may be one of the arguments.
 
-        Everything broadcasts, and a result that is smaller than the whole is summed to.
+        The operands broadcast, and a result that is smaller than the whole shape receives a sum.
         """
 
     @abstractmethod

@@ -18,10 +18,11 @@ _STEPS = (1e-6, 1e-8, 1e-4)  # the others are for an entry beside a kink, or los
 def check_gradients(
     model: Network, feed: Any, *, entries: int = 20, tolerance: float = 1e-5
 ) -> dict[str, float]:
-    """Each trainable parameter's worst error, relative to its largest gradient.
+    """Compare a network's gradients with finite differences, and return each one's worst error.
 
-    It checks so many `entries` of each, on a float64 copy on the CPU in the mode "check", and
-    raises AssertionError if an error is above `tolerance`.
+    An error is relative to the parameter's largest gradient. The check takes that many `entries` of
+    each trainable parameter, on a float64 copy on the CPU, in the mode "check". It raises
+    `AssertionError` if an error is above `tolerance`.
     """
     values = {name: parameter.snapshot() for name, parameter in model.parameters.items()}
     copy = Network(model.config, model.seed, np.float64, "cpu", _saved=values)
@@ -58,7 +59,7 @@ def _worst(
 
 
 def _chosen(gradient: HostArray, entries: int) -> HostArray:
-    """Half at random, and half among those with a gradient, which in a large table are few."""
+    """Pick half at random, and half among the entries with a gradient, which may be few."""
     if gradient.size <= entries:
         return np.arange(gradient.size)
     random = np.random.default_rng(0)

@@ -18,7 +18,7 @@ from nonlin.net.wiring import needed_for
 
 
 class LayerStatistics(NamedTuple):
-    """Of the output. The shares of units are NaN for a layer with no elementwise activation."""
+    """A layer's output, in summary. The shares are NaN without an elementwise activation."""
 
     mean: float
     std: float

@@ -22,7 +22,7 @@ class FullyConnectedOptions(LayerOptions):
 
 @register_layer("fc")
 class FullyConnected(Layer):
-    """Σ xᵢWᵢ + b"""
+    """The sum of each input times its own weight matrix, Σ xᵢWᵢ, and by default a bias."""
 
     Options, arity = FullyConnectedOptions, (1, None)
     reads_sparse = repeatable = True
@@ -57,7 +57,7 @@ class FullyConnected(Layer):
 
 @register_layer("embedding")
 class Embedding(Layer):
-    """Rows of a table. Only those that a batch used get a gradient."""
+    """The rows of a table that ids pick. Only the rows that a batch used get a gradient."""
 
     repeatable = reads_ids_on_host = True
 
@@ -80,6 +80,8 @@ class Embedding(Layer):
 
 @register_layer("addto")
 class AddTo(Layer):
+    """The sum of inputs of one size."""
+
     arity, repeatable = (1, None), True
 
     def build(self) -> int:
@@ -101,6 +103,8 @@ class AddTo(Layer):
 
 @register_layer("concat")
 class Concat(Layer):
+    """The inputs' columns, side by side."""
+
     arity, repeatable = (1, None), True
 
     def build(self) -> int:

@@ -16,20 +16,21 @@ from nonlin.net.signals import Frame, Signal
 
 
 class Layer(Node):
-    """Subclass this for a new type: write `build`, `forward` and `backward`.
+    """The base of the layer types. A subclass writes `build`, `forward` and `backward`.
 
-    Arrays are reached only through `self.device`. Neither inputs nor gradients may be written to.
+    The base class adds the bias, the activation and dropout. A layer reaches arrays only through
+    `self.device`, and writes to neither its inputs nor the gradient that it is given.
     """
 
     Options: ClassVar[type[NodeOptions]] = LayerOptions
 
     @abstractmethod
     def forward(self, frame: Frame, *inputs: Signal) -> Signal:
-        """The layer's own sum."""
+        """Return the layer's own sum, before bias and activation."""
 
     @abstractmethod
     def backward(self, frame: Frame, gradient: Array, *inputs: Signal) -> Sequence[Array | None]:
-        """From the gradient of that sum, each input's, or None where none is needed."""
+        """Return each input's gradient from that of the sum, or None where none is needed."""
 
     def connect(self) -> None:
         bias = self.options.bias

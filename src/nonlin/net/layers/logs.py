@@ -14,6 +14,7 @@ log = logging.getLogger("nonlin.net")
 
 
 def stored_values(layer: Node, signal: Signal) -> HostArray:
+    """Return a signal's values on the host: for sparse rows, only the stored ones."""
     values = signal.values if layer.holds_ids else layer.device.to_host(signal.values)
     return values.data if signal.sparse else values  # type: ignore[no-any-return]
 

@@ -1,4 +1,4 @@
-"""What every entry of a config is: a named node with inputs, outputs and a device."""
+"""The base of every entry of a config: a named node with inputs, outputs and a device."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ class Port(NamedTuple):
 
 
 class Node(ABC):
+    """A data layer, a layer, a cost or a validation layer. Making one checks its options."""
+
     Options: ClassVar[type[NodeOptions]] = NodeOptions
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # the fewest and the most inputs
     reads_sparse: ClassVar[bool] = False
@@ -70,22 +72,22 @@ class Node(ABC):
 
     @cached_property
     def logs(self) -> bool:
-        """Whether it logs something for every batch."""
+        """Whether this node writes to the log for every batch."""
         return self.options.show_layer_stat or getattr(self.options, "log_error_clipping", False)
 
     @abstractmethod
     def build(self) -> int:
-        """Check the inputs, create the parameters, and give the size of the output."""
+        """Check the inputs, create the parameters, and return the size of the output."""
 
     def connect(self) -> None:  # noqa: B027
-        """Whatever of building needs the size."""
+        """Finish building, now that `size` is known."""
 
     @abstractmethod
     def run_forward(self, frame: Frame) -> None:
         """Fill `frame.outputs`."""
 
     def run_backward(self, frame: Frame) -> Sequence[Array | None]:
-        """The gradient of each input, from those of `frame.outputs`."""
+        """Return the gradient of each input, from the gradients in `frame.outputs`."""
         return ()
 
     def wants_gradient(self) -> bool:
@@ -93,17 +95,18 @@ class Node(ABC):
         return trainable or any(port.needs_gradient for port in self.inputs)
 
     def port(self, output: str) -> Port:
-        """Called by each reader of an output."""
+        """Return one of this node's outputs. Each node that reads it calls this once."""
         if output != "output":
             raise ConfigError(f"{self.name!r} has no output {output!r}")
         return Port(self, output)
 
     def parameter(self, name: str, shape: tuple[int, ...], initializer: Initializer) -> Parameter:
+        """Return the parameter called `name`, which is shared if another layer names it too."""
         self.parameters.append(self._store.get(name, shape, self.device, initializer))
         return self.parameters[-1]
 
     def weight(self, index: int, shape: tuple[int, ...], initializer: Initializer) -> Parameter:
-        """The parameter of input `index`, under the name that the input gives it, if any."""
+        """Return the parameter of input `index`, under the name that the input gives it, if any."""
         name = self.options.inputs[index].parameter or f"{self.name}.w{index}"
         return self.parameter(name, shape, initializer)
 
@@ -113,7 +116,7 @@ class Node(ABC):
         return self.options.size  # type: ignore[no-any-return]
 
     def expect(self, index: int, *, size: int | None = None, ids: bool = False) -> int:
-        """The size of input `index`, which must hold numbers or else `ids`."""
+        """Return the size of input `index`, after checking that it holds numbers, or else `ids`."""
         source = self.inputs[index].node
         if source.holds_ids != ids:
             fix = "a data layer with ids = true" if ids else "numbers: put an embedding between"
@@ -125,7 +128,7 @@ class Node(ABC):
         return source.size
 
     def common_segments(self, inputs: Sequence[Signal]) -> Segments | None:
-        """The sequences of inputs that are read row by row, so must agree."""
+        """Return the sequences of inputs that are read row by row, and check that they agree."""
         first, segments = inputs[0], inputs[0].segments
         for signal in inputs[1:]:
             if signal.rows != first.rows:

@@ -26,7 +26,7 @@ class Limit(NamedTuple):
 
 
 class Objective(Node):
-    """Its last input, if it is given, weighs the rows."""
+    """A cost or a validation layer. An optional last input weighs the rows."""
 
     arity = (2, 3)
     label = 1  # which input it is
@@ -41,6 +41,7 @@ class Objective(Node):
             raise ConfigError("its label must be numbers, ids, or have encoding = 'labels'")
 
     def limits(self) -> list[Limit]:
+        """Return the values of labels and weights that the data must not have."""
         labels = [self._limit("label", self.label, self.labels)] if self.labels else []
         weights = [self._limit("weight", self.arity[0], "at least 0")] if self.weighted else []
         return labels + weights
@@ -50,7 +51,7 @@ class Objective(Node):
         return Limit(self.inputs[index].node, _OUTSIDE[rule], why)
 
     def expect_label(self, size: int) -> None:
-        """Numbers of this size. Ids will do for one number."""
+        """Check that the label is numbers of this size. Ids will do for a size of 1."""
         source = self.inputs[self.label].node
         if size != 1 or not source.holds_ids:
             self.expect(self.label, size=size)
@@ -65,14 +66,16 @@ class Objective(Node):
 
     @abstractmethod
     def tally(self, frame: Frame) -> Any:
-        """What `result` needs to know of one batch."""
+        """Return what `result` needs to know of one batch."""
 
     @abstractmethod
     def result(self, tallies: Sequence[Any], samples: int) -> float:
-        """The number for a pass."""
+        """Return the figure for all of the data, from each batch's tally."""
 
 
 class Objectives(dict[str, Objective]):
+    """A network's costs and validation layers, by name."""
+
     def named(self, name: str) -> Objective:
         if name not in self:
             hint = choices(name, self)

@@ -14,7 +14,7 @@ _TYPES: dict[str, type[Node]] = {}
 
 
 def register_layer(name: str) -> Callable[[N], N]:
-    """A class decorator that lets configs say `type = name`."""
+    """Return a class decorator that lets configs use a layer type as `type = name`."""
 
     def register(kind: N) -> N:
         if not (isinstance(kind, type) and issubclass(kind, Node)):
@@ -28,6 +28,7 @@ def register_layer(name: str) -> Callable[[N], N]:
 
 
 def layer_types() -> list[str]:
+    """Return the name of every layer type, in alphabetical order."""
     return sorted(_TYPES)
 
 

@@ -1,4 +1,4 @@
-"""Layers between the rows of sequences and one row for each."""
+"""Layers that go from the rows of sequences to one row for each sequence, and back."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class PoolOptions(LayerOptions):
 
 @register_layer("pool")
 class Pool(Layer):
-    """One row for each sequence, zeros for an empty one. Tied maxima share the gradient."""
+    """One row for each sequence, or zeros for an empty one. Tied maxima share the gradient."""
 
     Options = PoolOptions
 
@@ -84,7 +84,7 @@ class Pool(Layer):
         return [spread]
 
     def _ends(self, segments: Segments) -> tuple[HostArray, HostArray]:
-        """The sequences that have rows, and the row that is taken from each."""
+        """Return the sequences that have rows, and the row that is taken from each."""
         filled, last = np.flatnonzero(segments.lengths), self.options.pooling == "last"
         return filled, segments.offsets[filled + last] - last
 

@@ -16,6 +16,8 @@ from nonlin.net.signals import Frame
 
 
 class Validation(Objective):
+    """The base of the layers that measure a network without training it."""
+
     repeatable = True
 
     def wants_gradient(self) -> bool:
@@ -25,7 +27,7 @@ class Validation(Objective):
         self.common_segments(frame.inputs)
 
     def column(self, frame: Frame, index: int) -> HostArray:
-        """A copy of an input's ids, or of its last column."""
+        """Return a copy of an input's ids, or of its last column."""
         values = frame.inputs[index].values
         if self.inputs[index].node.holds_ids:
             return np.array(values)
@@ -56,6 +58,8 @@ class ClassificationError(Validation):
 
 @register_layer("auc-validation")
 class AucValidation(Validation):
+    """The area under the ROC curve, over all of the data."""
+
     labels, higher_is_better = "0 or 1", True
 
     def build(self) -> int:
@@ -72,6 +76,8 @@ class AucValidation(Validation):
 
 @register_layer("pnpair-validation")
 class PnpairValidation(Validation):
+    """Concordant over discordant pairs, among rows with one query and unequal labels."""
+
     arity, higher_is_better = (3, 4), True
 
     def build(self) -> int:

@@ -1,4 +1,4 @@
-"""A pass whose layers are on several devices. It does the arithmetic of a pass on one."""
+"""A pass whose layers are on several devices. It adds up in the same order as a pass on one."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from nonlin.net.signals import Frame, Mode, Signal
 
 
 def pass_for(layers: Collection[Node]) -> Pass:
+    """Return a new pass of the kind that the layers' devices need."""
     return MultiDevicePass() if len({layer.device for layer in layers}) > 1 else Pass()
 
 
 class Routes:
-    """Who reads whom, among some layers in running order."""
+    """Which layers read each layer's outputs, and which layers each must wait for."""
 
     def __init__(self, layers: Sequence[Node]) -> None:
         self.exported: dict[Node, set[str]] = {layer: set() for layer in layers}
@@ -38,7 +39,7 @@ class Routes:
         self.backward = self._backward([x for x in reversed(layers) if x.needs_gradient])
 
     def _backward(self, layers: Sequence[Node]) -> Dependencies:
-        """Layers that share a parameter add to its gradient in turn."""
+        """Order the backward pass. Layers that share a parameter add to its gradient in turn."""
         awaited = {layer: [reader for reader, _ in self.readers[layer]] for layer in layers}
         last_user: dict[Parameter, Node] = {}
         for layer in layers:
@@ -48,7 +49,11 @@ class Routes:
 
 
 class MultiDevicePass(Pass):
-    """The sender's worker brings an array to the host, and the reader's takes it from there."""
+    """A pass in which each device's worker runs its own layers.
+
+    An array crosses devices through the host: the sender's worker downloads it, and the reader's
+    worker uploads it.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -104,7 +109,7 @@ class MultiDevicePass(Pass):
                 self._sent[layer, output] = layer.device.to_host(signal.values)
 
     def _input(self, port: Port, device: Device) -> Signal:
-        """Ids, sparse rows and offsets stay on the host, where every device reads them."""
+        """Return an input on `device`. Ids, sparse rows and offsets stay on the host."""
         signal = self.frames[port.node].outputs[port.output]
         if port.node.device is device or port not in self._sent:
             return signal

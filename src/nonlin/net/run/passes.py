@@ -1,4 +1,4 @@
-"""Runs layers over a batch, forward and then backward."""
+"""Runs layers one by one over a batch, forward and then backward."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def run_layer(layer: Node, frame: Frame) -> None:
 
 
 class Pass:
-    """The buffers of one thread's run, which last from batch to batch."""
+    """Each layer's frame, for one thread. The buffers in the frames last from batch to batch."""
 
     def __init__(self) -> None:
         self.frames: dict[Node, Frame] = {}
@@ -68,14 +68,14 @@ class Pass:
         optimizer.update(parameters)
 
     def release_data(self) -> None:
-        """Keep the buffers, but not the user's arrays, of which a batch may be a view."""
+        """Let go of the user's arrays, of which a batch may be a view, and keep the buffers."""
         self.awaits_backward = False
         for frame in self.frames.values():
             frame.fed, frame.inputs, frame.outputs, frame.saved = None, [], {}, {}
 
 
 def first_fault(run: Pass) -> str:
-    """Which layer first gave a NaN or, if none did, an infinity."""
+    """Say which layer first gave a NaN or, if none did, an infinity."""
     for what, test in (("a NaN", np.isnan), ("an infinity", np.isinf)):
         for layer in run.layers:
             outputs = run.frames[layer].outputs.values()

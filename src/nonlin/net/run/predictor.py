@@ -18,7 +18,7 @@ from nonlin.net.layers.node import Node, Port
 from nonlin.net.layers.objective import Objective
 from nonlin.net.run.multi_device import pass_for
 from nonlin.net.run.passes import Pass, copied_output
-from nonlin.net.run.tracer import Tracer, is_repeatable
+from nonlin.net.run.tracer import Tracer, fed_arrays, is_repeatable
 from nonlin.net.signals import Frame, Signal
 from nonlin.netkernel import Binding, Kernel, UntraceableError
 
@@ -113,7 +113,7 @@ class Predictor:
         wanted = layers[-1]
         data.check_batch_size(batch_size)
         if not wanted.holds_ids and (fused := self._fused(layers, data, [Port(wanted, "output")])):
-            return fused([data.whole[layer.name].values for layer in fused.inputs])[0]
+            return fused(fed_arrays(fused.inputs, data.whole))[0]
         passes = self.passes(layers, data, batch_size)
         return Fed.joined([copied_output(wanted, run.frames[wanted]) for run in passes]).for_user()
 
@@ -141,7 +141,7 @@ class Predictor:
         tallies = []
         for span in data.spans(max(_TALLIED_ELEMENTS // sum(p.size for p in numbers), 1)):
             batch = data.take(span)
-            found = fused([batch[layer.name].values for layer in fused.inputs])
+            found = fused(fed_arrays(fused.inputs, batch))
             values = {port: batch[port.node.name].values for port in ports if port not in numbers}
             values |= zip(numbers, found, strict=True)
             tallies.append([each.tally(_frame_of(each, values)) for each in objectives])

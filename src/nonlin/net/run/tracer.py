@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from nonlin.expr.program import Program
-from nonlin.net.data.batches import Dataset, Fed
+from nonlin.net.data.batches import Batch, Dataset, Fed
 from nonlin.net.devices import Array, Device, HostArray
 from nonlin.net.layers.data import Data
 from nonlin.net.layers.node import Node
@@ -27,6 +27,14 @@ def is_repeatable(layers: Sequence[Node], data: Dataset) -> bool:
     if any(fed.sparse or fed.segments is not None for fed in data.whole.values()):
         return False
     return all(x.repeatable and not x.logs and x.device is layers[0].device for x in layers)
+
+
+def fed_arrays(inputs: Sequence[Data], batch: Batch) -> list[HostArray]:
+    """Return each data layer's values, in the form that the kernel reads without checking."""
+    return [
+        np.ascontiguousarray(batch[x.name].values, np.int64 if x.holds_ids else x.device.dtype)
+        for x in inputs
+    ]
 
 
 class _TracedIds:
@@ -84,7 +92,7 @@ class Tracer(Device):
     def operands(self, data: Dataset) -> list[HostArray]:
         """Return the kernel's first operands, for a call that may change the parameters."""
         return [
-            *(data.whole[layer.name].values for layer in self.inputs),
+            *fed_arrays(self.inputs, data.whole),
             *(p.array if p.static else p.writable() for p in self.parameters),
             *self.constants,
         ]

@@ -17,13 +17,15 @@ _NEARLY_ALL = 0.95
 
 
 class Units(NamedTuple):
-    """Shares of a layer's units."""
+    """The shares of a layer's units that are dead, and that are saturated."""
 
     dead: float
     saturated: float
 
 
 class Report(dict[str, Units]):
+    """`Units` for each layer. It prints as a table."""
+
     def __str__(self) -> str:
         width = max(map(len, ["layer", *self]))
         rows = [f"{name:{width}}  {a:6.1%}  {b:9.1%}" for name, (a, b) in self.items()]
@@ -31,7 +33,11 @@ class Report(dict[str, Units]):
 
 
 class UnitWatcher:
-    """A dead unit is flat and zero on every row; a saturated one nearly always flat, not zero."""
+    """Counts, over batches, how often each unit's slope and output are near 0.
+
+    A unit is dead if both are near 0 on every row. It is saturated if its slope is near 0 on nearly
+    every row, while its output is not.
+    """
 
     def __init__(self, layers: Iterable[Node]) -> None:
         self.layers = {

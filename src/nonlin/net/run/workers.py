@@ -26,7 +26,7 @@ system.at_fork(after_in_child=_QUEUES.clear)
 
 
 def _queue_of(device: Device) -> Tasks:
-    """Its worker starts at the first call, and ends when the device is freed."""
+    """Return a device's work queue. Its worker starts now, and ends when the device is freed."""
     tasks = _QUEUES.get(device)
     if tasks is None:
         own: Tasks = SimpleQueue()
@@ -46,7 +46,7 @@ def _serve(tasks: Tasks) -> None:
 
 
 class Dependencies:
-    """From what each layer waits for, which must make no cycle."""
+    """The layers that each layer waits for, and their inverse. They must form no cycle."""
 
     def __init__(self, awaited: Mapping[Node, Sequence[Node]]) -> None:
         self.counts = {layer: len(others) for layer, others in awaited.items()}
@@ -58,9 +58,10 @@ class Dependencies:
 
 
 class Traversal:
-    """A layer is queued only once it can run, so no worker ever waits for another.
+    """Does some work for each layer, on its device's worker, in the order of the dependencies.
 
-    The caller is the worker of `home`. If it only woke the others, two would start on one core.
+    A layer is queued only once it can run, so no worker ever waits for another. The calling thread
+    is the worker of `home`. If it only woke other workers, two would start on one core.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class Traversal:
         self._for_caller: SimpleQueue[Node | None] = SimpleQueue()
 
     def run(self) -> None:
-        """After an error or Ctrl-C, the layers that have begun finish, and no other begins."""
+        """Do all the work. After an error or Ctrl-C, only the layers that have begun finish."""
         try:
             for layer in self._dependencies.first:
                 self._queue(layer)
@@ -89,7 +90,7 @@ class Traversal:
             raise self._errors[0]
 
     def stop(self) -> list[Node]:
-        """Gives the layers that it had to wait for."""
+        """Let no more layers begin, and return those that were still running, once they end."""
         with self._lock:
             self._stopped, running = True, list(self._running)
         self._serve_home()

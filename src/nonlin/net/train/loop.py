@@ -26,6 +26,8 @@ from nonlin.netkernel import UntraceableError
 
 
 class Trainer:
+    """Runs epochs, with the quickest kind of step that the network and the data allow."""
+
     def __init__(
         self, layers: Mapping[str, Node], parameters: Sequence[Parameter], seed: int
     ) -> None:
@@ -48,6 +50,7 @@ class Trainer:
         shuffle: bool,
         advance: Callable[[int], None] | None,
     ) -> Epoch:
+        """Train on every sample once. `advance` is told of each run of samples that is done."""
         if not data.samples:
             raise DataError("the training data has no rows")
         number, totals = len(self.state.history) + 1, [0.0] * len(self.costs)
@@ -65,7 +68,7 @@ class Trainer:
     def _train_on(
         self, data: Dataset, order: HostArray, size: int, advance: Callable[[int], None] | None
     ) -> list[float]:
-        """Train on the samples in `order`, in batches of `size`. Returns each cost's total."""
+        """Train on the samples in `order`, in batches of `size`, and return each cost's total."""
         data.check_batch_size(size)
         size = min(int(size), len(order))
         steps, done, totals = self._steps_for(data), 0, [0.0] * len(self.costs)
@@ -106,17 +109,18 @@ class Trainer:
         self._fused: dict[Program, LayerSteps | FusedSteps] = {}
 
     def checked_cost(self, data: Dataset) -> float:
-        """The cost per sample of all of `data` in the mode "check", ready for a backward pass."""
+        """Return the cost per sample of `data` in the mode "check", ready for a backward pass."""
         self.run.forward(self.layers, data.whole, "check")
         return sum(cost.tally(self.run.frames[cost]) for cost in self.costs) / (data.samples or 1)
 
     def check_finite(self) -> None:
-        """The last step of an epoch can spoil a parameter that no cost has read yet."""
+        """Raise if the last step has spoilt a parameter, which no cost has read yet."""
         for parameter in self.parameters:
             if not np.isfinite(parameter.device.to_host(parameter.array)).all():
                 raise DivergedError(f"parameter {parameter.name!r} has turned NaN or infinite")
 
     def note_score(self, score: float) -> None:
+        """Keep the parameters if `score` is the lowest so far."""
         best, epoch = self.state.best, len(self.state.history)
         if math.isnan(score):
             raise DivergedError(f"epoch {epoch}: the validation score that decides stopping is NaN")
@@ -124,6 +128,7 @@ class Trainer:
             self.state.best = Best(epoch, score, {p.name: p.snapshot() for p in self.parameters})
 
     def out_of(self, patience: int | None) -> bool:
+        """Return whether the best epoch lies `patience` or more epochs back."""
         best = self.state.best
         return bool(patience and best and len(self.state.history) - best.epoch >= patience)
 
@@ -136,7 +141,7 @@ class Trainer:
 
 @contextmanager
 def progress_bar(samples: int, shown: bool) -> Iterator[Callable[[int], None] | None]:
-    """Gives the function that moves it on. It is drawn on a terminal only."""
+    """Yield the function that advances a progress bar, which is drawn only on a terminal."""
     if not shown:
         yield None
         return

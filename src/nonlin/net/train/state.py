@@ -10,7 +10,7 @@ from nonlin.net.optimizers import OptimizerState
 
 
 class Epoch(NamedTuple):
-    """Each cost per sample while it was trained on, and `evaluate` of the validation set."""
+    """One epoch's record: each cost per sample during training, and the validation figures."""
 
     number: int
     train: dict[str, float]
@@ -33,6 +33,8 @@ class Best:
 
 @dataclass
 class TrainingState:
+    """All that a checkpoint holds of a run, besides the parameters."""
+
     optimizer: OptimizerState = field(default_factory=OptimizerState)
     draws: int = 0  # of dropout masks
     history: list[Epoch] = field(default_factory=list)
