@@ -29,6 +29,7 @@ nav:
       - pytorch.md
       - arrays.md
       - gpu.md
+      - platforms.md
       - export.md
   - Networks:
       - networks.md

@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     def packed(
         cls, shape: Shape, dtype: np.dtype[Any], order: Sequence[int] | None = None
     ) -> Layout:
-        """Contiguous, with axes from outermost to innermost in `order`. The default is C's."""
+        """Make a contiguous layout. `order` lists the axes from the outermost, as in C."""
         return cls(shape, packed_strides(shape, dtype.itemsize, order), dtype)
 
     @property
@@ -38,24 +38,24 @@ class Layout(NamedTuple):
 
     @property
     def is_packed_floats(self) -> bool:
-        """In C's order of axes, and in this machine's order of bytes."""
+        """Whether it holds floats in native byte order, contiguous in C order."""
         element = self.element
         packed = self.strides == packed_strides(self.shape, element.size)
         return packed and element.is_float and not element.swapped
 
     def broadcast(self, shape: Shape) -> tuple[int, ...]:
-        """The strides of this array when stretched to `shape`."""
+        """Return the strides of this array when it is broadcast to `shape`."""
         own = [s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True)]
         return (0,) * (len(shape) - len(own)) + tuple(own)
 
     def span(self) -> tuple[int, int]:
-        """Where the array's bytes start and end, counted from its first element."""
+        """Return where the array's bytes start and end, counted from its first element."""
         reaches = [s * max(n - 1, 0) for n, s in zip(self.shape, self.strides, strict=True)]
         low = sum(reach for reach in reaches if reach < 0)
         return low, sum(reaches) - low + self.dtype.itemsize
 
     def expanded(self, axes: Sequence[int]) -> Layout:
-        """With new axes of length 1 at these places, which are in rising order."""
+        """Insert axes of length 1 at these positions, which must be in rising order."""
         shape, strides = list(self.shape), list(self.strides)
         for axis in axes:
             shape.insert(axis, 1)
@@ -63,7 +63,7 @@ class Layout(NamedTuple):
         return Layout(tuple(shape), tuple(strides), self.dtype)
 
     def order(self) -> list[int]:
-        """The axes from outermost to innermost. Those that do not move keep their place."""
+        """List the axes from outermost to innermost. Axes without a stride keep their place."""
         moving = [axis for axis, stride in enumerate(self.broadcast(self.shape)) if stride]
         by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return [next(by_stride) if axis in moving else axis for axis in range(len(self.shape))]
@@ -89,12 +89,12 @@ class Axis(NamedTuple):
 
 
 def axes_of(shape: Shape, strides: Sequence[Sequence[int]]) -> list[Axis]:
-    """The axes of operands that have these strides over `shape`."""
+    """Return one loop for each axis of `shape`, given each operand's strides."""
     return [Axis(*axis) for axis in zip(shape, zip(*strides, strict=True), strict=True)]
 
 
 def merged(axes: Iterable[Axis], leader: int) -> list[Axis]:
-    """The fewest loops that visit the same elements, innermost first in operand `leader`."""
+    """Return the fewest loops that visit the same elements, innermost first for `leader`."""
     loops: list[Axis] = []
     moving = [axis for axis in axes if axis.extent != 1][::-1]
     for axis in sorted(moving, key=lambda axis: abs(axis.strides[leader]) or np.inf):

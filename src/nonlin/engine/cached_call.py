@@ -131,7 +131,7 @@ class _Script:
         function, arguments = value
         self.constants.append(function)  # a plan's `run` keeps its kernel alive
         if isinstance(function, partial) and not function.keywords:
-            function, arguments = function.func, (*function.args, *arguments)
+            arguments, function = (*function.args, *arguments), function.func
         operands = [self.operand(argument) for argument in arguments]
         self.words += [id(function), is_guard, len(operands), *operands]
         self.registers[id(value)] = register = MAX_LEAVES + self.steps

@@ -29,7 +29,7 @@ from nonlin.codegen.llvm.staging import CrossedTile, JoinedTile
 from nonlin.expr import ops
 from nonlin.expr.program import Program
 
-_PIECE = 1024  # of one long row: the kernel gets all the pieces that a thread takes in one call
+_PIECE = 1024  # elements in a task of a linear plan; a thread runs adjacent tasks in one call
 _MAX_SUM_TASKS = 64
 
 _FLOAT64 = np.dtype(np.float64)
@@ -46,9 +46,10 @@ def plan_elementwise(
     results: Sequence[Layout],
     index_strides: Sequence[int] | None = None,
 ) -> Callable[..., None]:
-    """Gives `run(omp_parallel, *arguments, *results)`, then any origin and seed.
+    """Return `run(omp_parallel, *arguments, *results)`.
 
-    An argument without a layout is a float. A result smaller than `shape` is summed to.
+    An argument without a layout is a float. A result smaller than `shape` is a sum over the axes
+    that it lacks. With `index_strides`, `run` also takes the random words' origin and seed.
     """
     size, count = math.prod(shape), len(arguments)
     summed = tuple(i for i, result in enumerate(results) if math.prod(result.shape) != size)
@@ -88,7 +89,7 @@ def plan_elementwise(
 def _summing(
     plan: Callable[..., Plan], operands: int, size: int, sums: dict[int, Layout]
 ) -> Callable[..., None]:
-    """Gives each task a line of float64 totals, and adds the lines up in a fixed order."""
+    """Plan sums. Each task gets its own float64 totals, which are added up in a fixed order."""
     *starts, used = accumulate((math.prod(result.shape) for result in sums.values()), initial=0)
     line = used + -used % 8  # tasks on different threads share no cache line
     affordable = max(size // 64, 4096) // max(line, 1)  # the totals stay small beside the input
@@ -127,13 +128,13 @@ def _plan_line_sum(lines: Layout) -> Callable[..., None]:
 
 
 def plan_packed(program: Program, dtype: np.dtype[Any], arrays: Sequence[bool], size: int) -> Plan:
-    """For arrays that are all packed alike. `arrays` tells those among the operands from floats."""
+    """Plan for contiguous arrays of one layout. `arrays` says which operands are not floats."""
     kernel, steps = _packed(program, dtype, arrays)
     return Plan.of(kernel, [Axis(size, steps), Axis(1, steps)], (_PIECE, 1), linear=True)
 
 
 def plan_flat(program: Program, dtype: np.dtype[Any], scalars: Sequence[float]) -> Plan:
-    """For the runtime's `flat`: contiguous inputs of any size, then these scalars, one result."""
+    """Plan for the runtime's `flat`, with these scalars after the inputs, and one result."""
     inputs = len(program.arguments) - len(scalars)
     kernel, steps = _packed(program, dtype, [*[True] * inputs, *[False] * len(scalars), True])
     words = struct.unpack(f"{len(scalars)}q", struct.pack(f"{len(scalars)}d", *scalars))

@@ -16,7 +16,7 @@ _DENSE = (1, 0, 1)
 
 
 def plan_lookup(codes: Layout, result: Layout) -> Callable[..., None]:
-    """Gives `run(omp_parallel, codes, table, result)`."""
+    """Return `run(omp_parallel, codes, table, result)`."""
     shape = codes.shape
     strides = [codes.broadcast(shape), (0,) * len(shape), result.broadcast(shape)]
     loops = merged(axes_of(shape, strides), leader=2)
@@ -26,7 +26,7 @@ def plan_lookup(codes: Layout, result: Layout) -> Callable[..., None]:
 
 
 def plan_flat_lookup(table: int) -> Plan:
-    """For the runtime's `flat`: contiguous codes of any size, and the table at this address."""
+    """Plan for the runtime's `flat`, with the table at this address."""
     axes = [Axis(0, _DENSE), Axis(1, _DENSE)]
     return Plan.of(_kernel(1, 1), axes, (_TILE, 1), offsets=[0, table, 0], flat_inputs=1)
 

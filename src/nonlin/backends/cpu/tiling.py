@@ -11,10 +11,10 @@ from nonlin.codegen.llvm.random_words import MAX_TILE
 from nonlin.codegen.llvm.staging import MAX_CROSSED_COLUMNS, MAX_JOINED_COLUMNS
 
 TILE = 8192  # elements
-SUMMED_COLUMNS = 2048  # float32 lanes add up this much before the total moves to float64
+SUMMED_COLUMNS = 2048  # how many terms are summed in float32 before the total moves to float64
 
-_GATHERED_COLUMNS = 128  # with operands in different orders, the lines that they cross stay cached
-_MAX_JOINED, _MAX_TRANSPOSED = 12, 3  # operands, whose buffers must fit a thread's stack
+_GATHERED_COLUMNS = 128  # few enough that a transposed operand's cache lines stay loaded
+_MAX_JOINED, _MAX_TRANSPOSED = 12, 3  # staged operands, whose buffers must fit the stack
 _LANES = 16  # of the widest vector
 
 
@@ -24,10 +24,10 @@ def loops_for(
     layouts: Sequence[Layout | None],
     stored: Sequence[int],
 ) -> list[Axis]:
-    """The loops in the order of the first stored result, with the best two for a tile first."""
+    """Order the loops by the first stored result, and put the best two for a tile first."""
     leader = stored[0] if stored else 0
     loops = merged(axes, leader)
-    if not loops:  # one element: any stride will do, and these need no kernel of their own
+    if not loops:  # For one element any strides will do, so take those of the commonest kernel.
         loops = [Axis(1, (*item_sizes(layouts), 1, 0)[: len(strides)])]
     if len(loops) == 1:
         return [*loops, Axis(1, (0,) * len(strides))]
@@ -49,6 +49,7 @@ def loops_for(
 def plain_tile(
     axes: Sequence[Axis], accesses: Sequence[Access], draws: bool, sums: bool
 ) -> tuple[int, int]:
+    """Return the columns and rows of a tile whose operands are not staged."""
     (columns, rows, *_), elements = axes, MAX_TILE if draws else TILE
     crossed = any(
         access.walk == "strided" and 0 < abs(down) < abs(along)
@@ -60,9 +61,9 @@ def plain_tile(
 
 
 def to_join(axes: Sequence[Axis], arrays: int, sums: Sequence[int]) -> tuple[int, ...]:
-    """The operands that keep short rows from merging, if they can be copied and it pays.
+    """Return the operands that keep short rows from merging, if it pays to copy them.
 
-    Those from `arrays` on are the random words' index and seed.
+    The first `arrays` operands are arrays. Any others are the random words' index and seed.
     """
     columns, rows = axes[:2]
     if not 1 < columns.extent <= MAX_JOINED_COLUMNS or rows.extent < _LANES:
@@ -77,14 +78,14 @@ def to_join(axes: Sequence[Axis], arrays: int, sums: Sequence[int]) -> tuple[int
 
 
 def joined_tile(axes: Sequence[Axis]) -> tuple[int, int]:
-    """Each tile fills its parameters' buffers anew, so a large array takes large tiles."""
+    """Size a `JoinedTile`. Each refills its buffers, so a large array takes large tiles."""
     columns, size = axes[0].extent, math.prod(axis.extent for axis in axes)
     rows = min(max(size // 16, TILE), 16 * TILE) // columns
     return columns, rows + -rows % _LANES
 
 
 def to_transpose(axes: Sequence[Axis], arguments: Sequence[Access]) -> tuple[int, ...]:
-    """The arguments that lie across the result."""
+    """Return the arguments that are transposed relative to the result, if staging them pays."""
     columns, rows = axes[:2]
     crossed = tuple(
         i
@@ -96,5 +97,6 @@ def to_transpose(axes: Sequence[Axis], arguments: Sequence[Access]) -> tuple[int
 
 
 def crossed_tile(axes: Sequence[Axis], draws: bool) -> tuple[int, int]:
+    """Size a `CrossedTile`."""
     columns = min(axes[0].extent, MAX_TILE // _LANES if draws else MAX_CROSSED_COLUMNS)
     return columns, 2 * _LANES if axes[1].extent > 16 * _LANES else _LANES

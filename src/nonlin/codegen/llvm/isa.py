@@ -7,6 +7,8 @@ from nonlin.approx.target import Target
 
 @dataclass(frozen=True)
 class Isa:
+    """An instruction set. `name` is how NONLIN_ISA spells it."""
+
     name: str
     architecture: str  # "x86_64" or "aarch64"
     features: frozenset[str]  # in LLVM's spelling
@@ -17,10 +19,11 @@ class Isa:
 
     @property
     def is_plain_x86(self) -> bool:
-        """SSE2 has no FMA, rounding or float16 conversion. LLVM would call a library for them."""
+        """Whether this is SSE2, where FMA, rounding and float16 would be library calls."""
         return self.architecture == "x86_64" and "avx2" not in self.features
 
     def target(self, width: int) -> Target:
+        """Describe to the approximations what floats of `width` bits can do here."""
         avx512 = "avx512f" in self.features
         table = 16 if avx512 else 8 if "avx2" in self.features and width == 32 else 1
         return Target(

@@ -18,11 +18,13 @@ _MAX_STEP = 256  # words
 
 @dataclass(frozen=True)
 class RandomSource:
+    """Emits Philox for one seed. The generator gives four consecutive words at a time."""
+
     vectors: Vectors
     seed: Value
 
     def scattered(self, first: Value, stride: Value) -> Value:
-        """The words at any stride. Each lane runs the generator, and keeps one word of four."""
+        """Draw a vector of words at any stride. Each lane keeps one of its four words."""
         vectors, (number, seed) = self.vectors, _leaves("u32")
         word = philox.element_word(number, seed)
         steps = vectors.listed(range(vectors.lanes), "i64") * vectors.splat(stride)
@@ -35,9 +37,9 @@ class RandomSource:
         return self.vectors.function.allocate("i32", MAX_TILE + 2 * _MAX_STEP)
 
     def fill(self, buffer: Value, first: Value, count: Value, upcoming: Sequence[Line]) -> Value:
-        """Draw `count` consecutive words, using all that the generator gives. Returns the first.
+        """Draw `count` consecutive words into `buffer`, and return a pointer to the first.
 
-        Meanwhile memory is idle, so as many elements of the `upcoming` lines are prefetched.
+        Memory is idle meanwhile, so this also prefetches as many elements of the `upcoming` lines.
         """
         isa, function = self.vectors.isa, self.vectors.function
         # x86 multiplies the low halves of wide lanes, so there narrow ones would need shuffling.
@@ -64,7 +66,7 @@ class RandomSource:
 
 
 def _leaves(type: Type) -> tuple[list[Expr], list[Expr]]:
-    """The halves of a number, and of the seed."""
+    """Return symbols for the two halves of a counter, and for those of the seed."""
     names = ("low", "high")
     return [ops.input(name, type) for name in names], [ops.parameter(name, type) for name in names]
 
@@ -76,7 +78,7 @@ def _halves(vectors: Vectors, leaves: Sequence[Expr], number: Value) -> Scope:
 
 
 def _zip(vectors: Vectors, a: Value, b: Value, c: Value, d: Value) -> Value:
-    """The words a0 b0 c0 d0 a1 b1 ..."""
+    """Interleave four vectors, as a0 b0 c0 d0 a1 b1 and so on."""
     lanes, words = vectors.lanes, vectors.isa.lanes(32)
 
     def pairs(x: Value, y: Value) -> Value:

@@ -21,7 +21,7 @@ _ROWS_AHEAD, _BYTES_AHEAD = 64, 128
 
 
 class _Staged(ElementwiseTile):
-    """The usual kernel, for which the operands in `staged` are dense, inside one that feeds it."""
+    """Wraps the ordinary kernel in one that copies the operands in `staged` through buffers."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class _Staged(ElementwiseTile):
         return Line(self.vectors, self.accesses[i], start, first)
 
     def _compute(self, row: Value, columns: Value, rows: Word, pitch: Word = 0) -> None:
-        """From `row` on. `pitch` elements lie between the rows of a buffer."""
+        """Call the inner kernel from `row` on. The rows of a buffer are `pitch` elements apart."""
         function, count = self.function, len(self.words)
         words, strides = function.allocate("i64", count), function.allocate("i64", 2 * count)
         for i in range(count):
@@ -71,8 +71,8 @@ class _Staged(ElementwiseTile):
 class JoinedTile(_Staged):
     """Joins short rows into long ones, which fill every lane.
 
-    Operands that are not staged must lie so already. A staged sum must be the same for every row.
-    Rows of `narrow` tiles are at most 4 long.
+    The rows of any operand that is not staged must already be adjacent. A staged sum must be over
+    all rows. `narrow` promises rows of at most 4 elements.
     """
 
     def __init__(
@@ -106,7 +106,7 @@ class JoinedTile(_Staged):
             self._add_rows(i, step)
 
     def _copy(self, i: int, first: Value, rows: Value, *, inward: bool) -> None:
-        """A whole vector goes into a buffer, where the next row overwrites what is too much."""
+        """Copy rows into or out of a buffer. Whole vectors go in, and the next row overlaps."""
         function, lanes, columns = self.function, self.vectors.lanes, self.columns
 
         def move(row: Value, column: Word, mask: Value) -> None:
@@ -152,7 +152,7 @@ class JoinedTile(_Staged):
 
 
 class CrossedTile(_Staged):
-    """Transposes the staged arguments, which are dense from row to row, in squares of registers."""
+    """Transposes the staged arguments, whose columns are contiguous, in blocks of registers."""
 
     def __init__(
         self,

@@ -2,10 +2,10 @@
 
     void tile(words, columns, rows, strides, streaming)
 
-A kernel computes one tile: `rows` lines of `columns` elements. `words` holds a word for each
-operand: the address of its first element in the tile, or a number. `strides` holds every operand's
-stride along the columns, then every operand's along the rows. `streaming` says that the result is
-too large for the cache.
+A kernel computes one tile, which is two loops: `columns` is the length of the inner loop, and
+`rows` that of the outer. `words` holds a word for each operand, which is the address of its first
+element in the tile, or a number. `strides` holds every operand's inner stride, and then every outer
+one. `streaming` asks for non-temporal stores, because the result is too large for the cache.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from nonlin.expr.walk import ordered
 
 ENTRY = "tile"
 
-Step = Callable[[list[Value], Value | None], None]  # takes vectors' first indices, and a mask
+Step = Callable[[list[Value], Value | None], None]  # takes each vector's first index, and a mask
 
 _ROUNDING = frozenset({"add", "sub", "mul", "div", "fma", "sqrt", "scalef"})
 
@@ -68,7 +68,7 @@ class Tile:
         self.column_strides, self.row_strides = self.strides(0), self.strides(1)
 
     def _round_beforehand(self) -> None:
-        """A selection among bfloat16 values has nothing to round."""
+        """Skip the rounding where each result only selects among bfloat16 values."""
         arguments = self.program.arguments
         kinds = [access.element.kind for access in self.accesses]
         stored = {leaf for leaf, kind in zip(arguments, kinds, strict=False) if kind == "bfloat"}
@@ -80,7 +80,7 @@ class Tile:
         return [self._strides[axis * len(self.words) + i] for i in range(len(self.words))]
 
     def scalars(self) -> Scope:
-        """The values that are the same for the whole call."""
+        """Compute the values that are the same for the whole call, before any loop."""
         vectors = self.vectors
         scope = {leaf: vectors.constant(v, vectors.float) for leaf, v in self.program.fixed.items()}
         for i, leaf in enumerate(self.program.arguments):
@@ -90,17 +90,19 @@ class Tile:
         return scope
 
     def row(self, operand: int, row: Value) -> Line:
+        """Return an operand's elements for one step of the outer loop."""
         start = self.words[operand].pointer() + row * self.row_strides[operand]
         return Line(self.vectors, self.accesses[operand], start, self.column_strides[operand])
 
     def streams(self, line: Line) -> Value:
+        """Test whether stores to `line` should be non-temporal, which needs alignment."""
         misaligned = line.start.address() & (line.vector_bytes - 1)
         return (misaligned | (self._streaming ^ 1)).equals(0)
 
     def store(
         self, line: Line, indices: Sequence[Value], values: Sequence[Value], mask: Value | None
     ) -> None:
-        """Store consecutive vectors of results, past the cache if the array is large."""
+        """Store consecutive vectors of results, non-temporally if the array is large."""
         if mask is None and len(values) % 2 == 0 and self._rounding == "quick" and line.takes_pairs:
             line, raws = in_pairs(line, values)
             indices = indices[::2]

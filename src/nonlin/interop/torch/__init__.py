@@ -12,12 +12,12 @@ from nonlin.engine.summary import Stats, host_stats
 from nonlin.interop import array_api
 from nonlin.interop.torch import cuda
 from nonlin.interop.torch.autograd import is_ordinary, needs_grad, run, run_ordinary
+from nonlin.interop.torch.call_cache import new_seed as new_seed
+from nonlin.interop.torch.call_cache import repeat_of as repeat_of
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
 from nonlin.interop.torch.host import through_numpy
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.private import is_profiling, is_transformed, root_of
-from nonlin.interop.torch.routines import new_seed as new_seed
-from nonlin.interop.torch.routines import repeat_of as repeat_of
 from nonlin.interop.torch.standard import Torch
 from nonlin.interop.torch.threads import omp_parallel
 

@@ -1,4 +1,4 @@
-"""Runs our kernels on the memory of CPU tensors. Autograd sees nothing of this."""
+"""Runs kernels on the memory of CPU tensors, out of autograd's sight."""
 
 from __future__ import annotations
 
@@ -20,12 +20,14 @@ from nonlin.engine.arrays import numpy_dtype
 from nonlin.interop.torch import private
 from nonlin.interop.torch.threads import omp_parallel
 
-# The bytes from which malloc gives fresh pages: in training, which frees many results at once, and
-# in inference, where it hands back the block that was just freed and is still in the cache.
+# Results of this many bytes take recycled memory, since malloc would give fresh pages. Training
+# frees many results at once. In inference, malloc hands back the block that was just freed.
 _RECYCLED_FROM = {True: 128 * 2**10, False: 32 * 2**20}
 
 
 class Launch(NamedTuple):
+    """A plan for tensors of certain layouts, with the allocators and layouts of its results."""
+
     run: Callable[..., None]
     allocators: list[Callable[[], Tensor]]
     layouts: list[Layout]
@@ -40,7 +42,7 @@ accept_tensors(private.DATA_POINTER)
 
 
 def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> list[Any]:
-    """New results, from plain CPU tensors and floats."""
+    """Run an operation on plain CPU tensors and floats, and return new tensors."""
     if not (found := launch_for(operation, arguments, training)):
         return through_numpy(operation, arguments)
     random = getattr(operation, "random", None)
@@ -48,7 +50,7 @@ def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> l
 
 
 def launch_for(operation: Any, arguments: Sequence[Any], training: bool) -> Launch | None:
-    """None for an operation that needs NumPy's view of its tensors."""
+    """Return the cached launch, or None if the operation needs NumPy views of its tensors."""
     if operation.by:
         return None
     layouts = [None if type(x) is float else (x.shape, x.stride(), x.dtype) for x in arguments]
@@ -60,7 +62,7 @@ def launch_for(operation: Any, arguments: Sequence[Any], training: bool) -> Laun
 
 
 def through_numpy(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
-    """Any operation, and any `outs`, by way of NumPy views."""
+    """Run an operation on NumPy views of the tensors. This is slower, but serves every call."""
     if not torch.is_inference_mode_enabled() and any(map(_is_inference, outs)):
         raise RuntimeError(
             "Inplace update to inference tensor outside InferenceMode is not allowed. "
@@ -98,7 +100,7 @@ def layout_of(name: str, x: Tensor) -> Layout:
 
 
 def tensor_allocator(layout: Layout, training: bool) -> Callable[[], Tensor]:
-    """Large results take recycled memory, which spares page faults that cost more than a kernel."""
+    """Return a function that makes tensors of a layout, in recycled memory if they are large."""
     dtype = torch.bfloat16 if layout.dtype == BFLOAT16_BITS else getattr(torch, layout.dtype.name)
     steps = tuple(stride // layout.dtype.itemsize for stride in layout.strides)
     ordinary = partial(private.empty_strided, layout.shape, steps, dtype)
@@ -110,7 +112,7 @@ def tensor_allocator(layout: Layout, training: bool) -> Callable[[], Tensor]:
 
 
 class _Memory:
-    """A tensor as NumPy sees it. `Tensor.numpy` would make its storage unresizable for good."""
+    """Exposes a tensor to NumPy. `Tensor.numpy` would make its storage unresizable for good."""
 
     def __init__(self, x: Tensor, layout: Layout) -> None:
         self.owner = x
@@ -124,6 +126,7 @@ class _Memory:
 
 
 def view(x: Tensor) -> np.ndarray[Any, Any]:
+    """Return a NumPy array on the memory of a plain CPU tensor."""
     layout = layout_of("x", x)
     if not x.numel():
         return np.empty(layout.shape, layout.dtype)

@@ -185,7 +185,7 @@ def in_backward_pass() -> bool:
 
 
 # Whether `torch.profiler` is recording. Without the private flag, our calls have no events.
-is_profiling: Callable[[], bool] = partial(
+is_profiling: Callable[[], Any] = partial(
     vars(torch.autograd.profiler).get if _ENABLED else {}.get, "_is_profiler_enabled", False
 )
 

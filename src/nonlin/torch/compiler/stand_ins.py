@@ -15,8 +15,8 @@ from nonlin.engine.elementwise import Elementwise
 from nonlin.expr.program import RandomWords
 from nonlin.formulas import block
 from nonlin.functions.dropout import rate_arguments
+from nonlin.interop.torch.call_cache import host_seed as host_seed
 from nonlin.interop.torch.dynamo import public_call
-from nonlin.interop.torch.routines import host_seed as host_seed
 from nonlin.torch.attention import attention_with_dropout
 from nonlin.torch.compiler import nodes
 from nonlin.torch.compiler.nodes import example, is_dense
