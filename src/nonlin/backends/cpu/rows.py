@@ -16,15 +16,11 @@ from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, interpolated, k
 from nonlin.backends.cpu.row_loops import Loops, loops_for, with_all_axes, working_dtype
 from nonlin.backends.cpu.row_programs import Study, summed_along_rows
 from nonlin.backends.layout import Axis, Layout, Shape, item_sizes
-from nonlin.codegen.llvm.rows.contiguous import (
-    AligningTile,
-    ContiguousTile,
-    PrefixTile,
-    length_class,
-)
+from nonlin.codegen.llvm.rows.contiguous import ContiguousTile, length_class
 from nonlin.codegen.llvm.rows.serial import LoneTile
 from nonlin.codegen.llvm.rows.short import ShortTile, groups_for, is_short
 from nonlin.codegen.llvm.rows.strided import MAX_BAND, MAX_CACHED, MIN_BAND, StridedTile
+from nonlin.codegen.llvm.rows.uneven import AligningTile, PrefixTile
 from nonlin.codegen.llvm.rows.window import Arrangement
 from nonlin.expr import ops
 from nonlin.expr.program import Program
@@ -34,7 +30,7 @@ _TASKS = 4  # at least, where the shape allows
 _NARROW_UP_TO = 2**20  # elements
 _BATCHES = 128  # rows: a multiple of every batch of the short schedule
 _SHORTEST_ALIGNED = 3072  # bytes in a row: ordinary stores at its ends stall the non-temporal ones
-_SHORTEST_PREFIXED = 160  # elements: on a shorter row, masking costs less than skipping
+_SHORTEST_PREFIXED = 96  # elements: on a shorter row, masking costs less than skipping
 _MAX_FUSED_SUMS = 4  # column results, whose totals must fit on a thread's stack
 _ROWS_IN_A_SUM = 16
 _PLAIN_ADDITIONS = 128  # the most terms that are added to a column's total without compensation

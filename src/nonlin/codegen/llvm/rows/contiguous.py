@@ -7,10 +7,9 @@ before it. That hides the first pass's loads and the last one's stores behind ar
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
@@ -29,7 +28,7 @@ _BATCH = 2048  # elements, which stay in the L1 cache between passes
 _ROWS_IN_A_BATCH = {128: 16, 256: 16, 4096: 4, None: 1}  # at most, by a kernel's longest row
 _MAX_COPIED = 3  # per-column arguments, which must fit on a thread's stack
 _ROWS_FOR_A_COPY = 8  # fewer rows do not repay aligning such an argument
-_AHEAD, _STREAMED_AHEAD = 2048, 8192  # bytes to prefetch ahead, from a cache and from memory
+AHEAD, _STREAMED_AHEAD = 2048, 8192  # bytes to prefetch ahead, from a cache and from memory
 
 
 def length_class(length: int, isa: Isa) -> int | None:
@@ -103,75 +102,33 @@ class ContiguousTile(RowTile):
                 with self.function.when(each.row.present):
                     each.sweep_step(indices, mask)
 
-        if self.prefix or self.aligns:
-            self._run_to_own_lengths([self.aligned(x) if self.aligns else x for x in passes])
-            return
         with self.blocks(passes, self.length) as (start, stop):
             self.sweep(start, stop, self.copies, step)
-
-    def aligned(self, each: RowPass) -> RowPass:
-        """Run the writing pass up to an aligned place, and return the pass for what remains.
-
-        Only that pass may be shifted, because no sum depends on where its vectors start.
-        """
-        if not isinstance(each, WritingPass):
-            return each
-        function, row = self.function, replace(each.row, padded=False)
-        head = function.select(row.present, function.smaller(self.head(row), row.length), 0)
-        self.sweep(0, head, 0, WritingPass(self, row).sweep_step)
-        return WritingPass(self, row.after(head))
-
-    def head(self, row: Row) -> Word:
-        """Return how many elements the writing pass takes before its aligned part."""
-        return to_cache_line(row.outputs.values())
-
-    def _run_to_own_lengths(self, passes: Sequence[RowPass]) -> None:
-        function, lanes = self.function, self.vectors.lanes
-        lengths = [function.select(each.row.present, each.row.length, 0) for each in passes]
-        with (
-            self.blocks(passes, reduce(function.larger, lengths)) as (start, stop),
-            function.loop(start, stop, lanes * self.copies) as index,
-        ):
-            for each, length in zip(passes, lengths, strict=True):
-                with function.when(whole := index + lanes * self.copies <= length):
-                    each.sweep_step(self.indices(index), None)
-                with function.when((whole ^ 1) & (index < length)):
-                    if self.vectors.isa.name == "avx512" and self.prefix:
-                        each.step(self.indices(index), self.masks(index, length))
-                    else:
-                        self.sweep(index, length, 0, each.sweep_step)
 
     def indices(self, first: Value) -> list[Value]:
         """Return where each vector of a step starts."""
         return [first + self.vectors.lanes * i for i in range(self.copies)]
 
     def masks(self, first: Value, stop: Value) -> list[Value]:
-        """Return an AVX-512 mask of the elements before `stop`, for each vector of a step."""
-        lanes, type = self.vectors.lanes, self.vectors.type("i1")
-        inside = self.function.constant(-1) >> self.function.larger(first - stop + 64, 0)
+        """Return a mask of the elements before `stop`, for each vector of a step."""
+        function, lanes, type = self.function, self.vectors.lanes, self.vectors.type("i1")
+        if self.vectors.isa.name != "avx512":
+            return [self.vectors.first(function.larger(stop - i, 0)) for i in self.indices(first)]
+        inside = function.constant(-1) >> function.larger(first - stop + 64, 0)
         parts = (inside >> lanes * i for i in range(self.copies))
         return [part.cast("trunc", f"i{lanes}").cast("bitcast", type) for part in parts]
 
-    def _fill(self, row: Row) -> None:
-        """Write the constant part of each result, which lies beyond the row's prefix."""
-        assert self.prefix
-        function, lanes = self.function, self.vectors.lanes
-        fills = {
-            i: row.scope[self.prefix.fills[i - len(self.program.arguments)]] for i in row.outputs
-        }
+    def aligned(self, each: RowPass, head: Callable[[Row], Word]) -> RowPass:
+        """Run a writing pass over the `head` of its row, and return the pass for what remains.
 
-        def step(indices: list[Value], mask: Value | None) -> None:
-            for i, line in row.outputs.items():
-                self.store(line, indices, [fills[i]] * len(indices), mask)
-
-        first = row.length & -lanes
-        with function.when(first < self.length):
-            inside, own = (
-                self.vectors.first(self.length - first),
-                self.vectors.first(row.length - first),
-            )
-            step([first], inside ^ own)
-        self.sweep(function.smaller(first + lanes, self.length), self.length, self.copies, step)
+        Only that pass may be shifted, because no sum depends on where its vectors start.
+        """
+        if not isinstance(each, WritingPass):
+            return each
+        function, row = self.function, replace(each.row, padded=False)
+        count = function.select(row.present, function.smaller(head(row), row.length), 0)
+        self.sweep(0, count, 0, WritingPass(self, row).sweep_step)
+        return WritingPass(self, row.after(count))
 
     @contextmanager
     def blocks(self, passes: Sequence[RowPass], length: Value) -> Iterator[tuple[Word, Value]]:
@@ -263,9 +220,6 @@ class ContiguousTile(RowTile):
                 )
             self.run(passes)
             for done in passes:
-                if self.prefix and isinstance(done, WritingPass):
-                    with self.function.when(done.row.present):
-                        self._fill(done.row)
                 for expr, value in done.partials.items():
                     self._partials[expr].store(number * self.vectors.lanes, value)
 
@@ -273,28 +227,22 @@ class ContiguousTile(RowTile):
         present, index = row < batch.rows, batch.first + row
         start, length = self.extent(self._line, self.function.select(present, index, 0))
         scope = self.constants | self._carried.load(reducing, slot + row, splat=True)
-        if self.prefix:
-            count = self.vectors.lane(scope[self.prefix.length]).cast("fptosi", "i64")
-            length = self.function.smaller(self.function.emit("i64", f"freeze {count}"), length)
         operands = (*self.element_arguments.values(), *self.element_results)
         lines = {i: self.along(i, self._line, index, start) for i in operands}
         inputs = {x: lines[i] for x, i in self.element_arguments.items()} | self._weights
         outputs = {i: lines[i] for i in self.element_results}
         kept = {e: x.shifted(x.stride * self._padded * row) for e, x in self._stacked.items()}
         kept |= {e: lines[i] for e, i in self._in_result.items()}
-        later = {i: line.shifted(self._ahead(i)) for i, line in lines.items()}
+        later = {i: line.shifted(self.ahead(i)) for i, line in lines.items()}
         read = [later[i] for i in self.element_arguments.values() if self.roles[i] == "element"]
         upcoming = self._first_touched(reducing, read, [later[i] for i in outputs])
         ahead = upcoming if self.prefetches else []
         padded, fresh = bool(self._longest), None if self._longest else index.equals(0)
         return Row(present, length, scope, inputs, outputs, self._sums, kept, padded, ahead, fresh)
 
-    def _ahead(self, operand: int) -> Word:
-        """Return how far ahead to prefetch: by whole rows, if the end of each is skipped."""
-        if not self.prefix:
-            return self.function.select(self._streaming.differs(0), _STREAMED_AHEAD, _AHEAD)
-        stride = self.function.larger(self.column_strides[operand], 1)
-        return (stride + (_AHEAD - 1)) // stride * stride
+    def ahead(self, operand: int) -> Word:
+        """Return how many bytes ahead to prefetch an operand."""
+        return self.function.select(self._streaming.differs(0), _STREAMED_AHEAD, AHEAD)
 
     def _first_touched(
         self, reducing: Pass | None, inputs: list[Line], outputs: list[Line]
@@ -328,15 +276,3 @@ class ContiguousTile(RowTile):
 
     def _mask(self, batch: Batch) -> Value:
         return self.vectors.first(batch.rows)
-
-
-class AligningTile(ContiguousTile):
-    """Serves large arrays whose rows start anywhere, since non-temporal stores must be aligned."""
-
-    aligns = True
-
-
-class PrefixTile(ContiguousTile):
-    """Skips the masked end of each row, if `prefix.py` finds that the program has one."""
-
-    skips_masked_ends = True

@@ -140,11 +140,16 @@ class ReducingPass(RowPass):
 
 
 class WritingPass(RowPass):
-    def step(self, indices: Sequence[Value], masks: Masks) -> None:
-        tile, row, scopes = self._tile, self.row, self._load(indices, masks)
-        for scope, expr, line, index, mask in row.kept_places(indices, masks, scopes):
+    def computed(self, indices: Sequence[Value], masks: Masks) -> list[Scope]:
+        """Return a scope that holds the results, for each vector."""
+        scopes = self._load(indices, masks)
+        for scope, expr, line, index, mask in self.row.kept_places(indices, masks, scopes):
             scope[expr] = line.load(index, mask)
-        tile.vectors.compute(tile.written, scopes)
+        self._tile.vectors.compute(self._tile.written, scopes)
+        return scopes
+
+    def step(self, indices: Sequence[Value], masks: Masks) -> None:
+        tile, row, scopes = self._tile, self.row, self.computed(indices, masks)
         for operand, line in row.sums.items():
             for index, mask, scope in zip(indices, masks, scopes, strict=True):
                 own = None if row.padded else mask

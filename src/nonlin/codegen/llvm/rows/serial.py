@@ -15,7 +15,7 @@ from nonlin.expr.program import Program
 class LoneTile(ContiguousTile):
     """Serves tiles of one long row, which has no neighbour to overlap its passes with."""
 
-    prefetches, skips_masked_ends = False, True
+    prefetches = False
 
     def __init__(self, program: Program, isa: Isa, width: int, operands: Operands) -> None:
         super().__init__(program, isa, width, operands, None)
@@ -33,13 +33,14 @@ class LoneTile(ContiguousTile):
         self.sweep(start, stop, self.copies, each.sweep_step)
 
     def write_row(self, each: WritingPass, length: Value) -> None:
-        rest = self.aligned(each)
+        rest = self.aligned(each, self._head)
         self.sweep_alone(rest, 0, self.function.select(each.row.present, rest.row.length, 0))
 
-    def head(self, row: Row) -> Word:
+    def _head(self, row: Row) -> Word:
         """Align the loads, unless the stores are non-temporal."""
+        stores = to_cache_line(row.outputs.values())
         loads = to_cache_line((row.kept or row.inputs).values())
-        return self.function.select(self._streaming.differs(0), super().head(row), loads)
+        return self.function.select(self._streaming.differs(0), stores, loads)
 
 
 def ragged_copies(isa: Isa, width: int, mean_length: float) -> int:
@@ -56,7 +57,7 @@ class RaggedTile(LoneTile):
     covers most rows at once.
     """
 
-    ragged, prefetches, skips_masked_ends = True, True, False
+    ragged = prefetches = True
 
     def __init__(
         self, program: Program, isa: Isa, width: int, operands: Operands, masked: int
