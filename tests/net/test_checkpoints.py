@@ -13,6 +13,7 @@ from safetensors.numpy import load_file, save_file
 
 import nonlin as nl
 from nonlin import net
+from tests.net.data.houses import houses
 from tests.net.graphs import assert_all_close, classes, classifier, ids, values
 
 VERSION_1 = Path(__file__).parent / "data" / "version-1.safetensors"
@@ -59,6 +60,55 @@ def test_a_version_1_file():
     model.fit({**table, "answer": ["yes", "no"]})
     assert len(model.history) == 4
     assert model.predict(table).ravel() == pytest.approx([0.6775852, 0.4820875], 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["safetensors", "pickle"])
+def test_an_interrupted_version_1_run_goes_on_as_it_would_have_and_in_units(path, kind):
+    def standardised(model):
+        return (model.predict(houses(2, 2)).ravel() - 304971.783) / 105394.688
+
+    stored = VERSION_1.with_name(f"version-1-interrupted.{kind}")
+    model = net.load(stored) if kind == "safetensors" else pickle.loads(stored.read_bytes())
+    assert standardised(model) == pytest.approx([-0.4630347, -0.1317896], 1e-5)
+    model.save(path)
+    with safe_open(path, "numpy") as file:
+        assert file.metadata()["version"] == "2"
+    for each in (model, net.load(path)):
+        each.fit(houses(), 3, 8, validation=houses(20, 1), patience=5)
+        assert standardised(each) == pytest.approx([-1.0237159, -0.4455036], 1e-4)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_no_change_to_a_tensors_name_passes(path, version):
+    stored = VERSION_1.with_name("version-1-interrupted.safetensors")
+    net.load(stored).save(path)
+    content = (stored if version == 1 else path).read_bytes()
+    for name in load_file(stored):
+        for changed in (name[:-1] + "x", name[:3] + "x" + name[4:]):
+            path.write_bytes(content.replace(f'"{name}"'.encode(), f'"{changed}"'.encode()))
+            with pytest.raises(net.CheckpointError):
+                net.load(path)
+
+
+def test_a_moving_average_is_what_is_kept_and_it_resumes(path):
+    def interrupt(epoch):
+        if epoch.number == 3:
+            raise KeyboardInterrupt
+
+    plain, whole, ends = net.Network(classifier()), net.Network(classifier()), []
+    plain.fit(
+        classes(), 5, on_epoch=lambda _: ends.append(plain.parameters["hidden.w0"].snapshot())
+    )
+    whole.fit(classes(), 5, average=0.1)
+    expected = np.average(ends, 0, weights=[1, 2, 3, 4, 5])
+    np.testing.assert_allclose(whole.parameters["hidden.w0"].value, expected, 1e-5, 1e-7)
+    with pytest.raises(KeyboardInterrupt):
+        net.Network(classifier()).fit(
+            classes(), 5, average=0.1, checkpoint=path, on_epoch=interrupt
+        )
+    resumed = net.load(path)
+    resumed.fit(classes(), 2, average=0.1)
+    assert_all_close(values(resumed), values(whole), 0)
 
 
 @pytest.mark.parametrize(

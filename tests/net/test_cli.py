@@ -1,13 +1,18 @@
 """nonlin train, evaluate and predict."""
 
 import csv
+import io
 import json
+import re
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from nonlin import net
+from nonlin.net.data import text
+from tests.net.data.houses import houses
 from tests.net.graphs import assert_all_close, classes, classifier, values
 from tests.support.commands import nonlin as nonlin
 from tests.support.commands import saved_figures as saved_figures
@@ -134,3 +139,77 @@ def test_a_run_that_diverges_is_drawn_as_far_as_it_got(nonlin, saved_figures):
     nonlin(f"{line} --epochs 2")
     assert "epoch 3" in nonlin(f"{line} --resume --learning-rate 1e30 --plot run.svg", 1)
     assert list(saved_figures[0].axes[0].lines[0].get_xdata()) == [1, 2]
+
+
+def sales(tmp_path):
+    frame = pd.DataFrame(houses(200)).drop(columns="note")
+    frame.insert(0, "id", [f"{i:05}" for i in range(200)])
+    frame.to_csv(tmp_path / "sales.csv", index=False)
+    return frame
+
+
+def test_from_a_table_to_predictions_that_can_be_joined(nonlin, tmp_path, monkeypatch):
+    frame = sales(tmp_path)
+    log = nonlin("train sales.csv --target price --write-config net.toml")
+    assert re.search(r"(?s)city +categories.*--column.*Kept the best epoch.*RMSE", log)
+    assert json.loads(nonlin("evaluate model.safetensors sales.csv --json"))["r2"] > 0.9
+    monkeypatch.setattr(text, "BLOCK_BYTES", 1000)
+    for name in ("out.csv", "out.parquet"):
+        nonlin(f"predict model.safetensors sales.csv --keep id,price -o {name}")
+    written = pd.read_csv("out.csv", dtype={"id": str, "price.given": str, "price": "f4"})
+    pd.testing.assert_frame_equal(written, pd.read_parquet("out.parquet"))
+    assert (list(written), list(written.id)) == (["id", "price.given", "price"], list(frame.id))
+    nonlin("predict model.safetensors sales.csv -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy")[:, 0], written.price)
+    nonlin("train net.toml sales.csv -o again")
+    assert_all_close(values(net.load("again")), values(net.load("model.safetensors")), 0)
+
+
+def test_a_class_is_predicted_under_the_targets_name_from_standard_input(
+    nonlin, tmp_path, monkeypatch
+):
+    sales(tmp_path)
+    nonlin("train sales.csv --target city --column area=ignore --epochs 1 -o model")
+    assert "true \\ predicted" in nonlin("evaluate model sales.csv")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"price\n5\n")))
+    assert nonlin("predict model -").splitlines()[0] == "city,city.Köln,city.Lima,city.Oslo"
+
+
+@pytest.mark.parametrize("setting", ["-999", '["-999"]', "[-999]", "NA,-999"])
+def test_words_for_a_gap_belong_to_the_model(nonlin, tmp_path, setting):
+    sales(tmp_path)
+    nonlin(f"train sales.csv --target price --epochs 1 -o model --table missing={setting}")
+    (tmp_path / "new.csv").write_text("area,city\n-999,Oslo\n,Oslo\n0,Oslo\n")
+    _, marked, empty, zero = nonlin("predict model new.csv").splitlines()
+    assert marked == empty != zero
+
+
+def test_train_loses_no_earlier_file(nonlin, tmp_path):
+    nonlin("train net.json data.csv -o m.safetensors --epochs 1")
+    first = (tmp_path / "m.safetensors").read_bytes()
+    assert "absent.csv" in nonlin("train net.json absent.csv -o m.safetensors", 1)
+    for epochs in (2, 3):
+        nonlin(f"train net.json data.csv -o m.safetensors --epochs {epochs}")
+    assert (tmp_path / "m.1.safetensors").read_bytes() == first
+    assert [len(net.load(path).history) for path in sorted(tmp_path.glob("m.*"))] == [1, 2, 3]
+    (tmp_path / "other.csv").write_text("precious")
+    assert "not a nonlin model" in nonlin("train net.json data.csv -o other.csv", 1)
+    assert (tmp_path / "other.csv").read_text() == "precious"
+
+
+def test_resume_keeps_the_batch_size_and_says_when_nothing_is_left(nonlin, monkeypatch):
+    nonlin("train net.json data.csv -o whole --epochs 2 --batch-size 7 --validation 0.2")
+    nonlin("train net.json data.csv -o model --epochs 1 --batch-size 7 --validation 0.2")
+    nonlin("train net.json data.csv -o model --epochs 2 --resume")
+    assert_all_close(values(net.load("model")), values(net.load("whole")), 0)
+    monkeypatch.setattr("sys.stderr", said := io.StringIO())
+    nonlin("train net.json data.csv -o model --epochs 2 --resume")
+    assert "nothing to do: model has had 2 epochs" in said.getvalue()
+
+
+@pytest.mark.parametrize("again", ["", "--validation data.csv"])
+def test_resume_after_early_stopping_keeps_the_best(nonlin, again):
+    nonlin("train net.json data.csv -o model --epochs 2 --validation data.csv --patience 2")
+    best = values(net.load("model"))
+    nonlin(f"train net.json data.csv -o model --epochs 9 --resume --learning-rate 100 {again}")
+    assert_all_close(values(net.load("model")), best, 0)

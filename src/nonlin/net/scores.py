@@ -142,7 +142,11 @@ def _classification(
     count, shares = len(scores.labels), weights / weights.sum(dtype=np.float64)
     prior = np.bincount(truth, shares, count)
     losses = -np.log(np.maximum(right, _LEAST_PROBABILITY, dtype=np.float64))
-    scores.put("accuracy", shares @ ((best == truth) & ~np.isnan(right)), prior.max())
+    scores.put(
+        "accuracy",
+        np.average((best == truth) & ~np.isnan(right), weights=weights.astype(float)),
+        prior.max(),
+    )
     scores.put("log_loss", shares @ losses, -prior[prior > 0] @ np.log(prior[prior > 0]))
     if count == 2:
         scores.put("auc", metrics.auc(positive, truth == 1, shares), 0.5)

@@ -338,6 +338,17 @@ def test_a_category_in_any_unicode_form_matches_once_it_is_nfkc(exported):
     assert_same(*exported(model).run(None, {"city": normalized}), model.predict({"city": texts}))
 
 
+def test_a_value_in_another_spelling_is_the_same_category(exported):
+    graph, seen = net.Graph(), ["01234", "7", "007", "2.5", "True", "2024-01-31", "2024-02-03"]
+    graph.embedding("y", graph.data("c", encoding="categories", vocabulary=seen), size=2)
+    texts = ["1234", "1234.0", "7", "007", "07", "2.50", "2,5", "1", "TRUE", "2024/01/31"]
+    texts += ["31.01.2024", "31/01/2024", "3 Feb 2024", "2024-02-03 00:00:00"]
+    model = net.Network(graph)
+    assert model.predict({"c": texts}, "c").tolist() == [1, 1, 2, 3, 0, 4, 4, 5, 5, 6, 6, 6, 7, 7]
+    got = exported(model).run(None, {"c": np.array(texts, object)})
+    assert_same(*got, model.predict({"c": texts}))
+
+
 def test_a_number_that_stands_for_an_empty_cell(exported):
     graph = net.Graph(table={"missing": ["NA", "-99.9"]})
     graph.addto("y", graph.data("x", size=2, fill=7.0))

@@ -69,7 +69,7 @@ def _past_the_header(
         if _count(start, "\n") > options.skip + SEARCHED_ROWS:
             break
     lines = start.split(b"\n", options.skip + SEARCHED_ROWS)[options.skip : -1]
-    sample = [line.decode() for line in lines]
+    sample = [line.decode()[:MAX_CELL] for line in lines]
     filled = [i for i, line in enumerate(sample) if line.strip(f' "{_DELIMITERS}')]
     hint = _HINT.fullmatch(sample[filled[0]]) if filled else None
     if len(filled) <= bool(hint):
@@ -86,7 +86,10 @@ def _past_the_header(
     names = options.header
     if not names:
         records = _records(map(bytes.decode, body), delimiter, options.quoted, strict=False)
-        names, line = [name.strip() for name in next(records)], line + records.line_num
+        try:
+            names, line = [name.strip() for name in next(records)], line + records.line_num
+        except csv.Error as error:
+            raise DataError(f"its header is not valid CSV ({error})") from None
     return _Reader(names, delimiter, notation, wanted, line), body.read()
 
 

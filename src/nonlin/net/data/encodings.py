@@ -81,8 +81,9 @@ def word_ids(cells: Cells, vocabulary: Vocabulary, unknowns: Unknowns) -> Fed:
     sentences = [*map(words, texts)]
     every = [word for sentence in sentences for word in sentence]
     ids = np.array([known.get(word, UNKNOWN) for word in every], np.int64)
-    unknowns.add(len(ids), [every[i] for i in np.flatnonzero(ids == UNKNOWN)])
-    return Fed(ids, Segments(offsets_of([*map(len, sentences)]))).take(codes)
+    places, segments = Segments(offsets_of([*map(len, sentences)])).take(codes)
+    unknowns.add(len(places), [every[i] for i in places[ids[places] == UNKNOWN]])
+    return Fed(ids[places], segments)
 
 
 def sparse_rows(layer: Data, given: Any) -> Any:

@@ -48,10 +48,24 @@ def _sheets(path: Path, only: str | None) -> dict[str, list[list[Any]]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with (
+            path.open("rb") as file,
+            CalamineWorkbook.from_filelike(file) as book,
+        ):
             if only not in (None, *book.sheet_names):
                 raise DataError(f"it has no sheet {only!r}; {choices(only, book.sheet_names)}")
             names = [only] if only else book.sheet_names
-            return {name: book.get_sheet_by_name(name).to_python(False) for name in names}
+            return {
+                name: _rows(book.get_sheet_by_name(name, load_merged_cells=True)) for name in names
+            }
     except CalamineError as error:
         raise DataError(f"it is not a whole workbook: {error}") from None
+
+
+def _rows(sheet: Any) -> list[list[Any]]:
+    """A cell that is merged down a column gives its value to each of its rows."""
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1] if left == right else ():
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows

@@ -120,7 +120,7 @@ def _explaining(kind: str) -> Iterator[None]:
     errors = polars().exceptions
     try:
         yield
-    except (errors.PolarsError, errors.PanicException) as error:
+    except (errors.PolarsError, errors.PanicException, OSError) as error:
         raise DataError(f"it is not whole, valid {kind}: {str(error).splitlines()[0]}") from None
 
 

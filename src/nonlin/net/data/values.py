@@ -23,7 +23,8 @@ GAP_WORDS = frozenset(
 TRUTH = {"true": "1", "false": "0"}
 EPOCH = datetime(1970, 1, 1)
 
-_SIGNS = str.maketrans("−–’", "--'")
+_SIGNS = str.maketrans("−–’\u00a0\u2009\u202f", "--'   ")
+_SIGNS |= {0xFEE0 + code: code for code in range(0x21, 0x7F)}  # the full-width forms of ASCII
 _DECORATED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+]?)(?:[$€£¥₹] ?)?(?P<inner>-?)(?P<digits>[\d.,' ]*[\d.,])"
     r"(?P<exponent>e[-+]?\d{1,6})?(?: ?[$€£¥₹]|(?P<percent> ?%))?(?P<minus>-)?(?(open)\))"
@@ -85,7 +86,7 @@ def number_readings(text: str) -> dict[str, str]:
 
     "1.5" has one reading, "1.500" has two that differ, and "1_5" has none.
     """
-    text = unicodedata.normalize("NFKC", text).translate(_SIGNS).strip().lower()
+    text = text.translate(_SIGNS).strip().lower()
     text = TRUTH.get(text, text)
     if text.isdecimal() or text.lstrip("+-") in ("inf", "infinity", "nan"):
         return dict.fromkeys(".,", text)
