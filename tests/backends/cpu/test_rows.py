@@ -345,8 +345,12 @@ def test_the_masked_end_of_a_row_is_skipped_and_still_counts(isa):
         worker(isa)(check_masked_ends, shape, dtype)
 
 
-@pytest.mark.parametrize("shape", [(9, 1001), (5, 5003)], ids=str)
-def test_aligning_the_stores_of_a_large_array_changes_no_bit(shape):
+@pytest.mark.parametrize(
+    ("shape", "kernel"),
+    [((9, 1001), "AligningTile"), ((5, 5003), "AligningTile"), ((333, 77), "BufferedTile")],
+    ids=str,
+)
+def test_aligning_the_stores_of_a_large_array_changes_no_bit(shape, kernel):
     x, weight = fenced(normal(shape)), np.ones(shape[1], np.float32)
     y = ops.exp(X - ops.row_max(X))
     y /= ops.row_sum(y)
@@ -361,7 +365,7 @@ def test_aligning_the_stores_of_a_large_array_changes_no_bit(shape):
             run = rows.plan_rows(program, 32, shape, (1,), layouts([x, weight]), layouts(results))
         run(0, x, weight, *results)
         found.append(results)
-    assert used == ["AligningTile"]
+    assert used == [kernel]
     for got, expected in zip(*found, strict=True):
         assert_same_bits(got, expected)
 

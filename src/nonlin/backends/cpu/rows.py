@@ -16,6 +16,7 @@ from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, interpolated, k
 from nonlin.backends.cpu.row_loops import Loops, loops_for, with_all_axes, working_dtype
 from nonlin.backends.cpu.row_programs import Study, summed_along_rows
 from nonlin.backends.layout import Axis, Layout, Shape, item_sizes
+from nonlin.codegen.llvm.rows.buffered import MAX_BUFFERED, BufferedTile
 from nonlin.codegen.llvm.rows.contiguous import ContiguousTile, length_class
 from nonlin.codegen.llvm.rows.serial import LoneTile
 from nonlin.codegen.llvm.rows.short import ShortTile, groups_for, is_short
@@ -168,7 +169,7 @@ def _plan(program: Program, width: int, loops: Loops, general: bool) -> Run:
         return _plan_short(program, width, loops, band & -_BATCHES)
     if loops.contiguous:
         band = max(band, math.isqrt(rows) // 2)  # the passes overlap only within a tile
-        return _plan_contiguous(program, width, loops, band)
+        return _plan_contiguous(program, width, loops, band & -32 if band > _BATCHES else band)
     band, operands = _strided_band(loops), loops.operands(loops.inner.strides)
     cached = min(band, rows) * length <= MAX_CACHED
     return _launch(kernel_for(StridedTile, program, width, operands, cached), loops, band)
@@ -300,8 +301,19 @@ def _plan_contiguous(program: Program, width: int, loops: Loops, band: int) -> R
         schedule = PrefixTile
     elif max(unaligned, default=0) >= _SHORTEST_ALIGNED and _is_large(loops):
         schedule, unaligned = AligningTile, []
+    elif unaligned and loops.rows * loops.row_bytes > CACHED_BYTES and _can_buffer(program, loops):
+        schedule, unaligned = BufferedTile, []
     kernel = kernel_for(schedule, program, width, operands, longest)
     return _launch(kernel, loops, band, streams=not unaligned)
+
+
+def _can_buffer(program: Program, loops: Loops) -> bool:
+    sizes, results = item_sizes(loops.layouts), range(len(program.arguments), len(loops.layouts))
+    return loops.length <= MAX_BUFFERED and all(
+        loops.along.strides[i] == sizes[i] and loops.inner.strides[i] == sizes[i] * loops.length
+        for i in results
+        if loops.roles[i] == "element"
+    )
 
 
 def _is_large(loops: Loops) -> bool:

@@ -200,6 +200,7 @@ class ContiguousTile(RowTile):
             shared = [x for x in work if x[0] is None and self.written]
             shared += [x for x in work if x[0] is not None and x[0] not in self.loops]
             self._write_rows(shared, function.smaller(size, self.inner))
+            self.end_batch(batches[-1])
             for each, batch, slot in zip(self.reducing, batches, slots, strict=False):
                 with function.when(batch.rows > 0), self.repeating(each):
                     if each in self.loops:
@@ -230,7 +231,7 @@ class ContiguousTile(RowTile):
         operands = (*self.element_arguments.values(), *self.element_results)
         lines = {i: self.along(i, self._line, index, start) for i in operands}
         inputs = {x: lines[i] for x, i in self.element_arguments.items()} | self._weights
-        outputs = {i: lines[i] for i in self.element_results}
+        outputs = {i: self.output(i, lines[i], row) for i in self.element_results}
         kept = {e: x.shifted(x.stride * self._padded * row) for e, x in self._stacked.items()}
         kept |= {e: lines[i] for e, i in self._in_result.items()}
         later = {i: line.shifted(self.ahead(i)) for i, line in lines.items()}
@@ -239,6 +240,13 @@ class ContiguousTile(RowTile):
         ahead = upcoming if self.prefetches else []
         padded, fresh = bool(self._longest), None if self._longest else index.equals(0)
         return Row(present, length, scope, inputs, outputs, self._sums, kept, padded, ahead, fresh)
+
+    def output(self, operand: int, own: Line, row: Value) -> Line:
+        """Return where a `row` of a batch is written, given its `own` place in a result."""
+        return own
+
+    def end_batch(self, written: Batch) -> None:
+        """Mark the end of a batch's writing pass."""
 
     def ahead(self, operand: int) -> Word:
         """Return how many bytes ahead to prefetch an operand."""
