@@ -39,7 +39,7 @@ def run_alone(function, *args, timeout=120, **environment):
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"} | environment,
             capture_output=True,
             text=True,
-            timeout=timeout,
+            timeout=timeout * (5 if _EMULATED else 1),
             check=False,
         )
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
