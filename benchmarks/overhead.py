@@ -42,6 +42,9 @@ def compare(table, tag, target, ours, rival_name, rival, batches):
     own, other = map(median, zip(*times, strict=True))
     result = record(table, [tag], own, {rival_name: other})
     figure = f"{own * 1e6:.2f} µs, {result.speed_up:.2f}× {rival_name}"
+    if target is None:
+        print(f"{tag}: {figure}")
+        return True
     return verdict(tag, f"{figure}, target {target}×", result.speed_up >= target)
 
 
@@ -91,10 +94,13 @@ def changing():
         ),
         "softmax, a new shape": (1.5, nl.softmax, numpy_softmax, shapes),
     }
-    return [
+    met = [
         compare(table, tag, target, ours, "NumPy", rival, batches)
         for tag, (target, ours, rival, batches) in cases.items()
     ]
+    tensors = [([*map(torch.from_numpy, batch)],) * 2 for batch, _ in shapes]
+    tag, rival = "softmax of a tensor, a new shape", partial(torch.softmax, dim=-1)
+    return [*met, compare(table, tag, None, nl.softmax, "PyTorch", rival, tensors)]
 
 
 def start_up(rounds=9):

@@ -20,7 +20,7 @@ from nonlin.backends.cpu.runtime.keys import Omit
 from nonlin.backends.cpu.runtime.loader import runtime
 from nonlin.backends.cpu.runtime.replay import PROBES, Tier, native_tier
 from nonlin.backends.layout import Layout
-from nonlin.engine.any_shape import along_last_axis, flat_plan, packed_inputs
+from nonlin.engine.any_shape import flat_plan, on_new_shapes, packed_inputs
 from nonlin.engine.cached_call import (
     CachedCall,
     Entry,
@@ -212,11 +212,9 @@ def _cached_call(call: Call, leaves: Sequence[Any], omit: Omit) -> CachedCall | 
     if used != set(map(id, (*arrays, *call.constants))):
         return None  # the call made an array of its own, or read a value from one, such as an axis
     if omit == Omit.SHAPES:
-        return (
-            _for_any_shape(operation, operands)
-            if call.single and not (outs or call.guards or call.constants)
-            else None
-        )
+        is_simple = call.single and not (outs or call.guards or call.constants)
+        step = _for_any_shape(operation, operands) if is_simple else None
+        return step and CachedCall((), (), [step])
     if (guards := _conditions(call, leaves) if omit == Omit.FLOATS else []) is None:
         return None
     cached: CachedCall | None
@@ -245,19 +243,22 @@ def _conditions(call: Call, leaves: Sequence[Any]) -> list[Step] | None:
     for requirement in call.requires:
         if not all(type(named.get(name)) in (float, int) for name in requirement.names):
             return None
-        guards.append(Step(requirement.holds, [named[name] for name in requirement.names]))
+        holds = Step(requirement.holds, [named[name] for name in requirement.names])
+        guards.append(Step(bool, [holds]))
     return guards
 
 
-def _for_any_shape(operation: Operation, operands: Sequence[Any]) -> CachedCall | None:
+def _for_any_shape(operation: Operation, operands: Sequence[Any]) -> Step | None:
+    """Return the step that makes the call on new shapes, or returns None for one it cannot."""
+    if adapter := adapter_for(operands):
+        return cast(Step | None, adapter.for_any_shape(operation, operands))
     if not (inputs := packed_inputs(operation, operands)):
         return None
-    x, *others = inputs
+    x = inputs[0]
     if operation.axes is None:
         plan = flat_plan(operation, operands, len(inputs))
         flat = partial(runtime().flat, {x.dtype: plan.words}, None)
         vars(flat)["plan"] = plan  # the words hold only its kernel's address
-        return CachedCall((), (), [Step(flat, inputs)])
-    if others or operation.axes != (x.ndim - 1,) or not x.flags.c_contiguous:
-        return None
-    return CachedCall((), (), [Step(along_last_axis(operation, x, operands[1:]), inputs)])
+        return Step(flat, inputs)
+    run = on_new_shapes(operation, operands, x.dtype, partial(np.empty, dtype=x.dtype))
+    return Step(run, [x]) if run and x.flags.c_contiguous else None

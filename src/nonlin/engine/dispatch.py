@@ -3,7 +3,7 @@
 An adapter is a module with `apply(operation, arguments, outs)`, `stack(parts)` and `stats(x)`. It
 may also have `is_symbolic(value)`, `to_host(value)`, `new_seed(x)` and `without_labels(function,
 args, kwargs, forward)`. One whose calls can be cached natively has `repeat_of(operation, arguments,
-outs, distinct)`.
+outs, distinct)` and `for_any_shape(operation, arguments)`.
 """
 
 from __future__ import annotations

@@ -160,3 +160,28 @@ def test_a_repeated_call_under_autograd_keeps_every_rule(name):
     (y if name in ("relu", "softmax") else hidden[0]).add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize("call", [nl.softmax, nl.logsumexp, lambda x: nl.leaky_relu(x, 0.5)])
+def test_shapes_never_seen_get_the_same_answers_as_arrays(call):
+    rows = [torch.randn(n) for n in range(40, 45)] + [torch.randn(3, n) for n in range(45, 51)]
+    others = [
+        torch.randn(51, 3).T,
+        torch.randn(3, 52).double(),
+        torch.ones(3, 53, dtype=torch.long),
+    ]
+    for x in (*rows, *others, torch.randn(0, 54), torch.randn(3, 55)._neg_view()):
+        assert torch.equal(call(x), torch.as_tensor(call(x.resolve_neg().numpy())))
+    assert call(torch.randn(3, 56, requires_grad=True)).requires_grad
+    assert call(torch.empty(3, 57, device="meta")).is_meta
+    x = torch.randn(3, 58)
+    assert_close(torch.vmap(call)(x[None])[0], call(x))
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.randn(3, 59), torch.ones(3, 59))
+        assert forward_ad.unpack_dual(call(dual)).tangent is not None
+
+
+@needs_private_names
+def test_a_new_shape_skips_validation_and_planning():
+    rows = iter([torch.randn(2, 3, n) for n in range(60, 70)])
+    assert python_frames(lambda: nl.softmax(next(rows))) < 20

@@ -12,6 +12,7 @@ from nonlin.engine.summary import Stats, host_stats
 from nonlin.interop import array_api
 from nonlin.interop.torch import cuda
 from nonlin.interop.torch.autograd import is_ordinary, needs_grad, run, run_ordinary
+from nonlin.interop.torch.call_cache import for_any_shape as for_any_shape
 from nonlin.interop.torch.call_cache import new_seed as new_seed
 from nonlin.interop.torch.call_cache import repeat_of as repeat_of
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed

@@ -12,8 +12,10 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import Parameter
 
+from nonlin.backends.cpu.runtime.keys import Probes
 from nonlin.backends.cpu.runtime.replay import PROBES
 from nonlin.backends.cuda.device import enabled
+from nonlin.engine.any_shape import on_new_shapes
 from nonlin.engine.cached_call import SEED, CachedCall, Step, launching, packed
 from nonlin.interop.torch import cuda, private
 from nonlin.interop.torch.autograd import is_ordinary, needs_grad, record
@@ -80,6 +82,20 @@ def repeat_of(
     return CachedCall([*guards, *call.guards], steps, call.results, host_seed)
 
 
+def for_any_shape(operation: Any, arguments: Sequence[Any]) -> Step | None:
+    """Return the step that repeats a call without gradients on a CPU tensor of a new shape."""
+
+    def is_eligible(x: Tensor) -> bool:
+        return is_ordinary(operation, [x]) and x.is_contiguous() and not needs_grad([x])
+
+    if not isinstance(x := arguments[0], Tensor) or not is_eligible(x) or private.is_profiling():
+        return None
+    dtype, new = layout_of("x", x).dtype, partial(torch.empty, dtype=x.dtype, device="cpu")
+    if not (run := on_new_shapes(operation, arguments, dtype, new, omp_parallel())):
+        return None
+    return Step(lambda x: run(x) if is_eligible(x) else None, [x])
+
+
 def new_seed(x: Tensor) -> int | Tensor:
     """Draw a seed from the generator of the tensor's card, or else from the CPU's.
 
@@ -105,4 +121,6 @@ def _lie_as_planned(outs: Sequence[Any], layouts: Sequence[Any]) -> bool:
 
 if private.MODE_PROBES:
     _is_nested = operator.attrgetter("is_nested")  # Dynamo's guard aborts the process on those
-    PROBES[Tensor] = PROBES[Parameter] = (Tensor.numel, _is_nested, *private.MODE_PROBES)
+    PROBES[Tensor] = PROBES[Parameter] = Probes(
+        (Tensor.numel, _is_nested), (operator.attrgetter("dtype"), Tensor.dim), private.MODE_PROBES
+    )

@@ -2,13 +2,14 @@
 
 A call's leaves are its arguments, with a tuple's items in place of the tuple. The key holds each
 array's dtype, shape, strides and flags, which arrays are the same object, and each number's value
-except a seed's. Any other leaf is known by its address, unless its type has probes: functions whose
-results stand for it. The first two probes take the leaf. The rest take nothing, and run once.
+except a seed's. Any other leaf is known by its address, unless its type has `Probes`.
 """
 
 import struct
 import sys
+from collections.abc import Callable
 from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +33,6 @@ from nonlin.codegen.llvm.builder import Function, Module, Value, Word
 MAX_LEAVES = 64
 
 _SEED = sys.intern("seed")
-_LEAF_PROBES = 2
 _MAX_KEY = 512  # words
 _MAX_LEAF = 8 + 2 * 64  # words, for an array with NumPy's most axes
 # The bits of the magnitudes that are safely normal in float32, and so need no check of their range.
@@ -44,7 +44,18 @@ class Omit(IntEnum):
 
     NOTHING = 0
     FLOATS = 1  # their values, if these are 0 or normal in float32
-    SHAPES = 2  # the extents and strides of NumPy arrays
+    SHAPES = 2  # the extents and strides of arrays
+
+
+class Probes(NamedTuple):
+    """Functions whose results stand in a key for an array of another library.
+
+    A result must be an integer, or an object that is never freed.
+    """
+
+    with_shapes: tuple[Callable[[Any], Any], ...]  # each takes the array
+    without_shapes: tuple[Callable[[Any], Any], ...]  # likewise, for `Omit.SHAPES`
+    modes: tuple[Callable[[], Any], ...]  # these run once for the whole call
 
 
 def write_key(module: Module, probes: int) -> Function:
@@ -154,17 +165,23 @@ class _KeyWriter:
         self._append(f.select(is_seed, 0, value.value))
 
     def _probe(self, place: Value, probes: Value) -> None:
-        f = self.function
+        f, omitted = self.function, self._omit.equals(Omit.SHAPES)
+        self._has_omitted.value |= omitted
         self._append(self._first_place(place[0]))
-        with f.loop(0, f.select(self._has_probed.value, _LEAF_PROBES, length(probes))) as i:
-            count = (i < _LEAF_PROBES).cast("zext", "i64")
-            answer = unless_failed(call(item(probes, i), place, count))
+        self._append_answers(item(probes, omitted.cast("zext", "i64")), place, 1)
+        with f.when(self._has_probed.value ^ 1):
+            self._append_answers(item(probes, Probes._fields.index("modes")), place, 0)
+        self._has_probed.value = f.constant("true", "i1")
+
+    def _append_answers(self, probes: Value, arguments: Value, count: int) -> None:
+        f = self.function
+        with f.loop(0, length(probes)) as i:
+            answer = unless_failed(call(item(probes, i), arguments, count))
             word = f.variable(answer)
             with f.when(is_a(answer, int)):
                 word.value = integer(answer)
             self._append(word.value)
             drop(answer)
-        self._has_probed.value = f.constant("true", "i1")
 
     def _first_place(self, array: Value) -> Value:
         """Find where the same object first occurs among the leaves."""

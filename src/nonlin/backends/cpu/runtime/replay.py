@@ -34,7 +34,7 @@ from nonlin.backends.cpu.runtime.abi import (
     forever,
     word_at,
 )
-from nonlin.backends.cpu.runtime.keys import MAX_LEAVES, Omit, write_key
+from nonlin.backends.cpu.runtime.keys import MAX_LEAVES, Omit, Probes, write_key
 from nonlin.backends.cpu.runtime.objects import (
     NONE,
     address_of,
@@ -56,8 +56,8 @@ from nonlin.codegen.llvm.builder import Function, Module, Value
 MAX_STEPS = 128
 REGISTERS = MAX_LEAVES + MAX_STEPS
 
-# The probes of other libraries' array types: see `keys.py`. Entries are never replaced or removed.
-PROBES: dict[type, tuple[Callable[..., Any], ...]] = forever({})
+# By the type of another library's array. Entries are never replaced or removed.
+PROBES: dict[type, Probes] = forever({})
 
 _OUT = sys.intern("out")
 
