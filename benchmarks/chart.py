@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 JOBS = {
     "Activations\nfloat32, 1K to 16M elements": ["Eight float32 functions"],
     "Softmax\nforward and backward": ["Softmax, by row length and axis"],
+    "Norms and cross-entropy\nforward and backward": ["Norms and cross-entropy, float32 arrays"],
     "Your own formula\nagainst torch.compile": ["Formulas against torch.compile"],
     "Small networks\npredict": ["Small networks: predict, by rows"],
     "Small networks\ntraining": ["Small networks: an epoch of Adam, by batch size"],

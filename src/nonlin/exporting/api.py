@@ -142,6 +142,8 @@ def _routines(name: str, function: Any, to: str, request: Request) -> Sequence[R
         routines = request.routines(name, function)
         if to == "c" or all(routine.is_elementwise for routine in routines):
             return routines
+    if hasattr(function, "export"):
+        raise TypeError('a network writes its own file: call its export, as in export("net.h")')
     more = ", row formulas and quantized ones" if to == "c" else "; only C takes row formulas"
     raise TypeError(f"cannot export {function!r}: {to} takes elementwise activations{more}")
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import nonlin as nl
 from examples import attention
 from nonlin import net
 from tests.net.export import networks
@@ -50,6 +51,11 @@ def test_sequences_need_onnx(tmp_path, suffix):
 def test_a_layer_that_is_not_row_by_row_on_its_device(tmp_path, monkeypatch, kind, suffix):
     model = networks.with_own_layer(monkeypatch, kind)
     assert_refused(tmp_path, model, suffix, "layer 'mine': its type 'own' does more")
+
+
+def test_a_network_given_to_the_function_is_sent_to_its_method():
+    with pytest.raises(TypeError, match="call its export"):
+        nl.export(net.Network(classifier()), to="c")
 
 
 def test_values_that_do_not_fit(tmp_path):

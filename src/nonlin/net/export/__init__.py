@@ -12,7 +12,9 @@ from pathlib import Path
 
 from nonlin.files import check_writable, replacing
 from nonlin.net.errors import ConfigError
+from nonlin.net.export.c_header import c_header
 from nonlin.net.export.selection import Names, Selection
+from nonlin.net.export.shader import shader
 from nonlin.net.model import FilePath, Model
 
 FORMATS = {".onnx": "onnx", ".h": "c", ".glsl": "glsl", ".wgsl": "wgsl"}
@@ -51,12 +53,10 @@ def write(
     selection = Selection(model, outputs)
     if to == "onnx":
         content = _as_onnx(selection, sparse, nested)
+    elif to == "c":
+        content = c_header(selection, prefix, selftest is not False).encode("ascii")
     else:
-        from nonlin.net.export.c_header import c_header
-        from nonlin.net.export.shader import shader
-
-        text = c_header(selection, prefix, selftest is not False) if to == "c" else None
-        content = (text or shader(selection, prefix, to)).encode("ascii")
+        content = shader(selection, prefix, to).encode("ascii")
     with replacing(path) as draft:
         draft.write_bytes(content)
 

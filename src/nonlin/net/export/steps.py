@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,7 +38,7 @@ class Step(NamedTuple):
     """Whether a result may take the array of an argument that no later step reads."""
 
 
-class Steps:
+class Steps(ABC):
     """An exporter for `Recording`. A subclass says how its language multiplies by a matrix.
 
     `constants` prints the declarations that go before the function, and `body` its statements.
@@ -50,8 +51,9 @@ class Steps:
         self._steps: list[Step] = []
         self._declared: dict[object, str] = {}
 
+    @abstractmethod
     def product(self, x: Matrix, weights: Constant) -> Vector:
-        raise NotImplementedError
+        """Add the step that multiplies the row `x` by a matrix, and return its result."""
 
     def lookup(self, table: Constant, ids: str) -> Vector:
         """`ids` is the name of an integer that is within the table."""
