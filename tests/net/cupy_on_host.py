@@ -43,7 +43,7 @@ CUPY = SimpleNamespace(
     cuda=SimpleNamespace(
         Device=_card,
         Stream=SimpleNamespace(null=nullcontext()),
-        runtime=SimpleNamespace(getDeviceCount=lambda: 2),
+        runtime=SimpleNamespace(getDeviceCount=lambda: 2, is_hip=False),
     ),
 )
 

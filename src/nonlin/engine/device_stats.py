@@ -1,4 +1,4 @@
-"""`stats` of an array on a GPU."""
+"""Computes `stats` of an array on a GPU."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from nonlin.formulas.statistics import FIELDS, MAX_ROW, SUMMARY
 
 
 def summarise(device: Device, x: View) -> Stats:
-    """The device summarises short rows, and only their summaries come back."""
+    """Summarise short rows on the device, and merge their summaries on the host."""
     parts, dtype = [np.empty((0, len(FIELDS)))], np.dtype(f"f{device.widest // 8}")
     for rows, count in _in_rows(x):
         shape = rows.layout.shape
@@ -26,7 +26,10 @@ def summarise(device: Device, x: View) -> Stats:
 
 
 def _in_rows(x: View) -> Iterator[tuple[View, int]]:
-    """Views that cover `x`, each with how many of its first axes make a row of at most MAX_ROW."""
+    """Yield views that cover `x`, each with the number of leading axes that make up its rows.
+
+    No row has more than `MAX_ROW` elements.
+    """
     if 0 in x.layout.shape:
         return
     loops = merged(axes_of(x.layout.shape, [x.layout.strides]), 0)

@@ -1,4 +1,4 @@
-"""What every operation does on a GPU: check, allocate and launch."""
+"""Runs an operation on a GPU: checks its arrays, allocates its results and launches it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from nonlin.expr.program import RandomWords
 def run(
     device: Device, operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()
 ) -> list[Any]:
-    """The results, as the device's arrays. Any argument that is on the host is uploaded."""
+    """Return the results as the device's arrays. Any argument that is on the host is uploaded."""
     given: list[Any] = [x if type(x) is float else device.view_of(x) or x for x in arguments]
     views = _run(device, operation, given, [_out(device, out) for out in outs])
     return [device.array_of(x) if out is None else out for x, out in zip_longest(views, outs)]
@@ -76,8 +76,8 @@ def _operand(device: Device, name: str, is_parameter: bool, value: Any) -> View 
     operand = arrays.as_operand(name, value)
     if isinstance(operand, float):
         return operand
-    kept = operand.dtype.kind == "f" or operand.dtype == np.int32  # on every device, if they fit
-    if is_parameter and (not kept or operand.itemsize * 8 > device.widest):
+    is_readable = operand.dtype.kind == "f" or operand.dtype in (np.int32, np.bool_)
+    if is_parameter and (not is_readable or operand.itemsize * 8 > device.widest):
         with np.errstate(over="ignore"):
             operand = operand.astype(f"f{device.widest // 8}")
     return device.upload(operand)
@@ -86,6 +86,7 @@ def _operand(device: Device, name: str, is_parameter: bool, value: Any) -> View 
 def _layouts(
     device: Device, operation: Any, operands: Sequence[View | float]
 ) -> tuple[Layout, list[Layout]]:
+    """Return the layouts of the whole and of the results, in floats that the device has."""
     given = tuple([x.layout if isinstance(x, View) else None for x in operands])
     key = ("device", given, device.widest)
     found: tuple[Layout, list[Layout]] | None = operation.launches.get(key)
@@ -126,11 +127,10 @@ def _overlap(a: View, b: View) -> bool:
 
 
 def _unaffected_by(device: Device, out: View, x: View | float, whole: Layout) -> View | float:
-    """`x`, or a copy of it if writing `out` in step with reading it would change it."""
+    """Return `x`, or a copy of it if the kernel could overwrite an element before reading it."""
     if not isinstance(x, View) or not _overlap(out, x):
         return x
-    same_start = x.memory.address + x.start == out.memory.address + out.start
-    if same_start and x.layout == out.layout and x.layout.shape == whole.shape:
+    if x.is_at(out) and x.layout == out.layout and x.layout.shape == whole.shape:
         return x
     dtype = x.layout.dtype if x.layout.element.is_float else whole.dtype
     copy = device.allocate(Layout.packed(x.layout.shape, dtype, x.layout.order()), temporary=True)

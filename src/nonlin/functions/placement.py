@@ -15,15 +15,18 @@ from nonlin.engine import arrays
 
 
 def devices() -> list[str]:
-    """The names that `to_device` takes on this machine: "cpu", then "cuda:0" and "webgpu" if so."""
+    """Return the names that `to_device` takes on this machine, such as "cpu" and "cuda:0"."""
     return ["cpu", *(f"cuda:{i}" for i in range(device_count())), *adapters.names()]
 
 
 def to_device(x: Any, device: str) -> Any:
-    """`x` on `device`, copied only if it is not there.
+    """Return `x` on `device`. It is copied only if it is not there already.
 
     The result is a NumPy array on "cpu", a `DeviceArray` on "webgpu", and a CuPy array on "cuda".
-    A PyTorch tensor stays one between "cpu" and "cuda".
+    A PyTorch tensor stays a tensor when it moves between "cpu" and "cuda".
+
+        d = nl.to_device(np.ones(300, np.float32), "webgpu")
+        y = nl.to_device(nl.gelu(d), "cpu")
     """
     if not isinstance(device, str):
         raise TypeError(f"device must be a name such as 'webgpu', not {device!r}")
@@ -58,6 +61,9 @@ def _in_cupy(x: Any, ordinal: int | None) -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise ImportError("arrays on a CUDA device need CuPy: pip install cupy-cuda13x") from error
+        raise ImportError(
+            f"arrays on a CUDA device need CuPy, which failed to import: {error}. "
+            "pip install cupy-cuda12x or cupy-cuda13x"
+        ) from error
     with cupy.cuda.Device(ordinal):
         return cupy.asarray(x if isinstance(x, cupy.ndarray) else _on_host(x))

@@ -17,14 +17,7 @@ def apply(operation: Any, arguments: Sequence[Any], outs: Sequence[Any] = ()) ->
 
 
 def stats(x: DeviceArray) -> Stats:
-    view = x.backend.view_of(x)
-    assert view is not None
-    return summarise(x.backend, view)
-
-
-def is_symbolic(_: DeviceArray) -> bool:
-    """Reading an array in order to check it would stall the device."""
-    return True
+    return summarise(x.backend, x.view)
 
 
 def stack(parts: Sequence[DeviceArray]) -> DeviceArray:

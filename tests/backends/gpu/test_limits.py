@@ -1,9 +1,13 @@
 """Arrays that one launch cannot reach: at a small stand-in limit, and at the adapter's own."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import nonlin as nl
+from nonlin.backends.webgpu.device import WebGpu
 from tests.backends.gpu.promises import assert_close, normal
 from tests.backends.gpu.tools import webgpu
 
@@ -46,6 +50,33 @@ def test_past_the_adapters_binding_and_dispatch_limits(backend):
     np.testing.assert_array_equal(np.asarray(d[1:]).view(np.uint16), nl.relu(x[1:]).view(np.uint16))
     sparse = np.s_[5::999]
     assert_close(np.asarray(nl.softmax(d[sparse])), nl.softmax(nl.relu(x[sparse])))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [256, 128], ids=["WebGPU", "OpenGL ES 3.1"])
+def test_an_adapter_with_no_more_than_the_guarantees(threads):
+    """wgpu itself refuses any shader or dispatch that goes past the limits of its device."""
+    least = {
+        "max-compute-invocations-per-workgroup": threads,
+        "max-compute-workgroup-size-x": threads,
+        "max-compute-workgroup-storage-size": 16384,
+        "max-compute-workgroups-per-dimension": 65535,
+        "max-storage-buffers-per-shader-stage": 8,
+        "max-storage-buffer-binding-size": 2**27,
+    }
+    request = partial(webgpu("vulkan").native.adapter.request_device_sync, required_limits=least)
+    device = WebGpu("least", SimpleNamespace(request_device_sync=request))
+    assert (device.limits.threads, device.limits.buffers) == (threads, 8)
+
+    def put(x):
+        return device.array_of(device.upload(x))
+
+    for shape in [(300, 40), (2, 70001)]:
+        x, dy, weight = normal(shape), normal(shape, seed=1), normal(shape[1], seed=2)
+        backward = partial(nl.layer_norm.backward, wrt=("x", "weight", "bias"))
+        arguments = (x, dy, weight, weight + 1)
+        for got, expected in zip(backward(*map(put, arguments)), backward(*arguments), strict=True):
+            assert_close(np.asarray(got), expected)
 
 
 @pytest.mark.slow

@@ -5,12 +5,13 @@ import pytest
 
 import nonlin as nl
 from tests.backends.gpu.promises import assert_close, normal
+from tests.backends.gpu.tools import each_language
 from tests.oracle.norms import CrossEntropy, Norm
 from tests.oracle.rows import Rows
 from tests.oracle.sparse import sparse_from_output, sparse_softmax
 from tests.support.row_formulas import as_tuple, random_formula
 
-slow = pytest.mark.slow
+slow, pytestmark = pytest.mark.slow, each_language
 EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6, "l2_normalize": 1e-12}
 
 

@@ -10,8 +10,9 @@ from nonlin.expr import ops
 from nonlin.expr.program import Program
 from nonlin.expr.reductions import REDUCTIONS
 from nonlin.expr.walk import fold
+from tests.backends.gpu.tools import each_language
 
-slow = pytest.mark.slow
+slow, pytestmark = pytest.mark.slow, each_language
 
 X, DY = ops.input("x"), ops.input("dy")
 WEIGHT, LABEL, SCALE = (ops.parameter(name) for name in ("weight", "label", "scale"))

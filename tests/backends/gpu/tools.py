@@ -8,6 +8,18 @@ from importlib.util import find_spec
 
 import pytest
 
+# For costly tests of planning. It leaves out OpenGL, which runs the same shaders as Vulkan.
+each_language = pytest.mark.parametrize(
+    "gpu",
+    [
+        "vulkan",
+        pytest.param("cuda_on_host", marks=pytest.mark.slow),
+        "cuda_card_cupy",
+        "cuda_card_torch",
+    ],
+    indirect=True,
+)
+
 
 def missing(reason):
     if os.environ.get("CI"):

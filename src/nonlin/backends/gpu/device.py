@@ -1,4 +1,4 @@
-"""A GPU: it allocates, copies, and runs programs on views of its memory."""
+"""A GPU, which allocates memory, copies arrays, and runs programs on views of its memory."""
 
 from __future__ import annotations
 

@@ -13,15 +13,15 @@ _ORIGIN = 2**20  # keeps a phantom's address from being null
 
 
 class Memory(NamedTuple):
-    """`address` is aligned. Memories may overlap only if they are in the same `space`."""
+    """An allocation, whose `address` is aligned. Only memories in one `space` can overlap."""
 
-    owner: Any  # keeps it allocated
+    owner: Any  # the library's array or buffer, which keeps the memory allocated
     space: object
     address: int = 0
 
 
 class Phantom(np.ndarray[Any, Any]):
-    """Lets NumPy do the arithmetic of slices and overlaps. Reading it would crash."""
+    """A NumPy array without memory, so that NumPy works out slices and overlaps. Never read it."""
 
     def __repr__(self) -> str:
         return f"<phantom {self.shape}>"
@@ -30,8 +30,10 @@ class Phantom(np.ndarray[Any, Any]):
 
 
 class View(NamedTuple):
+    """An array that lies in `memory`, with its first element `start` bytes in."""
+
     memory: Memory
-    start: int  # bytes
+    start: int
     layout: Layout
 
     def is_at(self, other: View) -> bool:
@@ -51,6 +53,6 @@ class View(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype, Phantom)
 
     def like(self, phantom: np.ndarray[Any, Any]) -> View:
-        """The part of this memory that a view of its phantom covers."""
+        """Return the part of this memory that a view of its phantom covers."""
         start = phantom.ctypes.data - _ORIGIN - self.memory.address if phantom.size else 0
         return View(self.memory, start, Layout.of(phantom))

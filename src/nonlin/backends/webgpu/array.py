@@ -23,7 +23,10 @@ def _on_host(compare: Callable[[Any, Any], Any]) -> Callable[[DeviceArray, Any],
 
 
 class DeviceArray:
-    """Made by `nonlin.to_device`. Slices and transposes are views, and `np.asarray` copies back."""
+    """An array on a WebGPU adapter, which `nonlin.to_device` makes.
+
+    Slices and transposes are views, and `np.asarray` copies the values back to the host.
+    """
 
     def __init__(self, device: Device, view: View) -> None:
         self.backend, self.view, self.device = device, view, device.name
@@ -31,7 +34,7 @@ class DeviceArray:
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
 
-    # These give NumPy arrays. They let a parameter on the device be checked like any other.
+    # Comparisons give NumPy arrays, so that a parameter on the device is checked like any other.
     __lt__, __le__ = _on_host(operator.lt), _on_host(operator.le)
     __gt__, __ge__ = _on_host(operator.gt), _on_host(operator.ge)
     __eq__, __ne__ = _on_host(operator.eq), _on_host(operator.ne)
@@ -42,7 +45,7 @@ class DeviceArray:
         return np.asarray(self.backend.download(self.view), dtype)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
-        """This module, whose `concat` and `reshape` are all that nonlin's functions need."""
+        """Return this module, whose `concat` and `reshape` are all that nonlin needs."""
         return sys.modules[__name__]
 
     def __float__(self) -> float:
@@ -68,12 +71,12 @@ class DeviceArray:
         return self._like(self.view.phantom().swapaxes(first, second))
 
     def reshape(self, *shape: int | Shape) -> DeviceArray:
-        """A view of an array in C order, and a copy of any other."""
+        """Return a view if the array is contiguous in C order, and otherwise a copy."""
         source = self if self.view.phantom().flags.c_contiguous else self.copy()
         return source._like(source.view.phantom().reshape(*shape))
 
     def copy(self) -> DeviceArray:
-        """In C order."""
+        """Return a copy on the same device, in C order."""
         if self.dtype.kind != "f":
             return DeviceArray(self.backend, self.backend.upload(np.asarray(self, order="C")))
         target = self.backend.allocate(Layout.packed(self.shape, self.dtype))
@@ -94,7 +97,7 @@ reshape = DeviceArray.reshape
 
 
 def concat(parts: Sequence[DeviceArray], axis: int = 0) -> DeviceArray:
-    """Of floats, whose shapes differ only along `axis`."""
+    """Join arrays of floats, whose shapes differ only along `axis`."""
     device, shape = parts[0].backend, list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     layout = Layout.packed(tuple(shape), np.result_type(*(part.dtype for part in parts)))

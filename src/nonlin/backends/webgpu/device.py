@@ -27,7 +27,7 @@ _WORDS = {"index": ctypes.c_int32, "u32": ctypes.c_uint32, "float": ctypes.c_flo
 
 
 class Dispatches(list[tuple[Any, Any, tuple[int, int]]]):
-    """Pipelines, each with its bindings and its grid. A call sends them all to the queue."""
+    """Pipelines, each with its bindings and its grid. Calling the list submits them all at once."""
 
     def __init__(self, device: WebGpu) -> None:
         self._device = device
@@ -48,6 +48,8 @@ class Dispatches(list[tuple[Any, Any, tuple[int, int]]]):
 
 
 class WebGpu(Device):
+    """An open adapter. Its limits are the adapter's own, which may exceed WebGPU's guarantees."""
+
     widest = 32
 
     def __init__(self, name: str, adapter: Any) -> None:
@@ -101,7 +103,7 @@ class WebGpu(Device):
         return view
 
     def write(self, array: np.ndarray[Any, Any], view: View) -> None:
-        """Fill a packed view in C order. It starts on a word, and the last word is all its own."""
+        """Fill a packed view in C order. It must start on a word, and own its last word."""
         data = np.ascontiguousarray(array, view.layout.dtype).ravel().view(np.uint8)
         whole = data.size // 4 * 4
         with LOCK:
@@ -115,9 +117,8 @@ class WebGpu(Device):
         shape, strides, dtype = view.layout
         if 0 in shape:
             return np.empty(shape, dtype)
-        moves = [stride * (n - 1) for n, stride in zip(shape, strides, strict=True)]
-        first = (view.start + sum(move for move in moves if move < 0)) // 4 * 4
-        end = view.start + sum(move for move in moves if move > 0) + dtype.itemsize
+        low, high = view.layout.span()
+        first, end = (view.start + low) // 4 * 4, view.start + high
         with LOCK:
             data = self.native.queue.read_buffer(
                 view.memory.owner, first, -((first - end) // 4) * 4
@@ -152,7 +153,7 @@ class WebGpu(Device):
         return self.native.create_bind_group(layout=layout, entries=entries)
 
     def _compile(self, source: str, buffers: int) -> tuple[Any, Any]:
-        """The layout is spelled out, since a derived one would drop the buffers that go unread."""
+        """Return a kernel's layout and pipeline. A derived layout would drop unread buffers."""
         device = self.native
         layout = device.create_bind_group_layout(
             entries=[

@@ -16,13 +16,13 @@ from nonlin.codegen.gpu.schedule import Kernel
 
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
-# A system ends a kernel that runs for long, and Mesa a loop.
+# An operating system ends a kernel that runs for long, and Mesa ends a long loop.
 _MAX_DEPTH, _MAX_RUN = 4096, 256
 _WIDE_TILES = 256  # rows and columns from which the larger tile still makes enough groups
 
 
 def matmul(device: WebGpu, a: View, b: View, out: View) -> Dispatches:
-    """out = a @ b, for any strides. `out` overlaps neither."""
+    """Launch `out = a @ b`, for any strides. `out` must overlap neither factor."""
     (rows, depth), (_, columns) = a.layout.shape, b.layout.shape
     if (b.layout.shape[0], out.layout.shape) != (depth, (rows, columns)):
         shapes = [x.layout.shape for x in (a, b, out)]
@@ -40,9 +40,10 @@ def matmul(device: WebGpu, a: View, b: View, out: View) -> Dispatches:
 
 
 class Runs(NamedTuple):
-    """Run r has the terms i from offsets[r] to offsets[r + 1], each weights[i]·a[sources[i]].
+    """Runs of weighted rows of a matrix `a`, each of which is reduced to one row of `out`.
 
-    It goes to out[targets[r]]. Without sources or targets rows are in order, and weights are 1.
+    Run r has the terms weights[i]·a[sources[i]], for i from offsets[r] to offsets[r + 1], and its
+    result goes to out[targets[r]]. By default the rows are in order, and every weight is 1.
     """
 
     offsets: Numbers
@@ -62,7 +63,7 @@ class Runs(NamedTuple):
 
 
 def combine_rows(device: WebGpu, reduction: str, runs: Runs, a: View, out: View) -> None:
-    """The "sum" or "max" of each run, and 0 for an empty one. Long runs go by way of parts."""
+    """Write each run's "sum" or "max", or 0 if it is empty. A long run is reduced in parts."""
     count, columns = len(runs.offsets) - 1, out.layout.shape[1]
     if not count * columns:
         return

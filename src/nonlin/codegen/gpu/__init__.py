@@ -1,1 +1,1 @@
-"""The kernels that WebGPU and CUDA devices launch."""
+"""Writes the kernels that WebGPU and CUDA devices launch."""

@@ -86,7 +86,10 @@ _COMBINATIONS = {
 
 @cache
 def tiled_product(lanes: int) -> Kernel:
-    """out = a @ b, or += if `adds`. Each group of lanes² threads makes one square tile."""
+    """Return the kernel of `out = a @ b`, or of `out += a @ b` if the word `adds` is set.
+
+    Each group has lanes² threads, and computes one square tile.
+    """
     loads = _LOAD.format(x="a", count="rows", along="right", across="down")
     loads += _LOAD.format(x="b", count="columns", along="down", across="right")
     words = ["rows", "depth", "columns", "adds"]
@@ -95,7 +98,10 @@ def tiled_product(lanes: int) -> Kernel:
 
 @cache
 def combined_rows(reduction: str) -> Kernel:
-    """The table has the runs' offsets, and from these words on their sources, weights, targets."""
+    """Return the kernel that reduces runs of rows.
+
+    Its table starts with the runs' offsets. The last three words say where the other lists start.
+    """
     body = _COMBINED.format(threads=ROW_THREADS, combined=_COMBINATIONS[reduction])
     words = ["runs", "columns", "sources", "weights", "targets"]
     return _kernel(body, ROW_THREADS, ["a", "out"], words, ["table"])
@@ -104,7 +110,7 @@ def combined_rows(reduction: str) -> Kernel:
 def _kernel(
     body: str, threads: int, matrices: Sequence[str], words: list[str], tables: Sequence[str] = ()
 ) -> Kernel:
-    """Before `words` come each matrix's start and two strides."""
+    """Add the declarations to `body`. Each matrix's start and two strides precede `words`."""
     words = [f"{x}{part}" for x in matrices for part in ("", "_down", "_right")] + words
     buffers = [f"{x}: array<f32>" for x in matrices] + [f"{x}: array<i32>" for x in tables]
     lines = [

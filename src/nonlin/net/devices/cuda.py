@@ -1,4 +1,4 @@
-"""A CUDA card: CuPy's memory, cuBLAS and cuSPARSE. Programs run as they do on any CuPy array."""
+"""Runs layers on a CUDA card, with CuPy's memory, cuBLAS and cuSPARSE."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ from nonlin.net.devices.interface import Array, HostArray
 
 
 class Cuda(Gpu):
+    """Programs run on nonlin's kernels if NONLIN_CUDA is native, and otherwise on CuPy's own."""
+
     kind = "cuda"
 
     def __init__(self, ordinal: int, dtype: np.dtype[Any]) -> None:
@@ -32,16 +34,19 @@ class Cuda(Gpu):
         try:
             self._cupy, self._sparse = import_module("cupy"), import_module("cupyx.scipy.sparse")
         except ImportError as error:
-            raise ImportError("it needs CuPy: pip install cupy-cuda13x") from error
+            raise ImportError(
+                f"it needs CuPy, which failed to import: {error}. "
+                "pip install cupy-cuda12x or cupy-cuda13x"
+            ) from error
         if ordinal >= (count := self._cupy.cuda.runtime.getDeviceCount()):
             raise RuntimeError(f"this machine's count of CUDA cards is {count}")
-        self._ordinal, self._native = ordinal, enabled()
+        self._ordinal, self._native = ordinal, enabled() and not self._cupy.cuda.runtime.is_hip
         sample = self.zeros((1,))
         self._library = Library(array_namespace(sample), sample.device)
 
     @contextmanager
     def _current(self) -> Iterator[Any]:
-        """CuPy, set to this card. Every thread uses one stream, which keeps their work in order."""
+        """Yield CuPy, set to this card. All threads share a stream, which keeps work in order."""
         with self._cupy.cuda.Device(self._ordinal), self._cupy.cuda.Stream.null:
             yield self._cupy
 

@@ -1,4 +1,4 @@
-"""What the devices whose memory is not the host's have in common."""
+"""What a network's CUDA and WebGPU devices have in common."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from nonlin.net.kernels import identity
 
 
 class Gpu(Device):
-    """A sparse matrix stays on the host, and is uploaded for each product."""
+    """A device with memory of its own. A sparse matrix stays on the host until each product."""
 
     def from_host(self, values: Any) -> Array:
         if sparse.issparse(values):
@@ -32,7 +32,7 @@ class Gpu(Device):
         if sparse.issparse(array):
             return array
         values = self._download(array)
-        values.flags.writeable = False  # or a write that never reached the device would pass
+        values.flags.writeable = False  # A write to this copy would never reach the device.
         return values
 
     def copy(self, source: Array, out: Array) -> None:
@@ -70,13 +70,14 @@ class Gpu(Device):
             self._launch(program, arguments, results, segments=Segments(offsets))
 
     def _note(self, again: Again) -> None:
+        """Add a launch to the step that is being recorded, if there is one."""
         if (tape := self.recorder.tape) is not None:
             tape.calls.append(again)
 
     def _launch(
         self, program: Program, arguments: Sequence[Any], results: Sequence[Any], **options: Any
     ) -> Again:
-        """The options are those of the backend's `run`."""
+        """Run a program on the backend, whose `run` takes the options."""
         backend, operands = self._backend(), (*arguments, *results)
         views: list[Any] = [x if type(x) is float else backend.view_of(x) for x in operands]
         if None in views or len(views) != len(program.arguments) + len(program.results):

@@ -1,4 +1,4 @@
-"""A WebGPU adapter, with nonlin's shaders for everything."""
+"""Runs layers on a WebGPU adapter, with nonlin's shaders for the products too."""
 
 from __future__ import annotations
 
