@@ -33,6 +33,4 @@ def of_value(name: str, at_defaults: bool = True) -> Bound:
     """For an elementwise function of the catalogue."""
     if name in _SELECTIONS:
         return Bound(0)
-    if name == "xielu":  # Two terms cancel at its negative root.
-        return Bound(4, 4)
     return Bound(_ULPS_AT_DEFAULTS[name]) if at_defaults and name in _ULPS_AT_DEFAULTS else VALUE

@@ -219,8 +219,11 @@ def xielu(x: Expr, alpha_p: float = 0.8, alpha_n: float = 0.8, beta: float = 0.5
         alpha_n: The curvature just below 0. The slope tends to beta - alpha_n far below.
         beta: The slope at 0.
     """
-    linear_part = times(where(x > 0, times(alpha_p, x) + beta, beta - alpha_n), x)
-    return linear_part + where(x > 0, 0, alpha_n * expm1(_negative_part(x)))
+    # The two forms below 0 group their terms so that the difference which cancels most is exact.
+    t = _negative_part(x)
+    near = alpha_n * (expm1(t) - t) + beta * t
+    far = alpha_n * exp(t) + (times(beta - alpha_n, t) - alpha_n)
+    return where(x > 0, times(times(alpha_p, x) + beta, x), where(x < -1.25, far, near))
 
 
 @formula
