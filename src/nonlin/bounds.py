@@ -10,13 +10,16 @@ _ULPS_AT_DEFAULTS = {"silu": 6, "mish": 6} | dict.fromkeys(
 
 @dataclass(frozen=True)
 class Bound:
-    """`ulps` of the result, plus `shifts` times s: its move when the input moves by one ULP."""
+    """An error of `ulps` ULPs of the result, plus `shifts` times s.
+
+    s is how far the true result moves when the input moves by one ULP.
+    """
 
     ulps: float
     shifts: float = 0
 
     def after_products(self, count: int) -> "Bound":
-        """A product can double an error that is counted in ULPs, and then rounds."""
+        """The bound after `count` products, which can double an error in ULPs, and each round."""
         return Bound(2 * self.ulps + count, 2 * self.shifts)
 
     def __str__(self) -> str:
@@ -30,7 +33,7 @@ FAST = 1e-6  # times max(1, |f|), for accuracy="fast"
 
 
 def of_value(name: str, at_defaults: bool = True) -> Bound:
-    """For an elementwise function of the catalogue."""
+    """Return the bound on the value of a built-in elementwise function."""
     if name in _SELECTIONS:
         return Bound(0)
     return Bound(_ULPS_AT_DEFAULTS[name]) if at_defaults and name in _ULPS_AT_DEFAULTS else VALUE

@@ -1,4 +1,4 @@
-"""exp and expm1."""
+"""Approximations of exp and expm1, and the range reduction that other functions share."""
 
 import math
 from dataclasses import dataclass
@@ -23,23 +23,23 @@ from nonlin.expr.graph import Expr, Operand, lift, node
 from nonlin.expr.ops import where
 
 LN2 = math.log(2)
-NEGLIGIBLE = -40.0  # 1 + exp(this) rounds to 1, in float64 too
+NEGLIGIBLE = -40.0  # Below this, 1 + eˣ rounds to 1 even in float64.
 
 
 @cache
 def ln2_parts(target: Target) -> list[float]:
-    """ln 2 as a head, whose product with any reduced exponent is exact, and a tail."""
+    """Split ln 2 into a head and a tail. The head's product with any exponent is exact."""
     digits = target.fraction_bits + 1
     return split_constant(coefficients.LN2, [11 if target.width == 32 else 36, digits])
 
 
 def reach(target: Target) -> float:
-    """Past this, eˣ times a finite number over- or underflows, or all but."""
+    """The |x| beyond which a·eˣ overflows or underflows for nearly every finite a."""
     return (2 * target.bias - 1.6) * LN2
 
 
 def within_one_step(target: Target, x: Expr) -> Expr:
-    """Whether eˣ and its reciprocal are normal numbers, with a little to spare."""
+    """Whether eˣ and e⁻ˣ are both normal, so that one scaling by a power of two is enough."""
     limit = (target.bias - 3) * LN2
     return x > -limit if ceiling(x) < limit else abs(x) < limit
 
@@ -76,11 +76,11 @@ class Exponential:
 
     @property
     def factor(self) -> Expr:
-        """base·growth, with one rounding less."""
+        """base·growth, computed with one rounding less than that product would take."""
         return fma(self.base * self._remainder, self._slope, self.base)
 
     def scaled(self, a: Expr) -> Expr:
-        """a·2ⁿ, where 2ⁿ is a normal number."""
+        """a·2ⁿ. The caller must make sure that 2ⁿ is a normal number."""
         steps, count = self._nearest
         if self.target.scalef:
             return node("scalef", a, steps)
@@ -89,7 +89,7 @@ class Exponential:
     def times(self, a: Operand = 1, *, zero: Expr | None = None) -> Expr:
         """a·eˣ for any x within `reach`, or 0 where `zero` holds."""
         product = a * self.factor
-        if zero is not None:  # before it is scaled, since a product that underflows is slow
+        if zero is not None:  # Selecting before scaling avoids a slow subnormal product.
             product = where(zero, 0, product)
         return self.scaled(product) if self.target.scalef else ldexp(self.target, product, self.n)
 
@@ -120,7 +120,7 @@ def _underflow(target: Target) -> float:
 
 
 def exp(target: Target, x: Expr) -> Expr:
-    """Within 1.3 ULP."""
+    """eˣ, within 1.3 ULP."""
     if ceiling(x) <= 0:
         return decay(target, x, rough=False)
     low, high = _underflow(target), (target.bias + 1.2) * LN2
@@ -130,13 +130,16 @@ def exp(target: Target, x: Expr) -> Expr:
 
 
 def decay(target: Target, x: Expr, *, rough: bool = True) -> Expr:
-    """eˣ for x <= 0. At the clamp the power of two is 0, so no slow product underflows there."""
+    """eˣ for x <= 0.
+
+    At the lower clamp the power of two is exactly 0, which avoids a slow subnormal product.
+    """
     if target.may_flush and not target.scalef:
         e = Exponential(target, clamp(x, -target.bias * LN2, math.inf), None, rough)
         return e.scaled(e.factor)
     headroom = 0 if target.scalef else target.fraction_bits + 1
     e = Exponential(target, clamp(x, _underflow(target), math.inf), None, rough, headroom)
-    if rough and headroom and target.fma:  # a subnormal product is slow, and a difference is not
+    if rough and headroom and target.fma:  # A subnormal difference is quick, unlike a product.
         smallest = 2.0 ** (1 - target.bias)
         return fma(e.scaled(e.factor), 2.0**-headroom, smallest) - smallest
     return e.scaled(e.factor) * 2.0**-headroom
@@ -150,15 +153,16 @@ def mul_exp(target: Target, a: Expr, x: Expr, exact: tuple[Expr, Expr, None] | N
 
 
 def _or_in_one_step(e: Exponential, a: Expr, general: Expr) -> Expr:
-    if e.target.scalef:  # then the general way is as quick
+    if e.target.scalef:  # With that instruction the general form is just as quick.
         return general
     return usually(within_one_step(e.target, e.x), e.scaled(a * e.factor), general)
 
 
 def in_octaves(target: Target, x: Expr, rate: int = 1, *, damped: bool) -> tuple[Expr, Expr]:
-    """n plus the exponents' bias, as an integer, and r, with rate·x = n·ln 2 + rate·r.
+    """Reduce x so that rate·x = n·ln 2 + rate·r. Return n as a biased exponent, and r.
 
-    `damped` says that the caller's result stops depending on r as n grows.
+    `damped` says that the caller's result depends less and less on r as |n| grows, which allows a
+    cheaper reduction.
     """
     n, count = nearest(target, x, rate / LN2, bias=target.bias)
     if target.precision == 16 or (damped and target.fma):
@@ -168,7 +172,7 @@ def in_octaves(target: Target, x: Expr, rate: int = 1, *, damped: bool) -> tuple
 
 
 def expm1(target: Target, x: Expr) -> Expr:
-    """Within 2 ULP."""
+    """eˣ - 1, within 2 ULP."""
     falls = ceiling(x) <= 0
     x = clamp(x, NEGLIGIBLE, (target.bias + 1.4) * LN2)
     count, r = in_octaves(target, x, damped=falls)
@@ -176,5 +180,5 @@ def expm1(target: Target, x: Expr) -> Expr:
     if falls:
         power = power_of_two(target, count)
         return fma(power, p, power - 1)
-    half = power_of_two(target, count - 1)  # 2ⁿ itself overflows before the result does
+    half = power_of_two(target, count - 1)  # 2ⁿ itself would overflow before the result does.
     return where(half == 0.5, p, 2 * fma(half, p, half - 0.5))

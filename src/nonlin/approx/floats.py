@@ -1,4 +1,4 @@
-"""Taking floats apart and putting them together."""
+"""Operations on the bits and exponents of floats, from which the approximations are built."""
 
 import math
 import struct
@@ -21,7 +21,7 @@ def from_bits(i: Expr) -> Expr:
 
 
 def convert(x: Expr, type: Type) -> Expr:
-    """Between "int" and "float" by value, and between integers by dropping high bits."""
+    """Convert between "int" and "float" by value, or between integers by dropping high bits."""
     return node("convert", x, type=type)
 
 
@@ -55,7 +55,7 @@ def eager_arguments(expr: Expr) -> Sequence[Expr]:
 
 
 def usually(condition: Expr, quick: Expr, general: Expr) -> Expr:
-    """`general`, whose bits `quick` has too wherever `condition` holds."""
+    """The value of `general`. Where `condition` holds, `quick` must give exactly the same bits."""
     return node("usually", condition, quick, general)
 
 
@@ -65,7 +65,7 @@ def flip_sign(target: Target, x: Expr, source: Expr) -> Expr:
 
 
 def ceiling(x: Expr) -> float:
-    """A number that `x` plainly cannot exceed."""
+    """An upper bound on `x` that follows from its last few operations, or infinity."""
     if x.op == "neg" and x.args[0].op == "abs":
         return 0
     if x.op == "mul" and _is_negative_multiple(*x.args):
@@ -90,9 +90,9 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 def nearest(
     target: Target, x: Expr, scale: Operand, steps: float = 1, offset: float = 0, bias: int = 0
 ) -> tuple[Expr, Expr]:
-    """n = x·scale + offset, rounded to a multiple of 1/steps, and (n + bias)·steps as an integer.
+    """Round x·scale + offset to a multiple n of 1/steps.
 
-    The integer is right in its lower half only.
+    Return n, and (n + bias)·steps as an integer, of which only the lower half of the bits is valid.
     """
     if target.reassociates:
         count = node("round", fma(x, scale * steps, offset * steps))
@@ -110,7 +110,7 @@ def _bits_of(target: Target, x: float) -> int:
 def small_to_float(target: Target, i: Expr) -> Expr:
     if target.width == 32:
         return convert(i, "float")
-    shift = 1.5 * 2.0**target.fraction_bits  # few processors convert vectors of 64-bit integers
+    shift = 1.5 * 2.0**target.fraction_bits  # Few processors convert vectors of 64-bit integers.
     return from_bits(i + _bits_of(target, shift)) - shift
 
 
@@ -123,20 +123,20 @@ def floor(target: Target, x: Expr) -> Expr:
 
 
 def power_of_two(target: Target, biased: Expr, steps: int = 1) -> Expr:
-    """The power of two whose exponent field is `biased // steps`: 0 and ∞ at the ends."""
+    """The power of two whose exponent field is `biased // steps`. The extremes give 0 and ∞."""
     fields = biased << (target.fraction_bits + 1 - steps.bit_length())
     return from_bits(fields if steps == 1 else fields & (-1 << target.fraction_bits))
 
 
 def scale(target: Target, x: Expr, n: Expr) -> Expr:
-    """x·2ⁿ for a whole n. One step outside the normal exponents, 2ⁿ may count as 0 or ∞."""
+    """x·2ⁿ for a whole n. Just outside the normal exponents, 2ⁿ may count as 0 or ∞."""
     if target.scalef:
         return node("scalef", x, n)
     return x * power_of_two(target, nearest(target, n, 1, bias=target.bias)[1])
 
 
 def ldexp(target: Target, x: Expr, n: Expr) -> Expr:
-    """`scale` with twice the range, and with its bits where one step would do."""
+    """x·2ⁿ for twice the range of n that `scale` takes. Where both work, they agree."""
     if target.scalef:
         return scale(target, x, n)
     first = clamp(n, 1 - target.bias, target.bias)
@@ -152,14 +152,14 @@ def product_plus(target: Target, a: Expr, b: Expr, c: Expr) -> Expr:
 
 
 def product_parts(target: Target, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """a·b without FMA, as the exact product of their upper halves and a small rest."""
+    """Split a·b, without FMA, into the exact product of the upper halves and a small rest."""
     upper_half = -1 << (target.fraction_bits // 2 + 1)
     a_high, b_high = (from_bits(bits(x) & upper_half) for x in (a, b))
     return a_high * b_high, a_high * (b - b_high) + (a - a_high) * b
 
 
 def split_constant(fixed_point: int, digits: Sequence[int]) -> list[float]:
-    """Floats with these many significant bits whose sum is a fixed-point constant."""
+    """Split a fixed-point constant into a sum of floats with these numbers of significant bits."""
     rest, pieces = Fraction(fixed_point, 1 << FIXED_POINT), []
     for count in digits:
         unit = Fraction(2) ** (math.frexp(rest)[1] - count)

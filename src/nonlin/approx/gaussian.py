@@ -18,10 +18,13 @@ def mul_gauss(target: Target, a: Expr, x: Expr, rate: float) -> Expr:
 
 
 def times_tail_ratio(target: Target, a: Expr, t: Expr) -> Expr:
-    """a·Φ(-t)·exp(t²/2). The fit only corrects the asymptote, so its rounding hardly shows."""
+    """a·Φ(-t)·exp(t²/2).
+
+    The fit is only a correction to the asymptote √(2π)·t, so its rounding errors matter little.
+    """
     fit = coefficients.NORMAL_TAIL[target.precision]
     top, bottom = horner(fit.numerator, t), horner(fit.denominator, t)
-    if not target.fma:  # more work, for fewer roundings
+    if not target.fma:  # Without FMA, the product is split so that it is not rounded.
         head, rest = product_parts(target, lift(math.sqrt(math.tau)), t)
         return a / (head + (rest + top / bottom))
     return a * (bottom / fma(math.sqrt(math.tau) * t, bottom, top))

@@ -19,9 +19,10 @@ def to_bfloat16(x: Expr) -> Expr:
 
 
 def as_bfloat16_selection(root: Expr, stored: Container[Expr]) -> Expr | None:
-    """`root`, rounded, if it only selects among the bfloat16 leaves `stored` and parameters.
+    """Return `root` in a form that needs no rounding to bfloat16, or None if it has none.
 
-    Then it is enough to round the parameters.
+    It has one if it only selects among the bfloat16 leaves in `stored` and the parameters, because
+    rounding the parameters beforehand is then enough.
     """
 
     def step(expr: Expr, *args: Expr | None) -> Expr | None:
@@ -45,7 +46,7 @@ def from_float16(code: Expr) -> Expr:
 
 def to_float16(x: Expr) -> Expr:
     size = abs(x)
-    subnormal = bits(size + 0.5) - bits(0.5)  # floats near 0.5 have float16's finest spacing
+    subnormal = bits(size + 0.5) - bits(0.5)  # Floats near 0.5 have float16's finest spacing.
     code = where(size < 2.0**-14, subnormal, _round_off(bits(size) - _REBIAS, 13))
     code = where(isnan(x), 0x7E00, where(size >= 65520, 0x7C00, code))
     return code | ((bits(x) >> 16) & 0x8000)

@@ -1,4 +1,4 @@
-"""Logarithms, and the functions that stand on them."""
+"""Approximations of the logarithms, and of softplus, arcsinh and powers, which use them."""
 
 import math
 
@@ -32,7 +32,7 @@ def _is_normal(target: Target, x: Expr) -> Expr:
 
 
 def _reduce_normal(target: Target, x: Expr) -> tuple[Expr, Expr]:
-    """k and f with x = 2ᵏ·(1 + f)."""
+    """Return k and f such that x = 2ᵏ·(1 + f), for a normal x."""
     count = _exponent(target, x)
     return small_to_float(target, count), from_bits(bits(x) - (count << target.fraction_bits)) - 1
 
@@ -44,7 +44,7 @@ def _reduce(target: Target, x: Expr) -> tuple[Expr, Expr]:
 
 
 def _past_head(target: Target, k: Expr, f: Expr) -> Expr:
-    """ln(2ᵏ·(1 + f)) less k times ln 2's head, a product that is exact."""
+    """ln(2ᵏ·(1 + f)) without its leading term, which is the exact product of k and ln 2's head."""
     return f + fma(f * f, coefficients.LOG1P[target.precision](f), k * ln2_parts(target)[1])
 
 
@@ -58,13 +58,13 @@ def _at_the_edges(x: Expr, result: Expr) -> Expr:
 
 
 def log(target: Target, x: Expr) -> Expr:
-    """Within 1.5 ULP."""
+    """ln x, within 1.5 ULP."""
     general = _at_the_edges(x, _log(target, *_reduce(target, x)))
     return usually(_is_normal(target, x), _log(target, *_reduce_normal(target, x)), general)
 
 
 def log1p(target: Target, x: Expr) -> Expr:
-    """Within 2 ULP. The reduction scales x itself, so that rounding 1 + x loses nothing."""
+    """ln(1 + x), within 2 ULP. The reduction scales x itself, so 1 + x is never rounded."""
     k = small_to_float(target, _exponent(target, 1 + x))
     if x.op == "max" and x.args[1].equals(0) and ceiling(x) < 2.0 ** (target.bias - 2):
         factor = scale(target, lift(1), -k)
@@ -86,7 +86,7 @@ def _bump(target: Target, x: Expr) -> Expr:
 
 
 def softplus(target: Target, x: Expr) -> Expr:
-    """Within 3 ULP."""
+    """ln(1 + eˣ), within 3 ULP."""
     return _bump(target, x) if ceiling(x) <= 0 else at_least(x, 0) + _bump(target, -abs(x))
 
 
@@ -103,7 +103,7 @@ def arcsinh(target: Target, x: Expr) -> Expr:
 
 
 def power(target: Target, x: Expr, y: Expr) -> Expr:
-    """Within 2 + |y|/2 ULP, with C's special cases."""
+    """x to the power y, within 2 + |y|/2 ULP, with the special cases of C's `pow`."""
     size, limit = abs(x), reach(target)
     k, f = _reduce(target, size)
     head, rest = k * ln2_parts(target)[0], _past_head(target, k, f)

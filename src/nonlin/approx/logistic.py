@@ -21,7 +21,7 @@ from nonlin.expr.ops import at_least, at_most, where
 
 @dataclass(frozen=True, eq=False)
 class _Odds:
-    """e⁻ˣ as a product, so that adding 1 to it rounds once."""
+    """e⁻ˣ, kept as the product size·growth so that one FMA can add 1 to it."""
 
     size: Expr
     growth: Expr
@@ -33,12 +33,12 @@ class _Odds:
 
     def mul_sigmoid(self, a: Expr) -> Expr:
         total = fma(self.size, self.growth, 1)
-        return a * (1 / total) if a.op == "const" else a / total  # slopes share the reciprocal
+        return a * (1 / total) if a.op == "const" else a / total  # Slopes reuse 1/total.
 
     def mul_bell(self, target: Target, a: Expr) -> Expr:
         share = 1 / fma(self.size, self.growth, 1)
         rest = self.size * self.growth * share
-        if target.reassociates:  # it would square the share first, which underflows
+        if target.reassociates:  # Such a compiler would square the share first, and underflow.
             rest = at_most(rest, 1)
         return a * (rest * share)
 
@@ -48,14 +48,14 @@ def _limit(target: Target) -> float:
 
 
 def _held_odds(target: Target, x: Expr) -> tuple[_Odds, Expr]:
-    """The odds held within the normal numbers, and by how many octaves they then fall short."""
+    """Return e⁻ˣ with its exponent clamped to the normal range, and what the clamp took off."""
     e = Exponential(target, -clamp(x, -_limit(target), _limit(target)))
     held = clamp(e.n, 2 - target.bias, target.bias - 2)
     return _Odds(scale(target, e.base, held), e.growth), e.n - held
 
 
 def sigmoid(target: Target, x: Expr) -> Expr:
-    """Within 3.1 ULP."""
+    """1/(1 + e⁻ˣ), within 3.1 ULP."""
     odds = _Odds.of(target, clamp(x, -(target.bias + 1.2) * LN2, -NEGLIGIBLE))
     return 1 / fma(odds.size, odds.growth, 1)
 
@@ -80,11 +80,14 @@ def bell(target: Target, x: Expr) -> Expr:
 
 
 def tanh(target: Target, x: Expr) -> Expr:
-    """Within 3.5 ULP, by the addition rule: tanh(n·ln(2)/2) is (2ⁿ - 1)/(2ⁿ + 1)."""
+    """tanh x, within 3.5 ULP.
+
+    It uses the addition rule with x = n·ln(2)/2 + r, because tanh(n·ln(2)/2) is (2ⁿ - 1)/(2ⁿ + 1).
+    """
     count, r = in_octaves(target, clamp(x, NEGLIGIBLE / 2, -NEGLIGIBLE / 2), 2, damped=True)
     t = r * fma(r * r, coefficients.TANH[target.precision](r * r), 1)
     power = power_of_two(target, count)
-    less, more = -(1 - power), 1 + power  # this way round, -0 keeps its sign
+    less, more = -(1 - power), 1 + power  # Written so, the result keeps the sign of -0.
     return fma(more, t, less) / fma(less, t, more)
 
 

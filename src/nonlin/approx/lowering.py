@@ -1,8 +1,11 @@
-"""From a formula's mathematics to the operations that a printer knows.
+"""Replaces a formula's elementary functions by approximations that a code generator can print.
 
-What is left: add sub mul div neg abs sqrt floor fma max min; lt le eq ne isnan; and or xor shl shr
-sar mulhi; where rarely; bitcast convert lookup; scalef and round on targets that have them; leaves
-and reductions. `max(x, b)` is `b if b > x else x`, and `min` likewise.
+These operations remain, besides leaves and reductions:
+
+- add sub mul div neg abs sqrt floor fma max min, where `max(x, b)` is `b if b > x else x`;
+- lt le eq ne isnan, and or xor shl shr sar mulhi;
+- where rarely, bitcast convert lookup;
+- scalef and round, on targets that have them.
 """
 
 from collections.abc import Callable, Sequence
@@ -44,7 +47,7 @@ _APPROXIMATIONS: dict[str, Callable[..., Expr]] = {
 
 
 class Lowered(NamedTuple):
-    """`usual` is quicker than `general`, and has its bits where all of `conditions` hold."""
+    """Two forms of the same results. Where all `conditions` hold, `usual` gives the same bits."""
 
     general: list[Expr]
     usual: list[Expr]

@@ -29,7 +29,7 @@ def philox(counter: Sequence[Expr], key: Sequence[Expr]) -> tuple[Expr, ...]:
 
 
 def _product(word: Expr, multiplier: int) -> tuple[Expr, Expr]:
-    """The high word and the low."""
+    """Return the high word and the low word of the product."""
     if word.type == "u32":
         return high_product(word, multiplier), word * multiplier
     whole = (word & 0xFFFFFFFF) * multiplier

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Target:
     width: int = 32
-    fma: bool = False  # "fma" rounds once
-    table: int = 1  # how many entries a "lookup" fetches from registers
-    widest_table: int = 1  # how many it fetches from a pair of registers, where that is possible
-    scalef: bool = False  # has "scalef": a·2^floor(b)
-    floor: bool = True  # has "floor"
-    reassociates: bool = False  # may turn (x + c) - c into x; such a target has "round"
-    rounds_to_half: bool = False  # the result keeps 11 bits at most, and nothing cancels on the way
-    may_flush: bool = False  # 0 will do for a subnormal
+    fma: bool = False  # Its "fma" rounds only once.
+    table: int = 1  # How many entries exp's "lookup" may have, to be fetched from registers.
+    widest_table: int = 1  # The most entries that any "lookup" can fetch from registers.
+    scalef: bool = False  # It has "scalef", which is a·2^floor(b).
+    floor: bool = True  # It has "floor".
+    reassociates: bool = False  # It may turn (x + c) - c into x. Such a target has "round".
+    rounds_to_half: bool = False  # The result keeps at most 11 bits, and no step cancels.
+    may_flush: bool = False  # A subnormal result may be replaced by 0.
 
     @property
     def precision(self) -> int:

@@ -22,7 +22,7 @@ from nonlin.expr.ops import where
 
 
 def sin(target: Target, x: Expr) -> Expr:
-    """Within 3 ULP."""
+    """The sine, within 3 ULP."""
     return flip_sign(target, _shifted_sin(target, abs(x), 0), bits(x))
 
 
@@ -31,7 +31,7 @@ def cos(target: Target, x: Expr) -> Expr:
 
 
 def arctan(target: Target, x: Expr) -> Expr:
-    """Within 2 ULP."""
+    """The arc tangent, within 2 ULP."""
     steep = abs(x) > 1
     t = where(steep, 1 / abs(x), abs(x))
     angle = fma(t * (t * t), coefficients.ARCTAN[target.width](t * t), t)
@@ -71,7 +71,7 @@ def _reduce_far(target: Target, x: Expr, shift: float) -> Expr:
     low = middle + high_product(m, third)
     carry = (middle & (low ^ -1)) >> (width - 1)
     high = m * first + high_product(m, second) + carry + int(shift * 2 ** (width - 1))
-    high = high + (low >> (width - 1))  # `low` is read as signed from here on
+    high = high + (low >> (width - 1))  # From here on, `low` is read as signed.
     half_turn = (high + (1 << (width - 2))) & target.sign_bit
     high = high - half_turn
     coarse = convert(high, "float")
@@ -82,7 +82,7 @@ def _reduce_far(target: Target, x: Expr, shift: float) -> Expr:
 
 
 def _turn_words(target: Target, first_bit: Expr) -> list[Expr]:
-    """Three words of 1/2π from `first_bit` after the point, which may be a little negative."""
+    """Three words of 1/2π, from bit `first_bit` after the point. That may be slightly negative."""
     width = target.width
     padded = coefficients.TURNS << 2048
     table = [

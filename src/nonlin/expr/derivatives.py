@@ -1,4 +1,4 @@
-"""Symbolic derivatives, by rules that neither cancel nor overflow."""
+"""Symbolic derivatives of elementwise expressions, by rules that neither cancel nor overflow."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ def derivative(root: Expr, leaf: Expr, constants: Iterable[Expr] = ()) -> Expr:
 
 
 def expand_chain(gradient: Expr, slope: Expr) -> Expr:
-    """`ops.chain` as products and selections."""
+    """Write `ops.chain` with plain products and selections."""
     gates, steep = _split_gates(slope)
     if steep.op == "where" and steep.args[1].op == "const":
         condition, chosen, otherwise = steep.args
@@ -38,7 +38,7 @@ def _selected(gradient: Expr, slope: Expr) -> Expr:
 
 
 def _split_gates(x: Expr) -> tuple[list[Expr], Expr]:
-    """The conditions outside which `x` is 0, and its value inside them."""
+    """Return the conditions without which `x` is selected to be 0, and its value under them."""
     gates = []
     while x.op == "where" and (x.args[1].equals(0) or x.args[2].equals(0)):
         condition, chosen, otherwise = x.args
@@ -52,7 +52,7 @@ def _gated(gates: list[Expr], x: Expr) -> Expr:
 
 
 def _linear(function: Callable[[Expr], Expr], d: Expr) -> Expr:
-    """Apply a linear map so that a selected 0 stays 0."""
+    """Apply a linear map inside any selection of 0, so that the 0 never meets an ∞ or a NaN."""
     gates, inside = _split_gates(d)
     return ZERO if inside.equals(0) else _gated(gates, function(inside))
 
@@ -183,7 +183,7 @@ _VANISHING: dict[str, Callable[[Expr, Expr], Expr]] = {
     "erfc": lambda x, d: ops.mul_gauss(-_ERF_SLOPE * d, x, 1),
 }
 
-# The rest: the derivative, from the result, the arguments and the arguments' derivatives.
+# The other operations: the derivative, from the result, the arguments and their derivatives.
 _RULES: dict[str, Callable[..., Expr]] = {
     "add": lambda y, a, b, da, db: _plus(da, db),
     "sub": lambda y, a, b, da, db: _minus(da, db),

@@ -152,7 +152,7 @@ class Expr:
 
 
 def node(op: str, *args: Expr, type: Type = "float", attr: Any = None) -> Expr:
-    """The one node with these parts, exactly as given."""
+    """Return the node with exactly these parts. It is made only if no equal one exists."""
     key = (op, type, repr(attr) if op == "const" else attr, *map(id, args))
     if (found := _NODES.get(key)) is not None:
         return found
@@ -198,7 +198,7 @@ def _number(value: Any) -> float:
 
 
 def combine(op: str, *operands: Operand) -> Expr:
-    """Apply `op` to operands of one type, dropping work that cannot change a bit."""
+    """Apply `op` to operands of one type. Constants are folded, and a factor of 1 is dropped."""
     types = [x.type for x in operands if isinstance(x, Expr)] or ["float"]
     if op in ("add", "mul") and types[0] == "bool":
         truths = all(operand(x).type == "bool" for x in operands)

@@ -24,7 +24,7 @@ def parameter(name: str, type: Type = "float") -> Expr:
 
 
 def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
-    """Select, so that nothing in the branch not taken matters, not even a NaN."""
+    """Select one of two values. The other has no effect on the value or the slope, even if NaN."""
     types = [x.type for x in (chosen, otherwise) if isinstance(x, Expr)]
     type: Type = types[0] if types and types[0] != "bool" else "float"
     a, b = lift(chosen, type), lift(otherwise, type)
@@ -53,7 +53,7 @@ def _with_ties(extremum: Expr, ties: Ties) -> Expr:
 
 
 def saturate(x: Expr, low: float, high: float) -> Expr:
-    """Clip `x` where the result no longer depends on it. The slope is taken to stay 1."""
+    """Clip `x` to the range outside which its reader's result is constant. The slope stays 1."""
     return node("saturate", x, attr=(low, high))
 
 
@@ -87,7 +87,7 @@ def keep_nan(value: Expr, sources: Sequence[Expr]) -> Expr:
 
 
 def times(factor: Operand, x: Expr) -> Expr:
-    """`factor * x` for a parameter `factor`: where that is 0, so is the limit at infinity."""
+    """`factor * x` for a parameter `factor`. If the factor is 0, an infinite `x` gives 0 too."""
     return combine("times", factor, x)
 
 
@@ -100,7 +100,7 @@ def exp(x: Operand) -> Expr:
 
 
 def decay(x: Expr) -> Expr:
-    """eˣ for an `x` that is a rounded difference, and not positive. That allows a quicker exp."""
+    """eˣ for an `x` that is not positive and is already rounded, which allows a quicker exp."""
     return node("exp", x, attr="decay")
 
 

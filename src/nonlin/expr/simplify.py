@@ -1,4 +1,4 @@
-"""Rewrites that come after differentiation and before any target's own."""
+"""Rewrites that all targets share. They come after differentiation and before approximation."""
 
 import math
 from collections import Counter
@@ -17,7 +17,7 @@ _MAX_MULTIPLIED_POWER = 8
 
 
 def simplify(roots: Sequence[Expr]) -> list[Expr]:
-    """Expand calls, `chain`, `times`, `keep_nan` and small whole powers."""
+    """Expand calls, markers, composite functions and small powers into basic operations."""
     # The selection in `times` comes last, or `chain` would take it for a kink.
     return fold(
         fold(roots, _expand),

@@ -1,6 +1,7 @@
 """Other libraries' names, parameters and defaults, as one table.
 
-A prefix brings a library's meaning, never its faults: the formulas are the catalogue's.
+A prefix selects a library's definition of a function. The formula that computes it is still the
+catalogue's, so it has nonlin's accuracy.
 """
 
 from collections.abc import Mapping

@@ -11,7 +11,7 @@ from nonlin.expr.ops import at_least, at_most
 from nonlin.formulas.catalogue import FORMULAS
 from nonlin.formulas.fast_coefficients import BUMP, NORMAL_TAIL
 
-_HUGE = 1e30  # stands in for infinity where that would meet a 0 or another infinity
+_HUGE = 1e30  # This stands in for infinity, which would give 0·∞ or ∞ - ∞.
 
 
 def _polynomial(coefficients: Sequence[float], t: Expr) -> Expr:
@@ -51,7 +51,11 @@ BODIES: dict[str, Callable[..., Expr]] = {
 
 
 def fast_formula(name: str) -> Formula:
-    """Its slopes are those of the accurate form, for an approximation's own are much worse."""
+    """Return the quicker form of a built-in.
+
+    It keeps the accurate form's slopes, because an approximation's derivative is much less accurate
+    than its value.
+    """
     accurate = FORMULAS[name]
     leaves = accurate.signature.leaves
     return replace(

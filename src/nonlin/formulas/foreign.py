@@ -7,7 +7,7 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.ops import at_least, at_most, exp, ndtr, sqrt, where
 from nonlin.formulas.smooth import gelu, softplus
 
-_SOFTPLUS_IS_EXP = -40.0  # below this softplus(x) rounds to eˣ, in float64 too
+_SOFTPLUS_IS_EXP = -40.0  # Below this, softplus(x) rounds to eˣ even in float64.
 
 
 @formula
@@ -24,7 +24,7 @@ def shrink(x: Expr, lambd: float = 0.5, bias: float = 0.0) -> Expr:
 
 @formula
 def gelu_10(x: Expr) -> Expr:
-    """gelu clipped to [-10, 10], of which only the top is ever reached."""
+    """gelu clipped to [-10, 10]. It never reaches the lower bound."""
     return at_most(gelu(x), 10)
 
 

@@ -186,7 +186,7 @@ def silu(x: Expr, beta: float = 1.0) -> Expr:
 
 @formula
 def _mish_for_derivatives(x: Expr) -> Expr:
-    """Slower than `mish`, but its derivatives of every order keep both tails."""
+    """A slower form of mish, whose derivatives of every order are accurate in both tails."""
     return mul_sigmoid(x, x + ops.softplus(x - math.log(2)))
 
 
@@ -210,7 +210,11 @@ def mish(x: Expr) -> Expr:
     return where(x >= _MISH_STRAIGHT, x, mul_exp(t * (e + 2) / divisor, t))
 
 
-@formula
+@formula(
+    grad=lambda x, alpha_p, alpha_n, beta: (
+        beta + where(x > 0, times(2 * alpha_p, x), alpha_n * expm1(_negative_part(x)))
+    )
+)
 def xielu(x: Expr, alpha_p: float = 0.8, alpha_n: float = 0.8, beta: float = 0.5) -> Expr:
     """The integral of elu: alpha_p·x² + beta·x if x > 0, else alpha_n·(eˣ - 1 - x) + beta·x.
 

@@ -92,7 +92,7 @@ class Value:
         self.function.write(f"store atomic {_typed(value)}, {self} release, align 8")
 
     def atomic(self, operation: str, value: Word) -> Value:
-        """Update the word here, and give what it held."""
+        """Update the word at this address atomically, and return its old value."""
         return self.function.emit("i64", f"atomicrmw {operation} {self}, {_typed(value)} seq_cst")
 
 

@@ -1,4 +1,4 @@
-"""The loop schedule of an elementwise program."""
+"""Writes the loops of an elementwise program's CPU kernel."""
 
 from __future__ import annotations
 
@@ -17,14 +17,15 @@ from nonlin.expr.program import RANDOM, Program
 from nonlin.expr.walk import fold, ordered
 
 _AHEAD, _STREAMED_AHEAD = 1024, 12288  # bytes
-_RETRIED_EVERY = 8192  # elements: an unusual value slows no more than these
-_LONGEST_WRITTEN_TWICE = 400  # operations; a second loop takes time to compile
+_RETRIED_EVERY = 8192  # An unusual value slows at most this many elements.
+_LONGEST_WRITTEN_TWICE = 400  # With more operations, a second loop compiles too slowly.
 
 
 class ElementwiseTile(Tile):
-    """Operands: arguments, results, then for `random` the element's index and the seed.
+    """The kernel of an elementwise program.
 
-    A result in `summed` is added to float64 totals, in place of being stored.
+    Its operands are the arguments, the results, and with `random` the element's index and the seed.
+    A result in `summed` is not stored, but added to float64 totals.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class ElementwiseTile(Tile):
         self._write()
 
     def _copies(self) -> int:
-        """How many vectors to interleave, so that a long chain does not wait on itself."""
+        """Choose how many vectors to interleave, which hides the latency of a dependency chain."""
         simple = all(access.walk != "strided" for access in self.accesses)
         if not simple or self._random == "strided" or self.operations > 150:
             return 1
@@ -71,7 +72,7 @@ class ElementwiseTile(Tile):
             self._finish_row()
 
     def _while_usual(self, first: Value, stop: Value) -> Value:
-        """Compute the quick way, up to the first unusual value. Gives the column reached."""
+        """Run the usual form up to the first value that it cannot take, and return that column."""
         function, vectors, (_, roots, conditions) = self.function, self.vectors, self.lowered
         invariant, step = dict(self._scope), vectors.lanes * self._copies()
         vectors.hoist([*roots, *conditions], invariant)
@@ -110,13 +111,13 @@ class ElementwiseTile(Tile):
             self._draw_row(row, drawn)
 
     def _prefetch(self) -> None:
-        """Masked accesses do not train the hardware's prefetcher."""
+        """Prefetch ahead of a short row, since masked accesses do not train the hardware to."""
         for line in (*self._loads.values(), *self._results):
             if line.access.walk == "dense":
                 line.prefetch(_AHEAD // line.access.element.size)
 
     def _prefetch_streams(self, column: Value, copies: int) -> None:
-        """From memory, the hardware's prefetcher looks too little ahead, and stops at each page."""
+        """Prefetch far ahead in large arrays. The hardware looks less far, and stops at pages."""
         with self.function.when(self._streaming.differs(0)):
             for line in self._loads.values():
                 if line.access.walk == "dense":
@@ -128,7 +129,7 @@ class ElementwiseTile(Tile):
                             line.shifted(_STREAMED_AHEAD + offset).prefetch(column * 2)
 
     def _draw_row(self, row: Value, drawn: Variable) -> None:
-        """Rows that follow each other in the stream are drawn together, at the first."""
+        """Draw a row's random words. Rows that are adjacent in the stream are drawn all at once."""
         joined = self.row_strides[-2].equals(self.columns)
         with self.function.when(row.equals(0) | (joined ^ 1)):
             count = self.function.select(joined, self.columns * self.rows, self.columns)

@@ -20,7 +20,7 @@ _PART = "<16 x i8>"
 
 
 class TableTile(Tile):
-    """Operands: the codes, the address of a table indexed by their bits, and the result."""
+    """A table lookup's kernel. Its operands are the codes, the table's address and the result."""
 
     def __init__(self, program: Program, isa: Isa, accesses: Sequence[Access]) -> None:
         super().__init__(program, isa, 8, accesses)
@@ -48,7 +48,11 @@ class TableTile(Tile):
         return lambda codes: self._by_sixteenths(changes, codes)
 
     def _by_sixteenths(self, changes: Sequence[Value], codes: Value) -> Value:
-        """A negative index fetches 0, so each code adds up the changes as far as its own part."""
+        """Look up with x86's shuffles, which take 16 entries each.
+
+        `changes` holds the XOR of each 16 entries with those before. A negative index fetches 0,
+        so each code accumulates the changes up to its own part of the table.
+        """
         vectors, call = self.vectors, self.function.call
         shuffle = "x86.avx512.pshuf.b.512" if vectors.lanes == 64 else "x86.avx2.pshuf.b"
         halves, fetched = (codes, codes ^ vectors.constant(128, "i8")), []
@@ -59,7 +63,7 @@ class TableTile(Tile):
         return reduce(xor, fetched)
 
     def _by_quarters(self, parts: Sequence[Value], codes: Value) -> Value:
-        """An index past its 64 entries leaves the lane as it is."""
+        """Look up with Arm's shuffles of 64 entries, which skip a lane whose index is larger."""
         result = codes
         for i in range(0, 16, 4):
             index = codes - self.vectors.constant(16 * i, "i8")

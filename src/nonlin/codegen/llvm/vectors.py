@@ -79,7 +79,7 @@ class Vectors:
         return self.function.emit(type, f"shufflevector {a}, {b}, {self.listed(picks, 'i32')}")
 
     def resize(self, x: Value, element: str) -> Value:
-        """Floats at another width."""
+        """Convert a vector of floats to another width."""
         widths = {name: width for width, name in FLOATS.items()}
         opcode = "fpext" if widths[element] > widths[element_type(x)] else "fptrunc"
         return x.cast(opcode, f"<{length(x)} x {element}>")
@@ -99,7 +99,7 @@ class Vectors:
         return mask.cast("bitcast", f"i{self.lanes}").differs(0)
 
     def reduce(self, x: Value, combine: Callable[[Value, Value], Value]) -> Value:
-        """Every lane of the result holds all of `x`'s lanes combined, pairwise."""
+        """Combine the lanes of `x` pairwise, and return the result in every lane."""
         step = self.lanes
         while step := step // 2:
             x = combine(x, self.shuffle(x, x, [lane ^ step for lane in range(self.lanes)]))
@@ -109,7 +109,7 @@ class Vectors:
         return self.function.emit(element_type(x), f"extractelement {x}, i32 {index}")
 
     def hoist(self, roots: Sequence[Expr], scope: Scope) -> None:
-        """Compute whatever of `roots` depends only on what `scope` holds."""
+        """Compute the parts of `roots` that depend only on `scope`, outside any later loop."""
         for expr in ordered(roots, scope, eager_arguments):
             leaf = expr.op != "const" and not expr.args
             ready = all(arg in scope for arg in eager_arguments(expr))
