@@ -89,6 +89,7 @@ def test_a_mask_a_bias_and_an_elementwise_functions_parameter(tmp_path):
     assert_close([dx], [lifted.backward(x, dy, p * p)])
 
 
+@pytest.mark.slow
 def test_the_selftest_passes_for_every_row_function(tmp_path):
     built_in = [f for f in map(nl.get, nl.names("axis")) if isinstance(f, nl.Activation)]
     pair = nl.activation(lambda x, k=2.0: (np.sinh(x), np.mod(x, k)))

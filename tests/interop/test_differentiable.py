@@ -10,6 +10,7 @@ from nonlin.expr import ops, program
 from nonlin.interop.torch.standard import evaluate
 from nonlin.torch import Activation
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 X = [-1e4, -200, -90, -7, -0.5, 0.3, 7, 90, 200, 1e4]
 
 
@@ -31,7 +32,6 @@ def straight_through(x):
     return x + ops.stop_gradient(np.floor(x) - x)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_an_exported_celu_has_a_gradient_where_its_other_branch_overflows():
     x = torch.tensor([7.0], requires_grad=True)
     exported = torch.export.export(Activation("celu", alpha=0.075), (x,)).module()
@@ -56,3 +56,12 @@ def test_a_parameter_in_an_overflowing_branch_has_our_gradient():
     operation, values = nl.celu.operation({"alpha": alpha}, program.forward)
     (got,) = torch.autograd.grad(evaluate(operation, [x, *values])[0].sum(), alpha)
     assert_close(got, torch.autograd.grad(nl.celu(x, alpha).sum(), alpha)[0])
+
+
+@pytest.mark.parametrize("name", ["softmax", "logsumexp", "layer_norm", "l2_normalize", "entmax15"])
+def test_row_functions_have_our_gradients(name):
+    f, x = nl.get(name), torch.tensor([X, X[::-1]]).div(50).requires_grad_()
+    y = torch.export.export(Activation(name), (x,)).module()(x)
+    dy = torch.linspace(1, 2, y.numel()).reshape(y.shape)
+    assert_close(y, f(x))
+    assert_close(torch.autograd.grad(y, x, dy)[0], f.backward(x, dy))

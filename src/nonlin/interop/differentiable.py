@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from nonlin.expr.graph import Expr, lift, node
 from nonlin.expr.ops import where
+from nonlin.expr.passes import Passes
 from nonlin.expr.program import Program
 from nonlin.expr.reductions import REDUCTIONS, has_reductions
 from nonlin.expr.walk import fold, ordered, rebuilt
@@ -27,7 +28,9 @@ _EVERYWHERE = lift(True, "bool")
 def for_autograd(program: Program, width: int, special: Collection[str]) -> list[Expr]:
     """`in_primitives`, for a library whose `special` functions include "detach"."""
     explicit = replace(program, results=tuple(fold(program.results, _with_explicit_slopes)))
-    return _with_guarded_branches(in_primitives(explicit, width, special))
+    roots = in_primitives(explicit, width, special)
+    per_element = Passes.of(roots, program.varying).per_element if program.reads_rows else ()
+    return _with_guarded_branches(roots, set(per_element))
 
 
 def _detached(x: Expr) -> Expr:
@@ -60,15 +63,21 @@ def _slope(call: Expr, index: int, args: Sequence[Expr]) -> Expr | None:
     return slope
 
 
-def _with_guarded_branches(roots: Sequence[Expr]) -> list[Expr]:
+def _with_guarded_branches(roots: Sequence[Expr], per_element: set[Expr]) -> list[Expr]:
     """Puts a `where` on each value that enters a branch which can overflow.
 
     Outside the branch's condition its gradient is 0·∞, and the new `where` drops that NaN.
+    `per_element` has the nodes that vary along a row. Any other node must keep its shape, so no
+    condition that varies may guard its arguments.
     """
     nodes = ordered(roots)
     needed = dict.fromkeys(roots, _EVERYWHERE)  # the condition under which a node's value counts
     for expr in reversed(nodes):
         for _, arg, condition in _edges(expr, needed):
+            if arg not in per_element and not per_element.isdisjoint(
+                ordered([condition], needs=_logic)
+            ):
+                condition = _EVERYWHERE
             earlier = needed.get(arg, condition)
             if not arg.args or arg.op in REDUCTIONS or _EVERYWHERE in {earlier, condition}:
                 needed[arg] = _EVERYWHERE
@@ -87,6 +96,10 @@ def _with_guarded_branches(roots: Sequence[Expr]) -> list[Expr]:
             args[index] = where(condition, guarded[arg], 0) if enters else guarded[arg]
         guarded[expr] = rebuilt(expr, *args)
     return [guarded[root] for root in roots]
+
+
+def _logic(condition: Expr) -> Sequence[Expr]:
+    return condition.args if condition.op in ("and", "or", "xor") else ()
 
 
 def _edges(expr: Expr, needed: dict[Expr, Expr]) -> Iterator[tuple[int, Expr, Expr]]:

@@ -88,6 +88,7 @@ def test_the_function_goes_into_a_fragment_shader(tmp_path, widths, signature):
     validate_glsl(f"#version 300 es\n{path.read_text()}void main() {{}}", "frag")
 
 
+@pytest.mark.slow
 def test_the_sine_example_draws_its_image(tmp_path):
     opengl()
     from examples import sine_image

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nonlin.expr import ops
-from nonlin.expr.graph import Expr
+from nonlin.expr.graph import Expr, combine
 from nonlin.net.data.learning import YEAR, Learned
 from nonlin.net.export.recording import Constant, Evaluation, Matrix
 from nonlin.net.export.steps import Steps, Vector, as_float32
@@ -29,7 +29,7 @@ def prepared(
     """
     raw = _X
     for marker in markers:
-        raw = ops.where(marker == _X, math.nan, raw)
+        raw = ops.where(combine("eq", _X, marker), math.nan, raw)
     parts = [Matrix(part, part.width) for part in _run(steps, x, _encoded(raw, options), {})]
     x = steps.join(parts) if len(parts) > 1 else parts[0].value
     value, constants, mean, scale = _X, {}, np.array(0.0), np.array(1.0)
