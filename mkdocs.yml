@@ -32,6 +32,7 @@ nav:
       - platforms.md
       - export.md
   - Networks:
+      - training-tables.md
       - networks.md
       - tables.md
       - layers.md

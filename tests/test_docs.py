@@ -16,6 +16,7 @@ from nonlin import net
 from nonlin.net.config import ParameterOptions
 from nonlin.net.layers import registry
 from tests.backends.gpu.tools import need_card, run_tool, webgpu
+from tests.net.data.houses import houses
 from tests.net.graphs import classes, normal
 from tests.support.commands import nonlin as nonlin
 from tests.support.processes import ROOT
@@ -66,6 +67,10 @@ def a_readers_files(tmp_path, monkeypatch):
     frame.to_parquet("test.parquet")
     for name in ("train", "held", "new"):
         frame.to_csv(f"{name}.csv", index=False)
+    sales = pd.DataFrame(houses(100)).assign(id=range(100), rooms=lambda rows: rows.area // 30)
+    for name in ("houses", "sold", "offers"):
+        sales.to_csv(f"{name}.csv", index=False)
+    sales.assign(search=sales.id % 9, grade=sales.pop("rooms")).to_csv("searches.csv", index=False)
     for name in ("x", "in", "logits", "gate", "up"):
         np.save(name, normal(4, 8))
     np.save("weight", normal(8))

@@ -103,7 +103,7 @@ def train(
     _show_logs()
     held_out, keys, data = _fraction_or_path(validation), _table_keys(table), files[-1]
     _check_outputs(output, [plot, write_config], [*files, held_out], resume)
-    flags = {"epochs": epochs, "batch_size": batch_size, "optimizer": optimizer}
+    flags: dict[str, Any] = {"epochs": epochs, "batch_size": batch_size, "optimizer": optimizer}
     flags |= {"learning_rate": learning_rate, "momentum": momentum, "weight_decay": weight_decay}
     flags |= {"validation": held_out, "patience": patience, "monitor": monitor}
     given = {key: value for key, value in flags.items() if value is not None}

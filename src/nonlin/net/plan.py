@@ -68,7 +68,7 @@ class Plan:
 
 def _optimizer(last: Any, options: TrainOptions) -> Optimizer:
     """What the options leave out stays as the network has it."""
-    method = (
+    method: Any = (
         last if options.optimizer in (None, last.name) else OPTIMIZERS[options.optimizer or ""]()
     )
     given = options.model_dump(include=set(_OF_THE_OPTIMIZER), exclude_none=True)

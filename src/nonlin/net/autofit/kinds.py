@@ -82,7 +82,7 @@ def inferred(
     tables, rows = _tables(feed)
     first, missing = tables[0], feed.notation.options.missing
     target, query = (name and first.names[first.position(name)] for name in (target, query))  # type: ignore[assignment]
-    overruled = {}
+    overruled: dict[str, str] = {}
     for pattern, kind in kinds.items():
         if kind not in KINDS:
             raise ConfigError(f"column {pattern!r}: unknown kind {kind!r}; {choices(kind, KINDS)}")
@@ -222,7 +222,7 @@ class _Sample:
 
     def _checked_numbers(self) -> HostArray:
         """Return the numbers less the gaps, or raise an error that names a cell that is neither."""
-        numbers = np.concatenate([part.numbers[:, 0] for part in self._parts]).astype(float)
+        numbers: HostArray = np.concatenate([x.numbers[:, 0] for x in self._parts], dtype=float)
         return numbers[~np.isnan(numbers)]
 
     @cached_property

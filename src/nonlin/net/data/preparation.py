@@ -328,13 +328,14 @@ class _Reading:
 
 
 def _no_target(layer: DataOptions, found: Found) -> HostArray | None:
-    """Say which rows have a gap. Return None for sequences and sparse rows, which are kept."""
+    """Say which rows have a gap. Return None if none has, and for sequences and sparse rows."""
     if found.segments is not None or not isinstance(found.rows, Cells):
         return None
     if layer.encoding == "labels":
         texts, codes = found.rows.distinct
         return codes == texts.index("") if "" in texts else None
-    return np.asarray(found.rows.gaps.any(axis=1))
+    gaps = found.rows.gaps
+    return np.asarray(gaps.any(axis=1)) if gaps.any() else None
 
 
 def _limits(layers: Sequence[Node]) -> dict[Node, list[Limit]]:

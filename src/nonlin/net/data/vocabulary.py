@@ -84,7 +84,8 @@ class Vocabulary:
         places = column.cast(self._enum, strict=False).to_physical()
         if places.null_count() > column.null_count():
             return None
-        return np.nan_to_num(places.to_numpy(), nan=-1).astype(np.int64)
+        found: HostArray = np.nan_to_num(places.to_numpy(), nan=-1)
+        return found.astype(np.int64)
 
     @cached_property
     def _enum(self) -> Any:
