@@ -10,8 +10,8 @@ import numpy as np
 
 from nonlin.backends.cache import LaunchCache
 from nonlin.backends.cpu.elementwise import plan_flat, plan_packed
+from nonlin.backends.cpu.packed_rows import plan_packed_rows
 from nonlin.backends.cpu.plan import Plan, interpolated
-from nonlin.backends.cpu.rows import plan_packed_rows
 from nonlin.backends.layout import Layout, Shape
 from nonlin.codegen.element import element_of
 from nonlin.engine.arrays import Array, DType

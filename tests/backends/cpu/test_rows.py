@@ -10,6 +10,7 @@ import pytest
 
 import nonlin as nl
 from nonlin.backends.cpu import folded, plan, rows, scattered, sequences
+from nonlin.backends.cpu.packed_rows import plan_packed_rows
 from nonlin.backends.layout import Layout
 from nonlin.codegen.llvm.rows.prefix import prefix_of
 from nonlin.expr import ops
@@ -272,7 +273,7 @@ def test_a_growing_row_compiles_few_kernels_until_a_length_has_earned_its_own():
 
 def test_the_quick_planner_gives_the_same_bits():
     program = softmax_and_total()
-    quick = rows.plan_packed_rows(program, np.dtype("f4"), (False, True))
+    quick = plan_packed_rows(program, np.dtype("f4"), (False, True))
     for shape in [(3, 7), (1, 1), (0, 9), (9, 0), (5, 128), (5, 257), (1, 4097), (300, 100)]:
         x = fenced(normal(shape))
         total = np.empty((shape[0], 1), x.dtype)

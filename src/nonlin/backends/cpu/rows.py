@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from nonlin.backends.cpu.copying import Run, Temporary, plan_through_copies, with_temporaries
 from nonlin.backends.cpu.folded import folds, plan_folded
 from nonlin.backends.cpu.jit import host_isa
-from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, interpolated, kernel_for
+from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, kernel_for
 from nonlin.backends.cpu.row_loops import Loops, loops_for, with_all_axes, working_dtype
 from nonlin.backends.cpu.row_programs import Study, summed_along_rows
 from nonlin.backends.layout import Axis, Layout, Shape, item_sizes
@@ -33,12 +31,12 @@ _BATCHES = 128  # rows: a multiple of every batch of the short schedule
 _SHORTEST_ALIGNED = 3072  # bytes in a row: ordinary stores at its ends stall the non-temporal ones
 _SHORTEST_PREFIXED = 96  # elements: on a shorter row, masking costs less than skipping
 _MAX_FUSED_SUMS = 4  # column results, whose totals must fit on a thread's stack
-_ROWS_IN_A_SUM = 16
+_ROWS_IN_A_SUM = 16  # the fewest that a tile should add to its own line of column totals
 _PLAIN_ADDITIONS = 128  # the most terms that are added to a column's total without compensation
 
 # Times in nanoseconds. Short rows lose about this much on the contiguous schedule, and a kernel
 # for their own length is compiled once they have lost as long as that takes.
-_LOST_ON_A_ROW, _LOST_ON_A_CALL, COMPILE_TIME = 8, 300, 10_000_000
+_LOST_ON_A_ROW, _LOST_ON_A_CALL, _COMPILE_TIME = 8, 300, 10_000_000
 
 _TERM = ops.input("term")
 _SUM = Program("sum", (_TERM,), (ops.row_sum(_TERM),))
@@ -92,47 +90,6 @@ def plan_rows(
     else:
         run = _plan(program, width, loops, general)
     return with_temporaries(run, temporaries)
-
-
-def plan_packed_rows(
-    program: Program, dtype: np.dtype[Any], per_row: Sequence[bool]
-) -> Callable[[int, int], Run]:
-    """Return a quick `plan(rows, length)`, which gives the same bits as `plan_rows`.
-
-    The first argument is a packed array of floats whose last axis holds the rows, and the other
-    arguments are numbers. The results are packed too, and `per_row` says which kind each is.
-    """
-    size, numbers = dtype.itemsize, [None] * (len(program.arguments) - 1)
-    width = Layout((), (), dtype).element.working_width
-    planners: dict[int, Callable[[int, int], Run]] = {}
-
-    def layouts(rows: int, length: int) -> tuple[list[Layout | None], list[Layout]]:
-        whole, each = Layout.packed((rows, length), dtype), Layout.packed((rows, 1), dtype)
-        return [whole, *numbers], [each if own else whole for own in per_row]
-
-    arguments, results = layouts(2, 2)
-    sample = loops_for((2, 2), (1,), [*arguments, *results], False)
-    assert sample is not None
-    along, operands = Axis(1, sample.along.strides), sample.operands(sample.along.strides)
-    line, offsets = Axis(1, sample.outside[1].strides), [0] * len(sample.layouts)
-    steps = [*zip(along.strides, sample.inner.strides, strict=True)]
-
-    def one_tile(kernel: Kernel, rows: int, length: int) -> Plan:
-        inner = Axis(rows, tuple([size * length if step else own for step, own in steps]))
-        axes, words = [inner, line, along], [*offsets, length]
-        return Plan.of(kernel, axes, (TILE, 1), offsets=words, weight=length, bytes_moved=1)
-
-    def plan(rows: int, length: int) -> Run:
-        kind = -length // 128  # every class of lengths ends at a multiple of this
-        if (planner := planners.get(kind)) is None or not 0 < rows * length <= TILE:
-            longest = length_class(length, host_isa())
-            if not longest or not 0 < rows * length <= TILE:
-                return plan_rows(program, width, (rows, length), (1,), *layouts(rows, length))
-            kernel = kernel_for(ContiguousTile, program, width, operands, longest)
-            planner = planners[kind] = interpolated(partial(one_tile, kernel))
-        return planner(rows, length)
-
-    return plan
 
 
 def plan_sum(width: int, shape: Shape, target: Layout, pitch: int = 0) -> Temporary:
@@ -189,7 +146,7 @@ def _plan_short(program: Program, width: int, loops: Loops, band: int) -> Run:
         return _launch(kernel_for(ShortTile, program, *options), loops, band)
 
     contiguous = loops.contiguous or loops.length == 1
-    if not (lost and contiguous) or lost.setdefault(options, 0) + loss >= COMPILE_TIME:
+    if not (lost and contiguous) or lost.setdefault(options, 0) + loss >= _COMPILE_TIME:
         return specialised()
     current, waits = _plan_contiguous(program, width, loops, band), True
 
@@ -197,7 +154,7 @@ def _plan_short(program: Program, width: int, loops: Loops, band: int) -> Run:
         nonlocal current, waits
         if waits:
             lost[options] += loss
-            if lost[options] >= COMPILE_TIME:
+            if lost[options] >= _COMPILE_TIME:
                 current, waits = specialised(), False
         current(*operands)
 
@@ -208,7 +165,7 @@ def _tile(loops: Loops) -> int:
     return max(TILE, 32 * math.isqrt(loops.rows * loops.length))
 
 
-def _launch(kernel: Kernel, loops: Loops, band: int, *, streams: bool = True) -> Run:
+def _launch(kernel: Kernel, loops: Loops, band: int) -> Run:
     """Plan tiles that are `band` rows wide, and have enough lines to be worth a call."""
     length, outside = loops.length, loops.outside
     lines = max(_tile(loops) // max(min(band, loops.inner.extent) * length, 1), 1)
@@ -218,7 +175,7 @@ def _launch(kernel: Kernel, loops: Loops, band: int, *, streams: bool = True) ->
         (band, lines),
         offsets=[*[0] * len(loops.layouts), length],
         weight=max(length, 1),
-        bytes_moved=CACHED_BYTES if streams and _is_large(loops) else 1,
+        bytes_moved=CACHED_BYTES if _is_large(loops) else 1,
     ).run
 
 
@@ -303,8 +260,8 @@ def _plan_contiguous(program: Program, width: int, loops: Loops, band: int) -> R
         schedule, unaligned = AligningTile, []
     elif unaligned and loops.rows * loops.row_bytes > CACHED_BYTES and _can_buffer(program, loops):
         schedule, unaligned = BufferedTile, []
-    kernel = kernel_for(schedule, program, width, operands, longest)
-    return _launch(kernel, loops, band, streams=not unaligned)
+    large = _is_large(loops) and not unaligned
+    return _launch(kernel_for(schedule, program, width, operands, longest, large), loops, band)
 
 
 def _can_buffer(program: Program, loops: Loops) -> bool:

@@ -28,7 +28,7 @@ _BATCH = 2048  # elements, which stay in the L1 cache between passes
 _ROWS_IN_A_BATCH = {128: 16, 256: 16, 4096: 4, None: 1}  # at most, by a kernel's longest row
 _MAX_COPIED = 3  # per-column arguments, which must fit on a thread's stack
 _ROWS_FOR_A_COPY = 8  # fewer rows do not repay aligning such an argument
-AHEAD, _STREAMED_AHEAD = 2048, 8192  # bytes to prefetch ahead, from a cache and from memory
+AHEAD, _STREAMED_AHEAD = 2048, 4096  # bytes to prefetch ahead, from a cache and from memory
 
 
 def length_class(length: int, isa: Isa) -> int | None:
@@ -49,13 +49,20 @@ class ContiguousTile(RowTile):
     """Serves rows of up to `longest` elements, or of any length if that is None.
 
     With a `longest`, costly values and the totals of column results live on the stack. Without, the
-    costly values wait in a result, and a column result must be a line of working floats.
+    costly values wait in a result, and a column result must be a line of working floats. Only
+    a kernel for `large` arrays can use non-temporal stores.
     """
 
     prefetches, aligns = True, False
 
     def __init__(
-        self, program: Program, isa: Isa, width: int, operands: Operands, longest: int | None
+        self,
+        program: Program,
+        isa: Isa,
+        width: int,
+        operands: Operands,
+        longest: int | None,
+        large: bool,
     ) -> None:
         super().__init__(program, isa, width, operands)
         function, lanes = self.function, self.vectors.lanes
@@ -65,7 +72,9 @@ class ContiguousTile(RowTile):
         self._in_result = {} if longest else kept_in_result(self)
         self.aligns = self.aligns and not self._in_result
         waits_on_memory = isa.name == "avx512" or self.operations <= _STREAMED_UP_TO
-        self.may_stream = waits_on_memory and not self._in_result  # those lines are cached already
+        # The lines of a result that holds kept values are in the cache already.
+        self.may_stream = large and waits_on_memory and not self._in_result
+        self._ahead = _STREAMED_AHEAD if large else AHEAD
         room = max(longest or 0, _BATCH)
         self._stacked = {expr: self.buffer(room) for expr in costly(self) if longest}
         self._passes = max(len(self.reducing) + bool(self.written), 1)
@@ -250,7 +259,7 @@ class ContiguousTile(RowTile):
 
     def ahead(self, operand: int) -> Word:
         """Return how many bytes ahead to prefetch an operand."""
-        return self.function.select(self._streaming.differs(0), _STREAMED_AHEAD, AHEAD)
+        return self._ahead
 
     def _first_touched(
         self, reducing: Pass | None, inputs: list[Line], outputs: list[Line]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nonlin.codegen.llvm.builder import Value, Word
 from nonlin.codegen.llvm.isa import Isa
-from nonlin.codegen.llvm.rows.contiguous import ContiguousTile, to_cache_line
+from nonlin.codegen.llvm.rows.contiguous import AHEAD, ContiguousTile, to_cache_line
 from nonlin.codegen.llvm.rows.passes import Row, RowPass, WritingPass
 from nonlin.codegen.llvm.rows.tile import Operands
 from nonlin.expr.program import Program
@@ -18,7 +18,7 @@ class LoneTile(ContiguousTile):
     prefetches = False
 
     def __init__(self, program: Program, isa: Isa, width: int, operands: Operands) -> None:
-        super().__init__(program, isa, width, operands, None)
+        super().__init__(program, isa, width, operands, None, large=True)
 
     def run(self, passes: Sequence[RowPass]) -> None:
         for each in passes:
@@ -68,6 +68,9 @@ class RaggedTile(LoneTile):
     @property
     def copies(self) -> int:
         return self._masked or super().copies
+
+    def ahead(self, operand: int) -> Word:
+        return AHEAD
 
     def batch_size(self) -> Word:
         return self.vectors.lanes
