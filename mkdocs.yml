@@ -36,6 +36,8 @@ nav:
       - networks.md
       - tables.md
       - layers.md
+      - network-kernel.md
+      - scikit-learn.md
       - placement.md
       - deployment.md
   - Measurements:

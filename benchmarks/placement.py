@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 import nonlin as nl
 from benchmarks.networks import digits, in_turns
+from benchmarks.results import record
 from benchmarks.suite import normal, show, verdict
 from nonlin import net
 
@@ -64,6 +65,7 @@ def main():
         for size in SIZES:
             one, two = step_times(size, threads)
             ratios[threads] = one / two
+            record("Two CPU devices beside one", [*size[:2], threads], two, {"one device": one})
             times = [f"{time * 1e6:.0f}" for time in (one, two)]
             rows.append([*map(str, (*size[:2], threads)), *times, f"{one / two:.2f}×"])
     headings = ["width", "batch", "threads", "one device, µs", "two, µs", "speed-up"]
