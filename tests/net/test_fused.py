@@ -190,6 +190,13 @@ def test_a_repeated_prediction_sees_new_parameters_and_checks_its_feed():
         model.predict({"x": x}, batch_size=0)
 
 
+def test_any_number_of_rows_after_any_other():
+    model, x = shaken(classifier(size=200)), normal(300, 5)
+    whole = model.predict({"x": x})
+    for rows in np.random.default_rng(0).permutation(300):
+        np.testing.assert_allclose(model.predict({"x": x[:rows]}), whole[:rows], 1e-14)
+
+
 def test_a_repeated_prediction_checks_its_ids():
     graph, feed = tabular()
     model = shaken(graph)
@@ -200,7 +207,7 @@ def test_a_repeated_prediction_checks_its_ids():
 
 
 def test_threads_share_one_kernel():
-    model, feeds = shaken(classifier(size=64)), [classes(3000, seed) for seed in range(24)]
+    model, feeds = shaken(classifier(size=64)), [classes(n, seed) for seed in range(24) for n in (120, 3000)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(model.predict, feeds))
     for feed, result in zip(feeds, results, strict=True):

@@ -32,10 +32,10 @@ class Call(IntEnum):
 
     THREAD = 0
     JOB = 1
-    ROWS = 2
-    SEED = 3
-    ORDER = 4
-    BINDING = 5  # for each operand, its address or else its position among those that follow
+    SEED = 2
+    ORDER = 3
+    BINDING = 4  # for each operand, its address or else its position among those that follow
+    ROWS = 5
     SIZE = 6
 
 

@@ -58,7 +58,7 @@ class Binding:
         given = count()
         words = [next(given) if x is None else _address(x) for x in operands]
         self._operands, self._table = list(operands), np.array(words, np.uint64)
-        self.address = _address(self._table)
+        self.address, self.given = _address(self._table), next(given)
 
     def completed(self, given: Sequence[Any], more: Sequence[Any]) -> Binding:
         """Return a binding of these operands, of those `given`, and of `more` after them."""
@@ -83,7 +83,7 @@ class Kernel:
         self.nanoseconds = (instructions + 1) / trace.panel.lanes / _INSTRUCTIONS_PER_NANOSECOND
         """About how long one row takes on one thread."""
         self._few_rows = trace.panel.rows // 8 if trace.suits_single_rows else 0
-        self._idle: LaunchCache[list[_Workspace]] = LaunchCache(4)
+        self._idle: LaunchCache[list[_Workspace]] = LaunchCache(8)
 
     def __call__(
         self,
@@ -106,7 +106,7 @@ class Kernel:
         """
         if not rows:
             return None
-        batch = batch_size or group_rows or rows
+        batch = batch_size or group_rows or 1 << (rows - 1).bit_length()  # few sizes, few workspaces
         span = rows if group_rows else rows > batch
         key = (batch, span, len(operands), get_num_threads() if rows > 1 else 1)
         idle = self._idle.recent.get(key) or self._idle.get(key) or self._idle.put(key, [])
@@ -118,13 +118,23 @@ class Kernel:
         if spare or len(operands) > _MAX_GIVEN:
             binding, operands = (binding or self._unbound).completed(operands, spare), ()
         launch(
-            omp_parallel, 0, job, rows, seed, order, (binding or self._unbound).address, *operands
+            omp_parallel, 0, job, seed, order, (binding or self._unbound).address, rows, *operands
         )
         stop = signals[0]
         if meets or stop:
             signals.obj.fill(0)
         idle.append(workspace)
         return stop - 1 if stop else None
+
+    def launcher(self, most_rows: int, binding: Binding) -> Callable[..., None]:
+        """Return `launch(rows, *operands)`, a call with no Python in it, for one thread at a time.
+
+        It takes from 1 to `most_rows` rows, and serves a trace without totals, checks or groups.
+        """
+        workspace = self._workspace(most_rows, False, binding.given, MAX_ITEMS)
+        launch = partial(workspace.launch, 0, 0, workspace.job, 0, 0, binding.address)
+        vars(launch)["kept"] = self, workspace, binding
+        return launch
 
     @cached_property
     def _in_panels(self) -> _Schedule:

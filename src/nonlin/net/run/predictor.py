@@ -5,6 +5,7 @@ Dense rows on one CPU device go through the network kernel. Anything else runs l
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from nonlin.netkernel import Binding, Kernel, UntraceableError
 
 CALL_NANOSECONDS = 50_000_000  # of work in one call of a kernel, during which Ctrl-C must wait
 _RECYCLED_FROM = 2**15  # elements; fresh pages for a larger result take longer than filling them
+_FEW_ROWS = 128
 _TALLIED_ELEMENTS = 2**20  # the most that an evaluation takes from a kernel at a time
 
 
@@ -39,11 +41,12 @@ class _FusedForward:
         self._device, self._sizes = layers[0].device, [port.size for port in ports]
         self._parameters, self._constants = list(tracer.parameters), tracer.constants
         self.inputs = tracer.inputs
-        self._first = self.inputs[0].name, self.inputs[0].size
+        self._name, self._size = self.inputs[0].name, self.inputs[0].size
         self._most_rows = max(int(CALL_NANOSECONDS / self._kernel.nanoseconds), 1024)
         one_input = len(self.inputs) == 1 and not self.inputs[0].holds_ids
-        self._few_rows = min(_RECYCLED_FROM // self._sizes[0], self._most_rows) if one_input else -1
-        self._bound: tuple[object, Binding | None] = None, None
+        self._few_rows = _FEW_ROWS if one_input else 0
+        # The device's version, the binding for it, and idle launchers by their most rows' exponent.
+        self._bound: tuple[object, Binding, dict[int, list[Any]]] = None, Binding(()), {}
 
     def __call__(self, inputs: Sequence[HostArray]) -> list[HostArray]:
         rows, most, binding = len(inputs[0]), self._most_rows, self._binding()
@@ -55,21 +58,21 @@ class _FusedForward:
 
     def on_arrays(self, feed: Mapping[str, Any]) -> HostArray | None:
         """Return the first port's values, or None unless the feed is plain floats and valid ids."""
-        (name, size), (version, binding) = self._first, self._bound
-        x = feed.get(name)
+        x, (version, _, launchers) = feed.get(self._name), self._bound
         # A few rows take less time than Python does, so their case is written out in full.
-        if (
-            type(x) is np.ndarray
-            and x.ndim == 2
-            and x.shape[1] == size
-            and (rows := len(x)) <= self._few_rows
-            and x.dtype is self._dtype
-            and x.flags.c_contiguous
-            and version is self._device.version
-        ):
-            result = np.empty((rows, self._sizes[0]), self._dtype)
-            self._kernel.__call__(rows, x, result, binding=binding)
-            return result
+        if type(x) is np.ndarray and version is self._device.version and x.ndim == 2:
+            rows, size = x.shape
+            fits = 0 < rows <= self._few_rows and size == self._size
+            if fits and x.dtype is self._dtype and x.flags.c_contiguous:
+                idle = launchers[(rows - 1).bit_length()]
+                try:
+                    launch = idle.pop()
+                except IndexError:
+                    launch = self._kernel.launcher(1 << (rows - 1).bit_length(), self._binding())
+                result = np.empty((rows, self._sizes[0]), self._dtype)
+                launch(rows, x, result)
+                idle.append(launch)
+                return result
         inputs = [self._plain(layer, feed.get(layer.name)) for layer in self.inputs]
         arrays = [x for x in inputs if x is not None]
         if len(arrays) < len(inputs) or len(set(map(len, arrays))) > 1:
@@ -88,12 +91,13 @@ class _FusedForward:
         with np.errstate(all="ignore"):
             return np.ascontiguousarray(x, self._dtype)
 
-    def _binding(self) -> Binding | None:
-        (version, binding), now = self._bound, self._device.version
+    def _binding(self) -> Binding:
+        """Look the parameters' arrays up again, if any of them has been replaced."""
+        (version, binding, _), now = self._bound, self._device.version
         if version is not now:
             shared = [parameter.array for parameter in self._parameters] + self._constants
             binding = Binding([*[None] * len(self.inputs), *shared, *[None] * len(self._sizes)])
-            self._bound = now, binding
+            self._bound = now, binding, defaultdict(list)
         return binding
 
     def _empty(self, rows: int, size: int) -> HostArray:
