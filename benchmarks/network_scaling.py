@@ -98,7 +98,9 @@ def main():
         small, large = measure(job(size)), measure(job(10 * size))
         growth = large / small
         met &= bool((growth <= limits).all())
-        record("Networks: time at ten times the size", [f"{10 * size:,} {label}"], growth[0], unit="×")
+        record(
+            "Networks: time at ten times the size", [f"{10 * size:,} {label}"], growth[0], unit="×"
+        )
         figures = f"{large[0] * 1e3:.0f}", f"{large[1] / 2**20:.1f}"
         lines.append((f"{10 * size:,} {label}", *figures, *(f"{g:.1f}×" for g in growth)))
     show("Beside a tenth of the size", ["job", "ms", "peak MiB", "time", "memory"], lines)

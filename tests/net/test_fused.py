@@ -207,7 +207,10 @@ def test_a_repeated_prediction_checks_its_ids():
 
 
 def test_threads_share_one_kernel():
-    model, feeds = shaken(classifier(size=64)), [classes(n, seed) for seed in range(24) for n in (120, 3000)]
+    model, feeds = (
+        shaken(classifier(size=64)),
+        [classes(n, seed) for seed in range(24) for n in (120, 3000)],
+    )
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(model.predict, feeds))
     for feed, result in zip(feeds, results, strict=True):

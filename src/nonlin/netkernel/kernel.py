@@ -106,7 +106,9 @@ class Kernel:
         """
         if not rows:
             return None
-        batch = batch_size or group_rows or 1 << (rows - 1).bit_length()  # few sizes, few workspaces
+        batch = (
+            batch_size or group_rows or 1 << (rows - 1).bit_length()
+        )  # few sizes, few workspaces
         span = rows if group_rows else rows > batch
         key = (batch, span, len(operands), get_num_threads() if rows > 1 else 1)
         idle = self._idle.recent.get(key) or self._idle.get(key) or self._idle.put(key, [])

@@ -30,6 +30,7 @@ from nonlin.net.train.state import TrainingState
 from nonlin.netkernel import Kernel, UntraceableError
 
 _MAX_RECORDED = 4  # batch sizes
+_MAX_STEPS = 8192  # in one call, which needs a row of settings for each
 _UPDATE_NANOSECONDS = 0.3  # for one number of a parameter
 
 
@@ -149,8 +150,9 @@ class FusedSteps:
     def take(self, state: TrainingState, data: Dataset, order: HostArray, size: int) -> Taken:
         """Train on as many batches as leave Ctrl-C responsive."""
         tracer, optimizer = self._tracer, state.optimizer
-        work = size * self._kernel.nanoseconds + _UPDATE_NANOSECONDS * tracer.trace.total_size
-        rows = min(len(order), size * int(CALL_NANOSECONDS / work + 1))
+        work = max(size, tracer.trace.panel.rows) * self._kernel.nanoseconds
+        work += _UPDATE_NANOSECONDS * tracer.trace.total_size
+        rows = min(len(order), size * min(int(CALL_NANOSECONDS / work + 1), _MAX_STEPS))
         steps = -(-rows // size)
         costs = np.empty((len(self._plain.costs), rows), tracer.dtype)
         operands = [
