@@ -34,6 +34,7 @@ def backend(
     stand_ins.drop_idle_dropouts(graph)
     write_in_place_again = rewriting.write_out_of_place(graph)
     stand_ins.replace_calls(graph)
+    rewriting.unbind_together(graph)
 
     calls: dict[Node, Call] = {}
     reasons: dict[Node, str] = {}

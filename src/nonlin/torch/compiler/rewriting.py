@@ -47,6 +47,26 @@ def simplify_casts(graph: Graph) -> None:
             replace(node, x)
 
 
+def unbind_together(graph: Graph) -> None:
+    """Write `q, k, v = x` as one `unbind`, whose backward pass fills one tensor and not three.
+
+    PyTorch refuses to change such views in place, so nothing may write to them, or return them.
+    """
+    exposed = [x for node in graph.nodes for x in nodes.written_by(node)]
+    exposed += graph.output_node().all_input_nodes
+    storages = set(map(storage_of, exposed))
+    for x in filter(is_dense, list(graph.nodes)):
+        parts = [y for y in x.users if y.target is operator.getitem and type(y.args[1]) is int]
+        takes_all = len(parts) > 1 and nodes.same_shape(nodes.shape_of(x)[:1], [len(parts)])
+        in_one_mode = all(example(y).requires_grad for y in parts)
+        if takes_all and in_one_mode and storage_of(x) not in storages:
+            with graph.inserting_before(min(parts)):
+                views = graph.call_method("unbind", (x,))
+            views.meta["example_value"] = tuple(map(example, parts))
+            for part in parts:
+                part.update_arg(0, views)
+
+
 def replace(node: Node, other: Node) -> None:
     node.replace_all_uses_with(other)
     node.graph.erase_node(node)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,10 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nonlin.backends.cpu.elementwise import plan_elementwise
 from nonlin.backends.layout import Layout, Shape
 from nonlin.engine.arrays import numpy_dtype
+from nonlin.expr import ops
 from nonlin.expr.graph import Expr
-from nonlin.interop.torch.host import tensor_allocator
+from nonlin.expr.program import Program
+from nonlin.interop.torch.host import layout_of, tensor_allocator
 from nonlin.interop.torch.threads import omp_parallel
 from nonlin.netkernel import Kernel, Trace
 from nonlin.torch.fusion import Run
@@ -25,6 +28,8 @@ from nonlin.torch.network.tracing import compiled
 DTYPES = (torch.float32, torch.float64)
 
 _MAX_WEIGHT_BYTES = 2**18
+_X = ops.input("x")
+_COPY = Program("copy", (_X,), (_X,))
 
 
 def is_narrow(shape: Sequence[int], dtype: torch.dtype) -> bool:
@@ -117,22 +122,24 @@ class NetworkKernels:
         network, rows, floats = self._network, self._row_axes(like), self._floats
         launch = partial(kernel, math.prod(rows), group_rows=rows[-1] if network.grouped else 0)
         allocators = [tensor_allocator(Layout.packed(shape, floats), training) for shape in shapes]
-        conversions = [(i, Tensor.contiguous) for i, x in enumerate(like) if not x.is_contiguous()]
+        layouts = [layout_of("x", x) for x in like]
+        wholes = [layout.shape for layout in layouts]
         for i, (leaf, x) in enumerate(zip(network.tensors, like, strict=False)):
-            whole = x.shape if leaf in network.repeated else self._whole(leaf, x, rows)
-            swapped = leaf in network.swapped
-            if swapped or x.dtype != self._dtype or x.numel() != math.prod(whole):
-                new = tensor_allocator(Layout.packed(tuple(whole), floats), training)
-                conversions = [pair for pair in conversions if pair[0] != i]
-                conversions.append((i, partial(_converted, new, swapped)))
+            wholes[i] = wholes[i] if leaf in network.repeated else self._whole(leaf, x, rows)
+            layouts[i] = _swapped(layouts[i]) if leaf in network.swapped else layouts[i]
+        copies = [
+            (i, _copier(layout, Layout.packed(whole, floats)))
+            for i, (layout, whole) in enumerate(zip(layouts, wholes, strict=True))
+            if not _lies_as(layout, Layout.packed(whole, floats))
+        ]
         count = len(network.numbers)
 
         def run(tensors: Sequence[Any], numbers: Sequence[Any]) -> list[Tensor]:
             results, seed = [new() for new in allocators], 0
-            if conversions:
+            if copies:
                 tensors = list(tensors)
-                for i, convert in conversions:
-                    tensors[i] = convert(tensors[i])
+                for i, copy in copies:
+                    tensors[i] = copy(tensors[i])
             if numbers:
                 tensors = [*[np.array([x], floats) for x in numbers[:count]], *tensors]
                 seed = numbers[-1] if len(numbers) > count else 0
@@ -142,5 +149,23 @@ class NetworkKernels:
         return run
 
 
-def _converted(new: Any, swapped: bool, x: Tensor) -> Tensor:
-    return new().copy_(x.mT if swapped else x)
+def _swapped(layout: Layout) -> Layout:
+    shape, strides = ((*x[:-2], x[-1], x[-2]) for x in layout[:2])
+    return Layout(shape, strides, layout.dtype)
+
+
+def _lies_as(layout: Layout, packed: Layout) -> bool:
+    same_strides = layout.broadcast(packed.shape) == packed.broadcast(packed.shape)
+    return same_strides and layout.dtype == packed.dtype
+
+
+def _copier(source: Layout, target: Layout) -> Callable[[Tensor], Tensor]:
+    """Plan a copy that also broadcasts and casts, into memory that needs no fresh pages."""
+    run = plan_elementwise(_COPY, 8 * target.dtype.itemsize, target.shape, [source], [target])
+    new = tensor_allocator(target, True)
+
+    def copy(x: Tensor) -> Tensor:
+        run(omp_parallel(), x, y := new())
+        return y
+
+    return copy
