@@ -88,8 +88,16 @@ def kdv(_, name, size):
 
 TAGS = [["snake", "xielu", "pade"], ["64K", "1M", "4M"]]
 SUITES = [
-    Suite("Learnable, both passes, against eager", cell, [["eager"], *TAGS], None, 8),
-    Suite("Learnable, both passes, against torch.compile", cell, [["compiled"], *TAGS], None, 1.5),
+    Suite(
+        "Learnable activations, both passes, against eager mode", cell, [["eager"], *TAGS], None, 8
+    ),
+    Suite(
+        "Learnable activations, both passes, against torch.compile",
+        cell,
+        [["compiled"], *TAGS],
+        None,
+        1.5,
+    ),
     Suite("A training step for the KdV equation", kdv, [["kdv"], ["tanh", "snake"], ["4K"]], None),
 ]
 

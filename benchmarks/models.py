@@ -76,11 +76,12 @@ def cell(job, name, batch):
 
 
 BATCHES = [f"batch-{n}" for n in (1, 64, 512, 4096)]
+TITLE = "Models after accelerate"
 SUITES = [
-    Suite("A training step, 4 × 128", cell, [["training"], ["gelu-mlp"], ["batch-4096"]], 1.7),
-    Suite("A training step, MiniLM", cell, [["training"], ["minilm"], ["batch-16"]], 1.1),
-    Suite("Inference, 4 × 128", cell, [["inference"], ["gelu-mlp", "relu-mlp"], BATCHES], 1 / 1.1),
-    Suite("Inference, MiniLM", cell, [["inference"], ["minilm"], ["batch-1", "batch-16"]], 1 / 1.1),
+    Suite(TITLE, cell, [["training"], ["gelu-mlp"], ["batch-4096"]], 1.7),
+    Suite(TITLE, cell, [["training"], ["minilm"], ["batch-16"]], 1.1),
+    Suite(TITLE, cell, [["inference"], ["gelu-mlp", "relu-mlp"], BATCHES], 1 / 1.1),
+    Suite(TITLE, cell, [["inference"], ["minilm"], ["batch-1", "batch-16"]], 1 / 1.1),
 ]
 
 if __name__ == "__main__":

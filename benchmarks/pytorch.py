@@ -37,8 +37,16 @@ def cell(name, dtype, size):
 
 
 SUITES = [
-    Suite("Both passes", cell, [NAMES, list(DTYPES), ["64K", "1M", "16M"]], None, 2),
-    Suite("Both passes, small tensors", cell, [NAMES, ["float32"], ["64", "4K"]], None, 0.8),
+    Suite(
+        "Both passes through autograd", cell, [NAMES, list(DTYPES), ["64K", "1M", "16M"]], None, 2
+    ),
+    Suite(
+        "Both passes through autograd, small tensors",
+        cell,
+        [NAMES, ["float32"], ["64", "4K"]],
+        None,
+        0.8,
+    ),
 ]
 
 if __name__ == "__main__":

@@ -34,7 +34,8 @@ def install(module: nn.Module) -> None:
     A bound method would go on reading the original's state in a copy, so the two ways in which
     PyTorch copies a module are replaced too.
     """
-    if forward := forward_for(type(module)):
+    kind: Any = type(module)
+    if forward := forward_for(kind):
         methods = {"forward": forward, **_COPYING}
         vars(module).update({name: MethodType(f, module) for name, f in methods.items()})
 
@@ -48,7 +49,7 @@ def is_installed(module: Any) -> bool:
     return _is_ours(vars(module).get("forward"))
 
 
-def blank(kind: type[nn.Module]) -> nn.Module:
+def blank(kind: Any) -> nn.Module:
     """Make an accelerated module without any state, which a copy or a pickle then fills in."""
     module = kind.__new__(kind)
     install(module)
@@ -119,7 +120,7 @@ def _activation(entry: Known, own: Forward) -> Forward:
     from_size = entry.from_size
 
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if len(args) == 1 and not kwargs else None
+        x: Any = args[0] if len(args) == 1 and not kwargs else None
         if type(x) is not Tensor or is_compiling() or x.numel() < from_size:
             return own(self, *args, **kwargs)
         meaning = _meaning(entry, self, x)
@@ -155,8 +156,9 @@ def _sequential(self: nn.Sequential, input: Any) -> Any:
     """Run an activation and the dropout after it in one pass, where nothing could tell."""
     if not self.training or is_compiling():
         return nn.Sequential.forward(self, input)
+    modules: list[Any] = [*self, None]
     done = False
-    for module, after in pairwise([*self, None]):
+    for module, after in pairwise(modules):
         if done:
             done = False
         elif (meaning := _fused_meaning(module, after, input)) is not None:

@@ -12,7 +12,13 @@ from torch.autograd import Function
 
 from nonlin.backends.cache import LaunchCache
 from nonlin.interop.torch.plain import are_plain, is_watched
-from nonlin.interop.torch.private import direct_apply, have_tangents, is_profiling, tensor_guard
+from nonlin.interop.torch.private import (
+    direct_apply,
+    have_tangents,
+    is_profiling,
+    tensor_guard,
+    untraced,
+)
 
 T = TypeVar("T")
 
@@ -133,6 +139,7 @@ class _Fused(Function):
         return tuple(results[: call.results])
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         (call, numbers), saved = ctx.call, ctx.saved_tensors
         absent = tuple([dy is None for dy in cotangents])

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from nonlin.functions.authoring import activation
 from nonlin.functions.registry import get
 from nonlin.interop.torch.plain import are_plain
-from nonlin.interop.torch.private import have_tangents
+from nonlin.interop.torch.private import have_tangents, untraced
 
 # A function and its parameters, or None where the module means something else on this input.
 Meaning = tuple[Any, dict[str, Any]] | None
@@ -58,6 +58,7 @@ class _KeepingOutput(torch.autograd.Function):
         return y
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None, None]:
         return ctx.backward_from_output(*ctx.saved_tensors, dy), None, None, None
 
@@ -112,8 +113,8 @@ def _norm(name: str, from_size: int) -> Known:
     def meaning(module: Any, x: Tensor) -> Meaning:
         """Mixed dtypes and wrong shapes are left to PyTorch, with its own rules and errors."""
         shape = tuple(module.normalized_shape)
-        tensors = {key: getattr(module, key, None) for key in ("weight", "bias")}
-        tensors = {key: value for key, value in tensors.items() if value is not None}
+        named = ((key, getattr(module, key, None)) for key in ("weight", "bias"))
+        tensors = {key: value for key, value in named if value is not None}
         if x.shape[x.ndim - len(shape) :] != shape or not are_plain(tensors.values()):
             return None
         if any(value.dtype != x.dtype or value.shape != shape for value in tensors.values()):
@@ -164,7 +165,7 @@ _PYTORCH = {
     nn.Hardshrink: _same("hardshrink", _CHEAP, lambd="lambd"),
     nn.Hardsigmoid: _same("hardsigmoid", _CHEAP),
     nn.Hardswish: _same("hardswish", _CHEAP),
-    nn.Hardtanh: _same("hardtanh", _CHEAP, **_BOUNDS),
+    nn.Hardtanh: _same("hardtanh", _CHEAP, "input", **_BOUNDS),
     nn.LayerNorm: _norm("layer_norm", _SLOW),
     nn.LeakyReLU: _same("leaky_relu", _CHEAP, negative_slope="negative_slope"),
     nn.LogSigmoid: _same("log_sigmoid", _SLOW),
@@ -173,7 +174,7 @@ _PYTORCH = {
     nn.PReLU: Known("leaky_relu", _CHEAP, _prelu),
     nn.RMSNorm: _norm("rms_norm", _SLOW // 4),
     nn.ReLU: _same("relu", _CHEAP, "output"),
-    nn.ReLU6: _same("hardtanh", _CHEAP, **_BOUNDS),
+    nn.ReLU6: _same("hardtanh", _CHEAP, "input", **_BOUNDS),
     nn.SELU: _same("selu", _SLOW),
     nn.SiLU: _same("silu", _COSTLY),
     nn.Sigmoid: _same("sigmoid", _COSTLY, "output"),

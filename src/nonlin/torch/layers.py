@@ -51,7 +51,8 @@ def read(model: nn.Module, width: int) -> tuple[tuple[Linear | Elementwise, ...]
     layers: list[Linear | Elementwise] = []
     tensors: list[Tensor] = []
     for module in _flattened(model):
-        if type(module).forward is nn.Linear.forward:
+        kind: Any = type(module)
+        if kind.forward is nn.Linear.forward:
             weight, bias = module.weight, module.bias
             outputs, inputs = weight.shape
             fits = inputs == width and (bias is None or bias.shape == (outputs,))
@@ -60,9 +61,8 @@ def read(model: nn.Module, width: int) -> tuple[tuple[Linear | Elementwise, ...]
             layers.append(Linear((outputs, inputs), bias is not None))
             tensors += [weight] if bias is None else [weight, bias]
             width = outputs
-        elif type(module) in _SETTINGS:
-            settings = [getattr(module, name) for name in _SETTINGS[type(module)]]
-            layers.append(_standard(type(module), *settings))
+        elif kind in _SETTINGS:
+            layers.append(_standard(kind, *[getattr(module, name) for name in _SETTINGS[kind]]))
         else:
             own: list[Tensor] = []
             body = _traced(module, own, width)

@@ -60,7 +60,7 @@ def _check_model(model: object) -> None:
 
 
 def _take(path: str, module: nn.Module) -> list[Change]:
-    kind = type(module)
+    kind: Any = type(module)
     if kind is nn.Sequential or is_installed(module):
         return []
     if not forward_for(kind):

@@ -185,3 +185,11 @@ def test_shapes_never_seen_get_the_same_answers_as_arrays(call):
 def test_a_new_shape_skips_validation_and_planning():
     rows = iter([torch.randn(2, 3, n) for n in range(60, 70)])
     assert python_frames(lambda: nl.softmax(next(rows))) < 20
+
+
+def test_a_repeated_call_under_autograd_keeps_its_own_numbers_and_constants():
+    x, weight, bias = X.clone().requires_grad_(), X[0] + 3, X[1].clone().requires_grad_()
+    rates = [0.1 * i for i in range(1, 8)]
+    for eps, y in zip(rates, [nl.layer_norm(x, weight, bias, eps) for eps in rates], strict=True):
+        right = torch.nn.functional.layer_norm(x, (6,), weight, bias, eps)
+        assert_close(*(torch.autograd.grad(z, (x, bias), X.T) for z in (y, right)))

@@ -13,11 +13,13 @@ from torch.testing import assert_close
 
 import nonlin as nl
 from benchmarks.small_models import Decoder, Snake, coordinate_network
-from nonlin.torch import Activation, accelerate
+from nonlin.torch import Activation, accelerate, derivatives
 from tests.interop.cases import snake
 from tests.torch.compiler.support import check, compiled, fused, leaf, results_and_gradients
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = pytest.mark.filterwarnings(  # Dynamo itself causes all three
+    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:The .grad attribute"
+)
 
 
 def gated(x, y):
@@ -255,3 +257,46 @@ def test_pretrained_models_give_the_same_outputs_and_gradients(name):
     scale = max(x.abs().max() for x in expected[1] if x is not None)
     assert_close(found[0], expected[0], rtol=1e-3, atol=1e-3)
     assert_close(found[1], expected[1], rtol=1e-3, atol=1e-4 * scale)
+
+
+def test_masks_stay_truth_values_and_a_flat_function_still_has_a_gradient():
+    def function(x, y):
+        return ((x > 0) * (y > 0) + (x > -1)) * y * 2, (x * 2 + 1).sign() * 2 + 1
+
+    assert fused(check(function, leaf(20), leaf(20)))
+
+
+def test_a_gradient_counts_every_column_even_if_it_reads_none():
+    def function(x, weight, shift):
+        return (functional.linear(x, weight) + shift).sum(-1)
+
+    decisions = check(function, leaf(20, 3).detach(), leaf(5, 3).detach(), leaf(20, 1))
+    assert fused(decisions) == [("network", "linear add sum")]
+
+
+def test_a_small_in_place_dropout_drops():
+    fast = compiled(lambda x: functional.dropout(x.cumsum(0), 0.5, inplace=True))[0]
+    assert 0 < (fast(torch.ones(50)) == 0).sum() < 50
+
+
+def test_a_whole_training_step_can_be_compiled():
+    def step(model, optimizer, x):
+        optimizer.zero_grad()
+        (model(x).square().mean() + derivatives(model, x)[2].square().mean()).backward()
+        optimizer.step()
+
+    models, x = [coordinate_network(Snake, 8, 1).double()], leaf(20, 2).detach()
+    models.append(copy.deepcopy(models[0]))
+    for function, model in zip((torch.compile(step, backend="nonlin"), step), models, strict=True):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(3):
+            function(model, optimizer, x)
+    assert_close(*(model.state_dict() for model in models))
+
+
+def test_compiled_code_may_run_the_backward_pass_of_an_eager_call():
+    x, backward = leaf(5), torch.compile(lambda y: (y * 2).sum().backward(), backend="nonlin")
+    for _ in range(4):
+        x.grad = None
+        backward(nl.silu(x) + nl.elu(x, 0.5))
+        assert_close(x.grad, 2 * (nl.silu.grad(x) + nl.elu.grad(x, 0.5)))

@@ -36,7 +36,9 @@ def program(seed):
         lines += [f"a, b, c = {a}, {b}, {c}", f"v{i} = {rng.choice(steps)}"]
         names.append(f"v{i}")
     returned = {names[-1], rng.choice(names[2:])}
-    lines.append(f"return {', '.join(sorted(returned))}, {rng.choice(names)}.square().sum(-1)")
+    lines.append(
+        f"return {', '.join(sorted(returned))}, ({rng.choice(names)} + 1).square().sum(-1)"
+    )
     return "def f(x, y, column, row, scalar, weight, mask):\n    " + "\n    ".join(lines)
 
 

@@ -96,6 +96,7 @@ class _Recorded(Function):
         return tuple(results)
 
     @staticmethod
+    @private.untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, None, *rules.gradients(_run_again, ctx, cotangents)
 
@@ -117,6 +118,7 @@ class _Transformed(Function):
         rules.keep_for_forward(ctx, arguments)
 
     @staticmethod
+    @private.untraced
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, None, *rules.gradients(run, ctx, cotangents)
 

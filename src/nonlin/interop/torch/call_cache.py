@@ -59,10 +59,9 @@ def repeat_of(
             if on_card
             else launch_for(operation, arguments, training=True)
         )
-        if isinstance(known, Launch) and len(known.layouts) == 1 and _all_need_grad(arguments):
+        if isinstance(known, Launch) and len(known.layouts) == 1:
             call = launching(operation, *known[:2], omp_parallel(), arguments, (), ())
-            values = packed([*arguments, *call.results])
-            return CachedCall(guards, call.steps, [Step(recorder(operation), (values, *arguments))])
+            return CachedCall(guards, call.steps, [_recording(operation, arguments, call.results)])
         return CachedCall(guards, (), Step(record, (operation, known, *arguments)))
     if on_card:
         run = Step(
@@ -110,8 +109,11 @@ def host_seed() -> int | Tensor:
     return seed.item() if are_plain([seed]) else seed
 
 
-def _all_need_grad(arguments: Sequence[Any]) -> bool:
-    return all(type(x) is not float and x.requires_grad for x in arguments)
+def _recording(operation: Any, arguments: Sequence[Any], results: Any) -> Step:
+    floats = tuple(i for i, x in enumerate(arguments) if type(x) is float)
+    wanted = tuple(i for i, x in enumerate(arguments) if i not in floats and x.requires_grad)
+    values = packed([*arguments, *results])
+    return Step(recorder(operation, wanted, floats), (values, *(arguments[i] for i in wanted)))
 
 
 def _lie_as_planned(outs: Sequence[Any], layouts: Sequence[Any]) -> bool:

@@ -169,6 +169,23 @@ TRACING_TYPES: tuple[type, ...] = (
 )
 
 
+_set_strategy = _find("torch._C._dynamo.eval_frame:set_code_exec_strategy")
+_Strategy = _find("torch._C._dynamo.eval_frame:_FrameExecStrategy")
+_SKIP = _find("torch._C._dynamo.eval_frame:_FrameAction.SKIP")
+
+
+def untraced(function: Callable[..., Any]) -> Any:
+    """Keep Dynamo out of a backward function, and out of all that it calls.
+
+    Dynamo would otherwise trace it when compiled code calls `backward`. Marking the code object
+    costs nothing in a call, and does not import Dynamo.
+    """
+    if not (_set_strategy and _Strategy and _SKIP is not None):
+        return torch.compiler.disable(function)
+    _set_strategy(function.__code__, _Strategy(_SKIP, _SKIP))
+    return function
+
+
 def direct_apply(function: Any) -> Callable[..., Any]:
     """Return a custom function's `apply`, for callers that have ruled out every transform.
 

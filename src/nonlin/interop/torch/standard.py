@@ -75,8 +75,10 @@ def evaluate(operation: Any, arguments: Sequence[Any]) -> list[Tensor]:
 
     Beside a DTensor, the plain tensors that this makes, such as indices, count as replicated.
     """
-    context: Any = nullcontext
+    context: Any = nullcontext()
     if any(hasattr(x, "device_mesh") for x in arguments):
-        from torch.distributed.tensor.experimental import implicit_replication as context
-    with context():
+        from torch.distributed.tensor.experimental import implicit_replication
+
+        context = implicit_replication()
+    with context:
         return array_api.evaluate(Torch(arguments), operation, arguments)

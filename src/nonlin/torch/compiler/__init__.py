@@ -114,7 +114,8 @@ def _reference(region: Region, arguments: Sequence[Node]) -> Callable[..., Any]:
 def _rebuilt(
     regions: Sequence[Region], fusions: Mapping[Region, tuple[Fusion, list[Node]]]
 ) -> Graph:
-    graph, copies = Graph(), {}
+    graph = Graph()
+    copies: dict[Node, Node] = {}
     for region in regions:
         if region not in fusions:
             for node in sorted(region.nodes):

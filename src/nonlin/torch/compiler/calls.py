@@ -20,6 +20,7 @@ from nonlin.formulas import block
 from nonlin.interop.torch.dynamo import public_call
 from nonlin.torch.compiler import nodes, stand_ins
 from nonlin.torch.compiler.nodes import Shape, example, is_dense, name_of, same_shape, shape_of
+from nonlin.torch.programs import differentiable_leaves
 
 # The arguments that follow the tensor, for each call that takes a `dim`.
 _ALONG_DIM = {
@@ -48,7 +49,8 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
     shape: Shape  # that its operands broadcast to
     axes: tuple[int, ...] = ()  # that it reduces
-    width: int = 32  # of the floats that it computes with
+    width: int = 32  # of the floats that it computes with, or 0 if it has only masks
+    is_mask: bool = False
 
     def on(self, values: Mapping[Node, Any]) -> Expr:
         """Return the call's value, given an expression for each node that it reads."""
@@ -57,7 +59,8 @@ class Call(NamedTuple):
         if not isinstance(result, Expr | float | int):
             raise FormulaError("it has several results")
         result = result if isinstance(result, Expr) else lift(result)
-        return result.args[0] if result.op == "squeeze" else result
+        result = result.args[0] if result.op == "squeeze" else result
+        return result != 0 if self.is_mask and result.type != "bool" else result
 
 
 class NotAFormulaError(Exception):
@@ -70,11 +73,8 @@ def as_call(node: Node) -> Call:
     if nodes.has_effects(node):
         raise NotAFormulaError("it writes to a tensor that something else can see")
     _check_operands(node)
-    floats = [example(x) for x in (node, *node.all_input_nodes) if nodes.is_tensor(x)]
-    is_double = any(x.dtype == torch.float64 and (x.ndim or x is floats[0]) for x in floats)
-    if floats[0].dtype == torch.bool and not any(x.ndim and x.is_floating_point() for x in floats):
-        is_double = any(x.dtype == torch.float64 for x in floats)
-    call = Call(function, node.args, dict(node.kwargs), shape_of(node), (), 64 if is_double else 32)
+    is_mask = example(node).dtype == torch.bool
+    call = Call(function, node.args, dict(node.kwargs), shape_of(node), (), _width(node), is_mask)
     if public_call(node):
         call = _of_nonlin(call._replace(args=node.args[1:]), node)
     elif name_of(node) in _ALONG_DIM or name_of(node) in _ALONG_LAST:
@@ -85,12 +85,24 @@ def as_call(node: Node) -> Call:
         raise NotAFormulaError(f"nonlin cannot take these arguments ({error})") from None
     if reads_rows(for_kernels([value])) != bool(call.axes):
         raise NotAFormulaError("nonlin cannot tell its axis")
+    tracked = (x for x in node.all_input_nodes if getattr(example(x), "requires_grad", False))
+    lost = {ops.input(x.name) for x in tracked} - differentiable_leaves([value])
+    if lost and example(node).requires_grad:
+        raise NotAFormulaError("autograd must still reach an operand whose slope is 0")
     return call
 
 
 def as_operand(node: Node, leaf: Expr) -> Expr:
     """Kernels read every tensor as floats, so a mask is turned back into a truth value."""
     return leaf != 0 if getattr(example(node), "dtype", None) == torch.bool else leaf
+
+
+def _width(node: Node) -> int:
+    """As in PyTorch's promotion, an operand with no axes counts only if no other float does."""
+    values = map(example, filter(nodes.is_tensor, (node, *node.all_input_nodes)))
+    floats = [x for x in values if x.is_floating_point()]
+    deciding = [x for x in floats if x.ndim or x is example(node)] or floats
+    return max((max(8 * x.dtype.itemsize, 32) for x in deciding), default=0)
 
 
 def _function_of(node: Node) -> Callable[..., Any]:

@@ -24,7 +24,6 @@ _COSTS = {
     **dict.fromkeys(["elu", "celu", "selu", "softplus", "log_sigmoid", "erf", "layer_norm"], 1.8),
     **dict.fromkeys(["tanh", "tanhshrink", "masked_fill", "where", "softsign", "normalize"], 2.5),
     **dict.fromkeys(["mish", "logsumexp", "var", "std", "rms_norm"], 5.0),
-    "dropout": 20.0,
 }
 _CALL = 2**14  # the fixed cost of one of PyTorch's calls, in elements of an addition
 _OUR_CALL = 2.5 * _CALL
@@ -46,7 +45,8 @@ class Whole(NamedTuple):
         fits = same_shape(reader.shape, self.shape) or (
             not reader.axes and reader.stream is None and same_shape(reader.shape, per_row)
         )
-        if not fits or self.width != reader.width or self.calls + reader.calls > _MAX_CALLS:
+        widths = {self.width, reader.width} - {0}
+        if not fits or len(widths) > 1 or self.calls + reader.calls > _MAX_CALLS:
             return None
         if self.axes and reader.axes and self.axes != reader.axes:
             return None
@@ -59,7 +59,7 @@ class Whole(NamedTuple):
             return None
         stream = streams.pop() if streams else None
         calls = self.calls + reader.calls
-        return Whole(self.shape, axes, self.width, stream, reader.feeds_rows, calls)
+        return Whole(self.shape, axes, max(widths, default=0), stream, reader.feeds_rows, calls)
 
 
 def find(graph_nodes: Sequence[Node], calls: dict[Node, Call]) -> list[Region]:
@@ -122,13 +122,13 @@ def evaluate(region: Region, calls: Mapping[Node, Call], values: dict[Node, Expr
 
 
 def gains(region: Region, calls: Mapping[Node, Call]) -> bool:
-    """Estimate whether one kernel is quicker than PyTorch's calls."""
+    """Estimate whether one kernel is quicker than PyTorch's calls. With a dropout it always is."""
     theirs = sum(
         _CALL + _size(calls[node].shape) * _COSTS.get(name_of(node), 1.0)
         for node in region.nodes
         if name_of(node) != "detach"
     )
-    return theirs > _OUR_CALL + _size(region.frame.shape)
+    return region.frame.stream is not None or theirs > _OUR_CALL + _size(region.frame.shape)
 
 
 def _size(shape: Iterable[int | torch.SymInt]) -> int:

@@ -49,7 +49,7 @@ def is_dense(node: Node) -> bool:
     if type(x).__name__ != "FakeTensor" or not x.is_cpu or x.layout is not torch.strided:
         return False
     is_real = x.dtype in _REAL and not x.is_nested
-    return is_real and all(statically_known_true(size > 0) for size in x.shape)
+    return bool(is_real) and all(statically_known_true(size > 0) for size in x.shape)
 
 
 _REAL = {

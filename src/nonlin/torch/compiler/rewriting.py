@@ -90,15 +90,16 @@ def write_out_of_place(graph: Graph) -> Callable[[Node], None]:
         if storage is None or not _is_private(sharing[storage], chain):
             continue
         for before, node in zip(sharing[storage], chain, strict=False):
-            originals[node] = node.target
+            original = node.target
             before.replace_all_uses_with(node, lambda user, node=node: user > node)
             node.target, node.args, node.kwargs = _out_of_place(node)
+            originals[node, node.target] = original
 
     def undo(node: Node) -> None:
-        if node in originals and len(node.args[0].users) == 1:
+        if (node, node.target) in originals and len(node.args[0].users) == 1:
             if "inplace" in node.kwargs:
                 node.update_kwarg("inplace", True)
-            node.target = originals[node]
+            node.target = originals[node, node.target]
 
     return undo
 

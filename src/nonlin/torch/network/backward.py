@@ -72,7 +72,7 @@ def backward_of(
             if step.x in active:
                 terms[step.x].append(network.product(dy, step.weight, not step.transposed))
     for x in filter(network.is_matrix, wanted):
-        network.output(_total(terms[x]), *network.shapes[x])
+        network.output(_total(terms[x]), network.shapes[x][0])
     return network
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from nonlin.expr.graph import Expr
+from nonlin.expr.graph import Expr, lift
 from nonlin.netkernel import Kernel, Trace
-from nonlin.torch.network.steps import Network, OuterProduct, Product
+from nonlin.torch.network.steps import Formula, Network, OuterProduct, Product
 from nonlin.torch.programs import shared_program
 
 
@@ -42,14 +42,22 @@ def compiled(
         elif isinstance(step, OuterProduct):
             trace.matmul(places[step.left].T, places[step.right], sums[step.weight])
         else:
-            leaves, matrices = network.leaves(step.roots), [*step.values, *step.sums]
-            places.update({y: trace.rows(*shapes[y]) for y in matrices})
-            summed = dict.fromkeys(range(len(step.values), len(step.roots)), 0)
-            results = [*(places[y] for y in matrices), *(sums[x] for x in step.totals)]
-            program = shared_program(leaves, step.roots, summed)
-            trace.run(program, [places[leaf] for leaf in leaves], results, step.stream)
+            places.update({y: trace.rows(*shapes[y]) for y in (*step.values, *step.sums)})
+            _record(trace, step, network.leaves(step.roots), places, sums)
     for y in network.outputs:
         trace.output(places[y])
     for x in keep:
         trace.keep(places[x])
     return Kernel(trace)
+
+
+def _record(
+    trace: Trace, step: Formula, leaves: list[Expr], places: dict[Expr, Any], sums: dict[Expr, Any]
+) -> None:
+    roots, arguments = step.roots, [places[leaf] for leaf in leaves]
+    results = [*(places[y] for y in (*step.values, *step.sums)), *(sums[x] for x in step.totals)]
+    summed = dict.fromkeys(range(len(step.values), len(roots)), 0)
+    if all(x.shape[-1] != step.width for x in (*arguments, *results)):
+        # The kernel takes the length of a row from its widest operand.
+        roots, results = [*roots, lift(0)], [*results, trace.rows(step.width)]
+    trace.run(shared_program(leaves, roots, summed), arguments, results, step.stream)
