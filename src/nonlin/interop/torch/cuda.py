@@ -130,9 +130,9 @@ def new_seed(ordinal: int) -> int | Tensor:
     """Draw a seed from a card's generator, which `torch.cuda.manual_seed` sets.
 
     The seed is made from the generator's state on the host, so it costs no launch and no wait. In
-    a captured graph it is drawn on the card instead, so that each replay draws another.
+    a traced or captured graph it is drawn on the card instead, so that each replay draws another.
     """
-    if TorchDevice.is_capturing() or private.is_watched():
+    if private.is_watched() or TorchDevice.is_capturing():
         return torch.randint(2**63 - 1, (), device=TorchDevice.place(ordinal))
     generator = torch.cuda.default_generators[ordinal]
     generator.set_offset(offset := generator.get_offset() + _BLOCK)
