@@ -11,6 +11,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from nonlin.backends.cpu.runtime.keys import Probes
 from nonlin.backends.cpu.runtime.replay import PROBES
 from nonlin.backends.cuda.device import CudaDevice, enabled
 from nonlin.backends.gpu.view import View
@@ -116,6 +117,10 @@ def repeat_of(
     return CachedCall(guards, (), Step(cuda_calls.run, call), new_seed)
 
 
+def for_any_shape(operation: Any, arguments: Sequence[Any]) -> None:
+    """A card's launches are planned for each shape, so no cached call serves them all."""
+
+
 def stats(x: Any) -> Stats:
     if not _is_native():
         return array_api.stats(x)
@@ -141,5 +146,5 @@ def new_seed(*_: Any) -> int:
 
 
 # A call under capture has a key of its own, since the guards of others may wait for the card.
-ARRAY_PROBES = (attrgetter("size"), attrgetter("ndim"), CupyDevice.is_capturing)
+ARRAY_PROBES = Probes((attrgetter("size"),), (), (CupyDevice.is_capturing,))
 PROBES[cupy.ndarray] = ARRAY_PROBES

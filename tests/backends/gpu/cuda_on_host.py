@@ -189,5 +189,6 @@ def tensors(stream):
         patch.setattr(cuda.TorchDevice, "place", staticmethod(lambda _: torch.device("cpu")))
         # The cache of calls cannot tell these tensors from true CPU tensors, and so gets own keys.
         for kind in PROBES.keys() & cuda.TorchDevice.array_types:
-            patch.setitem(PROBES, kind, (*PROBES[kind], id(stream).__index__))
+            modes = (*PROBES[kind].modes, id(stream).__index__)
+            patch.setitem(PROBES, kind, PROBES[kind]._replace(modes=modes))
         yield
