@@ -91,7 +91,11 @@ def cell(width, size):
 
 
 WIDTHS = [f"width-{width}" for width in (20, 32, 50, 64, 128)]
-SUITES = [Suite("A training step for Burgers' equation", cell, [WIDTHS, ["1K", "4K"]], 1.3, 3)]
+TITLE = "A training step for Burgers' equation"
+SUITES = [
+    Suite(TITLE, cell, [WIDTHS, ["4K"]], 1.3, 3),
+    Suite(TITLE, cell, [WIDTHS, ["1K"]], 1.3),  # PyTorch's own loss and Adam take up to half of it
+]
 
 if __name__ == "__main__":
     sys.exit(not run(*SUITES))

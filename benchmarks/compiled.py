@@ -48,17 +48,24 @@ SMALL = {
 
 
 def contender(name, job, model, x, loss, threads=rivals.THREADS):
-    call = adam_step(model, lambda m: loss(m(x))) if job == "training" else inference(model, _on(x))
+    def both_passes():
+        model.zero_grad()
+        (value := loss(model(x))).backward()
+        return value
+
+    if job == "training":
+        call = adam_step(model, lambda model: loss(model(x)))
+    elif job == "inference":
+        call = inference(model, lambda model: model(x))
+    else:
+        model.train()
+        call = both_passes
     return Contender(name, call, partial(torch.set_num_threads, threads), threads > 1)
-
-
-def _on(x):
-    return lambda model: model(x)
 
 
 def compiled(name, job, model, x, loss, freezing=False, **options):
     """Each gets a code object of its own, or they would share one list of guards to try."""
-    model = copy.deepcopy(model)
+    model = copy.copy(model)
     model.forward = eval("lambda x: forward(x)", {"forward": model.forward})
     model.forward = torch.compile(model.forward, dynamic=False, **options)
     found = contender(name, job, model, x, loss)
@@ -106,7 +113,7 @@ def pretrained(name, work):
     return race(job, LastHiddenState(PRETRAINED[name]), ids, lambda y: y.abs().mean(), False)
 
 
-JOBS, WORK = ["training", "inference"], ["inference-1x16", "inference-4x128", "training-2x128"]
+JOBS, WORK = ["training", "inference"], ["inference-1x16", "inference-4x128", "gradients-2x128"]
 SUITES = [
     Suite("Small models under torch.compile", small, [[*SMALL], JOBS, ["small", "large"]], 1, 1.7),
     Suite("Pretrained models under torch.compile", pretrained, [[*PRETRAINED], WORK], 0.97),

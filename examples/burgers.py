@@ -90,7 +90,7 @@ def plot(x, t, found, right, path):
     for step in (25, 50, 100):
         slices.plot(x[:, step], right[:, step], linewidth=3, alpha=0.5, label=f"t = {t[0, step]:g}")
         slices.plot(x[:, step], found[:, step], "k--", linewidth=1)
-    slices.set(title="Exact solution, with the network dashed", xlabel="x", ylabel="u")
+    slices.set(title="Exact (solid), network (dashed)", xlabel="x", ylabel="u")
     slices.legend()
     figure.savefig(path, dpi=80)
 

@@ -15,8 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nonlin.expr import ops
 from nonlin.expr.derivatives import ZERO, derivative
-from nonlin.expr.graph import Expr
+from nonlin.expr.graph import Expr, lift
 from nonlin.expr.walk import fold, rebuilt
 from nonlin.interop.torch.plain import are_plain
 from nonlin.torch import layers
@@ -108,11 +109,7 @@ def _by_kernel(model: nn.Module, x: Tensor, orders: tuple[int, ...]) -> tuple[Te
     stack, tensors = layers.read(model, x.shape[1])
     if not stack or any(tensor.dtype != x.dtype or not tensor.is_cpu for tensor in tensors):
         raise UnsupportedError
-    # The derivative of the first product by an input is that input's column of the weight.
-    is_linear = isinstance(stack[0], Linear)
-    slopes = tensors[0].T.contiguous() if is_linear else torch.eye(len(orders), dtype=x.dtype)
-    directions = [slope for slope, order in zip(slopes.unbind(), orders, strict=True) if order]
-    u, *rest = _fusion(stack, orders, x.dtype)(x, *directions, *tensors)
+    u, *rest = _fusion(stack, orders, x.dtype)(x, *tensors)
     found = iter(rest)
     return u, [[next(found) for _ in range(order)] for order in orders]
 
@@ -121,22 +118,20 @@ def _by_kernel(model: nn.Module, x: Tensor, orders: tuple[int, ...]) -> tuple[Te
 def _fusion(
     stack: tuple[Linear | Elementwise, ...], orders: tuple[int, ...], dtype: torch.dtype
 ) -> Fusion:
-    """Its tensors are x, the first derivative by each input, and those of the layers."""
+    """Its tensors are x, and then those of the layers."""
     network, width = Network(), len(orders)
     value = network.rows(width)
-    shape = (stack[0].shape[0] if isinstance(stack[0], Linear) else width,)
-    streams = [[network.shared(shape), *[ZERO] * (order - 1)] for order in orders if order]
-    for position, layer in enumerate(stack):
+    streams = [[lift(ops.POSITION == i), *[ZERO] * (k - 1)] for i, k in enumerate(orders) if k]
+    for layer in stack:
         if isinstance(layer, Elementwise):
             parameters = [network.shared((size,)) for size in layer.sizes]
             value, streams = _through_activation(layer.body, parameters, value, streams)
             continue
         weight = network.shared(layer.shape)
-        if position:
-            network.store([value, *_moving(streams)], width)
-            product = partial(network.product, weight=weight, transposed=True)
-            streams = [[z if z is ZERO else product(z) for z in own] for own in streams]
-        value, width = network.product(value, weight, True), layer.shape[0]
+        network.store([value, *_moving(streams)], width)
+        product = partial(network.product, weight=weight, transposed=True)
+        streams = [[z if z is ZERO else product(z) for z in own] for own in streams]
+        value, width = product(value), layer.shape[0]
         value = value + network.shared((width,)) if layer.has_bias else value
     network.store([value, *_moving(streams)], width)
     for result in (value, *(z for own in streams for z in own)):

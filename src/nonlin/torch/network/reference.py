@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from nonlin.engine.elementwise import Elementwise
+from nonlin.engine.rows import operation_for
 from nonlin.expr import ops
 from nonlin.torch.network.steps import Formula, Network, Product
 from nonlin.torch.programs import shared_program
 
 
 def run_by_steps(network: Network, *tensors: Tensor) -> list[Tensor]:
-    """Run a network whose formulas are elementwise, and whose first tensor is a matrix."""
+    """Run a network that has no reductions, and whose first tensor is a matrix."""
     values = dict(zip(network.tensors, tensors, strict=True))
     for step in network.steps:
         if isinstance(step, Product):
@@ -22,6 +22,8 @@ def run_by_steps(network: Network, *tensors: Tensor) -> list[Tensor]:
             whole = tensors[0].new_zeros(()).expand(len(tensors[0]), step.width)
             leaves = network.leaves(step.roots)
             program = shared_program([ops.input("(shape)"), *leaves], step.roots)
-            results = Elementwise(program)(whole, *map(values.get, leaves))
+            results = operation_for(program, (1,) if program.reads_rows else None)(
+                whole, *map(values.get, leaves)
+            )
             values.update(zip(step.values, results, strict=True))
     return [values[y] for y in network.outputs]
