@@ -18,7 +18,7 @@ from nonlin.torch.accelerated import is_installed
 from tests.interop.cases import snake
 from tests.torch.support import sees_hooks
 
-LARGE = (512, 4, 256)  # enough elements for every module to use our kernel
+LARGE = (1024, 4, 256)  # enough elements for every module to use our kernel
 
 SETTINGS = {
     nn.CELU: (0.5,), nn.ELU: (0.5,), nn.GELU: ("tanh",), nn.GLU: (1,), nn.Hardshrink: (0.25,),

@@ -121,7 +121,7 @@ def _fusion(
     """Its tensors are x, and then those of the layers."""
     network, width = Network(), len(orders)
     value = network.rows(width)
-    streams = [[lift(ops.POSITION == i), *[ZERO] * (k - 1)] for i, k in enumerate(orders) if k]
+    streams = [[lift(i == ops.POSITION), *[ZERO] * (k - 1)] for i, k in enumerate(orders) if k]
     for layer in stack:
         if isinstance(layer, Elementwise):
             parameters = [network.shared((size,)) for size in layer.sizes]

@@ -1,4 +1,4 @@
-"""PyTorch tensors, with autograd."""
+"""The adapter for PyTorch tensors, whose results take part in autograd."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def stats(x: Tensor) -> Stats:
 
 
 def is_symbolic(value: Tensor) -> bool:
-    """A tensor on another device counts, since reading it would stall that device."""
+    """Return whether the values cannot be read. Reading another device's would stall it."""
     return not are_plain([value])
 
 
@@ -77,7 +77,7 @@ def _into(operation: Any, arguments: Sequence[Any], outs: Sequence[Any]) -> Sequ
             return through_numpy(operation, arguments, outs)
         if cuda_kernels(values):
             return cuda.run(operation, arguments, outs)
-    # `copy_` gives autograd's in-place rules. What it overwrites, backward may still need.
+    # `copy_` applies autograd's in-place rules. Backward may need an argument that it overwrites.
     spoilt = [root_of(out) for out in given]
     arguments = [
         x.clone() if type(x) is not float and any(root_of(x) is root for root in spoilt) else x

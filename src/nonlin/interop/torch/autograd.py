@@ -1,4 +1,4 @@
-"""Routes each call to the cheapest form that autograd, and whatever else is watching, accepts."""
+"""Runs each call in the cheapest way that autograd, and any transform or tracer, can follow."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from nonlin.interop.torch.standard import evaluate
 
 
 def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
-    """New results, from tensors and floats."""
+    """Return the results of an operation on tensors and floats, as new tensors."""
     if is_ordinary(operation, arguments):
         return run_ordinary(operation, arguments)
     if lacks_kernels(arguments):
@@ -42,7 +42,7 @@ def run(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
 
 
 def is_ordinary(operation: Any, arguments: Sequence[Any]) -> bool:
-    """Whether reverse-mode autograd is all that may be watching these CPU tensors."""
+    """Return whether these are plain CPU tensors, which at most reverse-mode autograd follows."""
     return (
         are_plain(arguments) and not private.is_transformed(arguments) and has_plain_seed(operation)
     )
@@ -70,22 +70,22 @@ def _needs_standard_operators(arguments: Sequence[Any]) -> bool:
 
 
 def _seeded(operation: Any, seed: Tensor | None) -> Any:
-    """A seed that is a tensor passes through `apply`, so that transforms wrap and unwrap it."""
+    """Put back a tensor seed, which went through `apply` so that transforms could unwrap it."""
     return operation if seed is None else operation.drawing(operation.random._replace(seed=seed))
 
 
 def _run_again(operation: Any, arguments: Sequence[Any]) -> Sequence[Tensor]:
-    """`run`, for an operation that comes back with each step of training."""
+    """Do what `run` does through a call cache, as a backward pass repeats in every step."""
     if operation.by or operation.random:
         return run(operation, arguments)
-    return _served(operation)(*arguments)  # type: ignore[no-any-return]
+    return _cached(operation)(*arguments)  # type: ignore[no-any-return]
 
 
-_served = cached_on_owner(CachedOperation)
+_cached = cached_on_owner(CachedOperation)
 
 
 class _Recorded(Function):
-    """Reverse mode alone. With `ctx` in `forward` it costs a third of the general form."""
+    """The function for reverse mode alone, which costs a third as much as `_Transformed`."""
 
     @staticmethod
     def forward(
@@ -105,7 +105,7 @@ record = private.direct_apply(_Recorded)
 
 
 class _Transformed(Function):
-    """Forward mode, `torch.func`, the compiler, and other devices."""
+    """The general function, for forward mode, `torch.func`, compilers and other devices."""
 
     @staticmethod
     def forward(operation: Any, seed: Tensor | None, *arguments: Any) -> tuple[Tensor, ...]:

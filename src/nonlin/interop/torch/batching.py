@@ -1,4 +1,4 @@
-"""An operation over a batch, for `torch.func.vmap`."""
+"""Runs an operation over a batch, as the rule for `torch.func.vmap`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Run = Callable[[Any, Sequence[Any]], Sequence[Tensor]]
 def mapped(
     run: Run, operation: Any, arguments: Sequence[Any], axes: Sequence[int | None], size: int
 ) -> list[Tensor]:
-    """The results, batch first. `axes` has the batch axis of the seed, then of each argument."""
+    """Return the results, batch first. `axes` are the batch axes of the seed and the arguments."""
     targets = operation.program.gradient_of.values()
     arguments = [
         torch.tensor(x, dtype=torch.float64) if type(x) is float and i in targets else x
@@ -37,7 +37,7 @@ def mapped(
 
 
 def _batch_first(x: Any, axis: int | None, size: int) -> Any:
-    """Every tensor joins the batch, so that each sample has a gradient of its own."""
+    """Give even an unbatched tensor a batch axis, so that each sample has its own gradient."""
     if type(x) is float:
         return x
     return x.expand(size, *x.shape) if axis is None else x.movedim(axis, 0)

@@ -1,4 +1,4 @@
-"""Computes results, with no autograd, on whatever device and under whatever tracer."""
+"""Chooses what computes a call's results, by its device and its tracer. Autograd is not here."""
 
 from __future__ import annotations
 

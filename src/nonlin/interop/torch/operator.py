@@ -12,8 +12,8 @@ from nonlin.engine.shapes import describe
 from nonlin.interop.torch.host import launch
 from nonlin.interop.torch.standard import Torch
 
-# A graph holds only numbers, so an operation goes by its place in this list. With it stands,
-# for each argument, whether that is a float.
+# A graph can hold only numbers, so it names an operation by its position in this list. Each entry
+# also says which of the operation's arguments are floats.
 _OPERATIONS: list[tuple[Any, tuple[bool, ...]]] = []
 _HANDLES: dict[Hashable, int] = {}
 
@@ -29,7 +29,7 @@ def call(operation: Any, arguments: Sequence[Any]) -> list[Tensor]:
         seed = torch.full((), seed - (seed >> 63 << 64), dtype=torch.int64, device="cpu")
     tensors = [x for x in arguments if type(x) is not float]
     numbers = [x for x in arguments if type(x) is float]
-    # The compiler's cache outlives this process's handles, and it knows a call by its arguments.
+    # Inductor's disk cache outlives these positions, so the call also spells out its results.
     results = " ".join(
         f"{dtype}{list(shape)}" for shape, dtype in describe(operation, arguments)[1]
     )
@@ -43,7 +43,7 @@ def _restored(handle: int, tensors: list[Tensor], numbers: list[float]) -> tuple
 
 
 def _blank(operation: Any, arguments: Sequence[Any], device: str) -> list[Tensor]:
-    """Results with the strides that the graph is told of: those of a tensor of their shape."""
+    """Return empty results. Each has the strides of an argument of its shape, if there is one."""
     tensors, blanks = [x for x in arguments if type(x) is not float], []
     for shape, dtype in describe(operation, arguments)[1]:
         options = {"dtype": Torch(tensors).dtype(dtype), "device": device}

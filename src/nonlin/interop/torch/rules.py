@@ -1,4 +1,4 @@
-"""What a custom function keeps, and the gradients and tangents that it makes of that."""
+"""What a custom autograd function saves, and how it computes gradients and tangents."""
 
 from __future__ import annotations
 

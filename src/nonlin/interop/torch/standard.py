@@ -1,4 +1,4 @@
-"""Our programs as PyTorch's standard operators: for export, and for devices with no kernel."""
+"""Runs programs as PyTorch's standard operators, for export and for devices with no kernel."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Torch(Library):
     }
 
     def __init__(self, values: Sequence[Any]) -> None:
-        """Works on the device of the tensors among `values`. A CPU scalar may join any."""
+        """Work on the device of the tensors among `values`, which may include CPU scalars."""
         devices = [x.device for x in values if isinstance(x, Tensor)]
         device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
         super().__init__(array_api_compat.torch, device)

@@ -20,8 +20,8 @@ _MAX_CALLS = 48  # in one region, which bounds its operands and the time to comp
 
 # PyTorch's time for a call, in units of an addition on the same tensors.
 _COSTS = {
-    **dict.fromkeys(["gelu", "silu", "sigmoid", "softmax", "log_softmax"], 1.1),
-    **dict.fromkeys(["elu", "celu", "selu", "softplus", "log_sigmoid", "erf", "layer_norm"], 1.8),
+    **dict.fromkeys(["gelu", "silu", "sigmoid", "softmax", "log_softmax", "layer_norm"], 1.1),
+    **dict.fromkeys(["elu", "celu", "selu", "softplus", "log_sigmoid", "erf"], 1.8),
     **dict.fromkeys(["tanh", "tanhshrink", "masked_fill", "where", "softsign", "normalize"], 2.5),
     **dict.fromkeys(["mish", "logsumexp", "var", "std", "rms_norm"], 5.0),
 }
