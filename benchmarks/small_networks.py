@@ -1,5 +1,6 @@
 """`predict` and `fit` on small dense networks, beside ONNX Runtime, OpenVINO, JAX and PyTorch."""
 
+import os
 import sys
 from functools import partial
 from itertools import pairwise
@@ -33,6 +34,9 @@ ACTIVATIONS = {  # in ONNX, JAX and PyTorch
 }
 EPOCH_ROWS = 8192
 SHARE = 0.75 if HELD_TO_AVX2 else 1  # of the targets for the means
+
+if HELD_TO_AVX2:  # XLA's YNNPACK products ignore its own limit, and would go on using AVX-512
+    os.environ["XLA_FLAGS"] += " --xla_cpu_experimental_ynn_fusion_type="
 
 
 def network(name):

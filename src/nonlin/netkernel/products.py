@@ -40,7 +40,7 @@ def multiply(panel: Panel, x: Rows, weight: Shared, out: Rows) -> Iterator[Step]
             yield Step(code, [x, out[:, start:], weight.slot, offset, pitch, depth, size, count])
         return
     pitch = (depth if weight.transposed else columns) * panel.size
-    for start, size, count in tiles(columns, _tile_numbers(panel)):
+    for start, size, count in _even_tiles(panel, columns):
         code = compiled(_write_product, panel, size, weight.transposed)
         offset = start * (pitch if weight.transposed else panel.size)
         yield Step(code, [x, out[:, start:], weight.slot, offset, pitch, depth, count])
@@ -53,7 +53,7 @@ def sum_products(panel: Panel, x: Rows, turned: Rows, total: Total, first: bool)
     """
     columns = total.shape[1]
     for start, size, across in tiles(columns, VECTORS * panel.lanes):
-        for top, height, down in tiles(x.columns, _tile_numbers(panel)):
+        for top, height, down in _even_tiles(panel, x.columns):
             code = compiled(_write_outer_product, panel, height, *_in_vectors(panel, size))
             offset, pitch = (
                 (total.offset + top * columns + start) * panel.size,
@@ -75,9 +75,15 @@ def sum_rows(panel: Panel, x: Rows, y: Rows | None, total: Total, first: bool) -
         yield Step(code, [x[:, top:], y or 0, offset, first, count])
 
 
-def _tile_numbers(panel: Panel) -> int:
-    """How many numbers a tile broadcasts for each term. Each meets two vectors."""
-    return 8 if panel.registers == 32 else 6
+def _even_tiles(panel: Panel, length: int) -> list[tuple[int, int, int]]:
+    """Cut the numbers that a term broadcasts, each to two vectors, into tiles of nearly one size.
+
+    A small last tile would have too few sums to hide the latency of a multiply-add.
+    """
+    count = -(-length // (8 if panel.registers == 32 else 6))
+    size, larger = divmod(length, count)
+    runs = [(0, size + 1, larger), (larger * (size + 1), size, count - larger)]
+    return [run for run in runs if run[2]]
 
 
 def _in_vectors(panel: Panel, columns: int) -> tuple[int, bool]:

@@ -5,16 +5,46 @@ from __future__ import annotations
 import sys
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import count, islice
+from typing import Any
 
 import numpy as np
 
-from nonlin.netkernel import programs
+from nonlin.netkernel import programs, transfers, updates
 from nonlin.netkernel.operands import Buffer, Rows
-from nonlin.netkernel.steps import CACHE_LINE, Panel, Step
-from nonlin.netkernel.trace import Operation
+from nonlin.netkernel.steps import CACHE_LINE, Block, Panel, Step
+from nonlin.netkernel.trace import Operation, Trace
 
 
-def lay_out(panel: Panel, operations: Sequence[Operation]) -> tuple[dict[Buffer, int], int]:
+class Schedule:
+    """A trace's steps for one shape of panel: those for each block, and those that end a batch."""
+
+    def __init__(self, trace: Trace, panel: Panel) -> None:
+        self.trace, self.panel, operations = trace, panel, trace.live_operations()
+        slots = count(trace.operands)  # for the operands of `spare_operands`, in its order
+        endings = [updates.update_all(panel, total, update) for total, update in trace.updates]
+        for i, (uses, update) in enumerate(trace.row_updates):
+            given = [(ids, next(slots)) for ids, _ in uses]
+            for (_, x), (_, slot) in zip(uses, given, strict=True):
+                operations.append(Operation(transfers.store, (x, slot, Block.IN_BATCH), [x], [], 0))
+            endings.append(updates.update_rows(panel, i, given, [*islice(slots, 3)], update))
+        self.operands = next(slots)
+        offsets, self.panel_bytes = _lay_out(panel, operations)
+        steps = (step for each in operations for step in each.plan(panel, *each.arguments))
+        self.steps, self.updates = StepList(panel, steps, offsets), StepList(panel, endings, {})
+
+    def spare_operands(self, batch: int) -> list[Any]:
+        """Allocate the operands that `update_rows` needs beyond those of the caller."""
+        floats, spare = partial(np.zeros, dtype=self.trace.dtype), []
+        for uses, update in self.trace.row_updates:
+            (rows, columns), most = update.written[0].shape, batch * len(uses)
+            spare += [floats((batch, columns)) for _ in uses]
+            spare += [np.zeros(rows, np.int64), np.zeros(most, np.int64), floats((most, columns))]
+        return spare
+
+
+def _lay_out(panel: Panel, operations: Sequence[Operation]) -> tuple[dict[Buffer, int], int]:
     """Return each buffer's offset in a panel, and the panel's size, in bytes.
 
     A buffer takes the lowest free place when it is first used, and frees it after its last use. So

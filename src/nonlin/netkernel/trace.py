@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ _COPY = Program("copy", (_X,), (_X,))
 
 # Rough costs of one element, in vector instructions. They only decide how many threads to use.
 _MOVE, _DRAW, _OPERATION = 6, 40, 5
+_INSTRUCTIONS_PER_NANOSECOND = 7
 
 
 class Operation(NamedTuple):
@@ -231,21 +232,21 @@ class Trace:
         self.suits_single_rows = False
         self.row_updates.append((uses, Update(program, arrays, settings, arrays)))
 
-    def live_operations(self, spare_slots: count[int]) -> tuple[list[Operation], list[list[int]]]:
-        """Return the operations whose results are used, and the slots for `update_rows`' rows."""
-        slots = [[next(spare_slots) for _ in uses] for uses, _ in self.row_updates]
-        stores = [
-            Operation(transfers.store, (x, slot, Block.IN_BATCH), [x], [], _MOVE * x.columns)
-            for (uses, _), own in zip(self.row_updates, slots, strict=True)
-            for (_, x), slot in zip(uses, own, strict=True)
-        ]
-        needed: set[Buffer] = set()
+    def live_operations(self) -> list[Operation]:
+        """Return the operations whose results are used."""
+        needed = {x.buffer for uses, _ in self.row_updates for _, x in uses}
         live = []
-        for operation in reversed(self.operations + stores):
+        for operation in reversed(self.operations):
             if not operation.writes or any(x.buffer in needed for x in operation.writes):
                 needed.update(x.buffer for x in operation.reads)
                 live.append(operation)
-        return live[::-1], slots
+        return live[::-1]
+
+    @cached_property
+    def nanoseconds(self) -> float:
+        """About how long one row of the finished trace takes on one thread."""
+        instructions = sum(operation.instructions for operation in self.live_operations())
+        return (instructions + 1) / self.panel.lanes / _INSTRUCTIONS_PER_NANOSECOND
 
     def _slot(self) -> int:
         self.operands += 1
