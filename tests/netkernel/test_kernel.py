@@ -128,6 +128,8 @@ def test_each_group_has_its_own_weight_and_total(dtype, groups, size):
     wanted = nl.dropout(np.tanh(x @ w.mT + mask), 0.3, seed=4)
     close(y, wanted)
     close(dw, wanted.mT @ x)
+    with pytest.raises(ValueError, match="must divide"):
+        Kernel(trace)(groups * size, *operands)
     trace.total((3,))
     with pytest.raises(UntraceableError, match="must be grouped"):
         Kernel(trace)

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nonlin.backends.cache import LaunchCache
-from nonlin.backends.cpu.plan import Plan
 from nonlin.backends.cpu.runtime.abi import MAX_OPERANDS
 from nonlin.backends.cpu.runtime.loader import get_num_threads
-from nonlin.backends.layout import Axis
-from nonlin.netkernel import updates
-from nonlin.netkernel.driver import MAX_ITEMS, Call, Job, Signal, driver
+from nonlin.netkernel.driver import MAX_ITEMS, Call
 from nonlin.netkernel.operands import UntraceableError
 from nonlin.netkernel.schedule import Schedule
-from nonlin.netkernel.workspace import Extent, Workspace, address_of
-from nonlin.netkernel.steps import CACHE_LINE, Panel
 from nonlin.netkernel.trace import Trace
+from nonlin.netkernel.workspace import Extent, Workspace, address_of
 
 _MAX_GIVEN = MAX_OPERANDS - Call.SIZE
 
@@ -78,6 +74,8 @@ class Kernel:
         """
         if not rows:
             return None
+        if self._trace.group_steps and (not group_rows or rows % group_rows):
+            raise ValueError(f"group_rows must divide the {rows} rows, but is {group_rows}")
         # Rounding up lets one workspace serve many row counts.
         batch = batch_size or group_rows or 1 << (rows - 1).bit_length()
         batches = rows // batch if group_rows else 1 + (rows > batch)

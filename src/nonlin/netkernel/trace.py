@@ -15,7 +15,7 @@ from nonlin.expr.passes import Passes
 from nonlin.expr.program import Program
 from nonlin.expr.walk import ordered
 from nonlin.netkernel import products, programs, transfers
-from nonlin.netkernel.operands import Buffer, Ids, Rows, Setting, Shared, Total, UntraceableError
+from nonlin.netkernel.operands import Ids, Rows, Setting, Shared, Total, UntraceableError
 from nonlin.netkernel.programs import Argument, Kind
 from nonlin.netkernel.steps import Block, Panel, Step
 from nonlin.netkernel.updates import ALIGNMENT, Update

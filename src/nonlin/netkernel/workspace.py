@@ -104,7 +104,9 @@ def _launch(schedule: Schedule, given: int, threads: int, work: float) -> Callab
     still = (0,) * (Call.SIZE + given)
     axes = [Axis(threads, (1, *still[1:])), Axis(1, still)]
     code: Any = driver(schedule.panel.isa)
-    return Plan.of(code, axes, (1, 1), weight=int(1000 * work / threads) + 1, linear=threads == 1).run
+    return Plan.of(
+        code, axes, (1, 1), weight=int(1000 * work / threads) + 1, linear=threads == 1
+    ).run
 
 
 def _whole_pages(size: int) -> int:
