@@ -7,12 +7,15 @@ import pytest
 from scipy import special
 
 import nonlin as nl
+from nonlin import system
 from nonlin.backends.cpu import jit, plan
 from nonlin.backends.cpu.runtime.loader import runtime_source
 from nonlin.codegen.llvm.isa import ISAS
 from tests.functions.test_softmax import SCHEDULES
 from tests.oracle.inputs import DTYPES
 from tests.support.instruction_sets import Worker
+
+pytestmark = pytest.mark.skipif(system.WINDOWS, reason="there, large frames call __chkstk")
 
 TARGETS = {f"{isa.architecture}-{isa.name}-{len(isa.features)}": isa for isa in ISAS}
 SYMBOL_TABLE = 2
