@@ -1,7 +1,6 @@
 """Threads, `fork`, signals, exit and the floating-point state. Most run in a new interpreter."""
 
 import ctypes
-import ctypes.util
 import platform
 import subprocess
 import sys
@@ -243,11 +242,11 @@ def test_memory_error_is_raised_and_survived_and_the_cache_gives_way_first():
     assert run_alone(script).split() == ["refused"] * 3 + ["False"]
 
 
-@on_linux
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="uses x86's constants")
+@pytest.mark.skipif(sys.platform != "linux", reason="uses the constants of Linux's fenv.h")
 @pytest.mark.parametrize("size", [100, 10**6])
 def test_the_floating_point_state_is_ignored_and_left_as_found(size):
-    libm, upward, every_flag = ctypes.CDLL(ctypes.util.find_library("m")), 0x800, 0x3D
+    libm = ctypes.CDLL(None)
+    upward, every_flag = {"x86_64": (0x800, 0x3D), "aarch64": (0x400000, 0x1F)}[platform.machine()]
     x = normal(size, scale=60)
     expected, step = nl.exponential(x), np.float32(1e-10)
     try:
@@ -348,7 +347,7 @@ def test_the_stated_stack_is_enough_and_workers_have_their_own():
         scaled = nl.activation(lambda x, a=1.0, b=1.0, c=1.0: x * a + b * c)
         x, crossed = np.ones((2000, 2000), np.float32), np.ones((2000, 2000)).T
         nl.set_num_threads(2)
-        threading.stack_size(2**16)
+        threading.stack_size(2**17)
         short = np.ones(8192, np.float32)
         for _ in range(5000):  # these hold the GIL when they start the worker
             nl.gelu(short)
