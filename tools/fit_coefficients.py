@@ -6,6 +6,7 @@ Each fit is minimax in the relative error of the function that uses it (Lawson's
 squares). Coefficients are rounded one at a time, and the rest refitted to absorb the rounding.
 """
 
+import math
 import subprocess
 import sys
 import textwrap
@@ -170,13 +171,13 @@ FAST_PROBLEMS = {
 }
 
 
-# gelu's tables, by the result's width and the number of pieces: the degree, how often the
-# polynomial is squared, and the offset and the spacing that `approx.pieces.Pieces` describes.
+# gelu's tables, by the result's width and the number of entries: the degree, how often the
+# polynomial is squared, the width of a piece, and where the table ends.
 GELU_LAYOUTS = {
-    (16, 8): (5, 2, 8, 16),
-    (16, 32): (3, 1, 10, 4),
-    (32, 8): (7, 1, 8, 16),
-    (32, 32): (4, 1, 10, 4),
+    (16, 8): (4, 2, 0.75, 5.5),
+    (16, 32): (3, 1, 0.25, 6.375),
+    (32, 8): (7, 1, 0.75, 5.375),
+    (32, 32): (5, 1, 0.25, 6.125),
 }
 GELU_MINIMUM = mp.findroot(lambda t: mp.ncdf(-t) - t * mp.npdf(t), 0.75)
 
@@ -191,49 +192,26 @@ GELU_FUNCTIONS = {
 }
 
 
-def gelu_tail_problem(what, f, degree):
-    return Problem(
-        f"Far out, gelu's {what} at -t is -exp(R(t) - t²/2)",
-        lambda t: mp.log(f(t)) + t * t / 2,
-        lambda t: 1 / t**2,
-        (7, mpf("14.6")),
-        {32: (degree, 0)},
-    )
-
-
-GELU_TAILS = {
-    "GELU_VALUE_TAIL": gelu_tail_problem("value", lambda t: t * mp.ncdf(-t), 6),
-    "GELU_SLOPE_TAIL": gelu_tail_problem("slope", lambda t: t * mp.npdf(t) - mp.ncdf(-t), 6),
-}
-
-
 def piece_problem(f, index, layout):
-    degree, squarings, offset, spacing = layout
-
-    def position(r):
-        return (mp.sqrt(offset**2 + 4 * (index * spacing + r)) - offset) / 2
+    degree, squarings, spacing, end = layout
 
     def root(r):
-        return f(position(r)) ** (1 / mpf(2**squarings))
+        return f(index * spacing + r) ** (1 / mpf(2**squarings))
 
-    def weight(r):
-        """The error bound grows with t², as does the effect of rounding the input."""
-        return 1 / (root(r) * (1 + position(r) ** 2))
-
-    interval = (-spacing / 2 if index else 0, spacing / 2)
+    interval = (-spacing / 2 if index else 0, min(spacing / 2, end - index * spacing))
     exact = None if index else root(0)  # Then gelu halves a tiny x exactly.
-    return Problem(f"piece {index}", root, weight, interval, {32: (degree, 0)}, at_zero=exact)
+    degrees = {32: (degree, 0)}
+    return Problem(f"piece {index}", root, lambda r: 1 / root(r), interval, degrees, at_zero=exact)
 
 
 def pieces(f, count, layout):
-    _, squarings, offset, spacing = layout
-    fits = [fit(piece_problem(f, index, layout), 32) for index in range(count)]
-    end = (mp.sqrt(offset**2 + 4 * (count - 0.51) * spacing) - offset) / 2
-    powers = zip(*(found.numerator for found in fits), strict=True)
-    text = "\n".join(textwrap.fill(" ".join(str(np.float32(c)) for c in p), 96) for p in powers)
-    return (
-        f'Pieces({count}, {offset}, {spacing}, {int(end * 64) / 64}, {squarings}, """\n{text}""")'
-    )
+    _, squarings, spacing, end = layout
+    used = math.ceil(end / spacing + 0.5)
+    fits = [fit(piece_problem(f, index, layout), 32) for index in range(used)]
+    text = "\n".join(" ".join(str(np.float32(c)) for c in found.numerator) for found in fits)
+    text = "\n".join(textwrap.fill(line, 96, subsequent_indent="  ") for line in text.splitlines())
+    degree = len(fits[0].numerator) - 1
+    return f'Pieces({count}, {degree}, {squarings}, {spacing}, {end - 2**-10}, """\n{text}""")'
 
 
 def sample(problem, count):
@@ -333,12 +311,6 @@ def gelu_source():
         yield f"# {comment}\n{name} = {{"
         yield from (f"{key}: {pieces(f, key[1], way)}," for key, way in GELU_LAYOUTS.items())
         yield "}\n"
-    yield from gelu_tail_source()
-
-
-def gelu_tail_source():
-    for name, problem in GELU_TAILS.items():
-        yield f"# {problem.comment}\n{name} = {fit(problem, 32).numerator}\n"
 
 
 FILES = {

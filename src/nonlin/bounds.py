@@ -36,4 +36,6 @@ def of_value(name: str, at_defaults: bool = True) -> Bound:
     """Return the bound on the value of a built-in elementwise function."""
     if name in _SELECTIONS:
         return Bound(0)
+    if name == "serf":  # It adds up the errors of softplus and erf.
+        return Bound(6, 2)
     return Bound(_ULPS_AT_DEFAULTS[name]) if at_defaults and name in _ULPS_AT_DEFAULTS else VALUE

@@ -15,6 +15,7 @@ REDUCING = {
     "a dropped axis": lambda x: (
         x.sum(-1, keepdims=True)[..., 0] + x.max(-1, keepdims=True).squeeze(-1)
     ),
+    "nanmax": lambda x: np.nanmax(np.where(x == x.max(-1)[..., None], np.nan, x), axis=-1),
     "the length": lambda x: x / np.sqrt(x.shape[-1]) + np.shape(x)[-1],
     "norms": lambda x: np.linalg.norm(x, axis=-1) + np.linalg.norm(x, 1, -1),
     "truth values": lambda x: np.any(x > 1, -1) + (x > -1).all(-1) + 2.0 * np.sum(x > 0, axis=-1),

@@ -193,7 +193,8 @@ def test_rms_norms_default_eps_follows_the_dtype():
 
 
 REFUSED = {
-    "a method in place": (lambda x: x.mul_(2), r"in place with \.mul_: write y = \.mul"),
+    "a method in place": (lambda x: x.mul_(2), r"in place with \.mul_: drop the underscore"),
+    "type": (lambda x: (x > 0).type(torch.float32), r"\.type.*\.to"),
     "inplace=": (lambda x: F.relu(x, inplace=True), "relu in place"),
     "a module in place": (lambda x: torch.nn.ELU(inplace=True)(x), "elu in place"),
     "an unknown function": (lambda x: torch.lgamma(x), "lgamma"),

@@ -88,7 +88,7 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 
 
 def nearest(
-    target: Target, x: Expr, scale: Operand, steps: float = 1, offset: float = 0, bias: int = 0
+    target: Target, x: Expr, scale: float, steps: float = 1, offset: float = 0, bias: int = 0
 ) -> tuple[Expr, Expr]:
     """Round x·scale + offset to a multiple n of 1/steps.
 
@@ -99,8 +99,12 @@ def nearest(
         return count * (1 / steps), convert(count, "int") + bias * steps
     # At this size floats are 1/steps apart, so the sum rounds, and its low bits hold the count.
     shift = 1.5 * 2.0**target.fraction_bits / steps + bias
-    shifted = fma(x, scale, offset) + shift if offset else fma(x, scale, shift)
+    shifted = fma(x, scale, offset) + shift if offset else _scaled_plus(x, scale, shift)
     return shifted - shift, bits(shifted)
+
+
+def _scaled_plus(x: Expr, scale: float, shift: float) -> Expr:
+    return x + shift if scale == 1 else fma(x, scale, shift)
 
 
 def _bits_of(target: Target, x: float) -> int:

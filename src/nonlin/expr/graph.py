@@ -122,8 +122,8 @@ class Expr:
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise FormulaError(
-            "a formula cannot put its arguments in an array, as np.asarray and scipy.special's "
-            "softmax and logsumexp do: use the arguments directly, and nonlin's own functions"
+            "a formula cannot put its arguments in an array, as np.asarray, nl.dropout and nl.glu "
+            "do: use the arguments directly, and call such functions before or after the formula"
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -187,6 +187,11 @@ def _number(value: Any) -> float:
         raise FormulaError(
             "a formula cannot use a tensor that requires a gradient as a constant, because its "
             "value would be frozen: make it a parameter, and pass the tensor in the call"
+        )
+    if callable(value):
+        raise FormulaError(
+            "a formula cannot use a function or a method as a number: call it, or for x.size write "
+            "x.shape[-1]"
         )
     number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
     if not isinstance(number, numbers.Real):

@@ -116,9 +116,16 @@ def _spread(name: str, finish: Callable[[Expr], Expr]) -> Callable[..., Expr]:
     return call
 
 
-def _nanmax(a: Expr, axis: object = None, *, initial: float, keepdims: bool = False) -> Expr:
-    """With `initial`, a row of NaNs needs no reduction of its own to be found."""
-    return axes.reduce("nanmax", lambda x: ops.row_max(ops.at_least(initial, x)), a, axis, keepdims)
+def _nanmax(
+    a: Expr, axis: object = None, *, initial: float | None = None, keepdims: bool = False
+) -> Expr:
+    def largest(x: Expr) -> Expr:
+        if initial is not None:  # Then a row of NaNs needs no reduction of its own to be found.
+            return ops.row_max(ops.at_least(initial, x))
+        top = ops.row_max(ops.where(ops.isnan(x), -math.inf, x))
+        return ops.where(ops.row_max(~ops.isnan(x)) > 0, top, math.nan)
+
+    return axes.reduce("nanmax", largest, a, axis, keepdims)
 
 
 def _norm(x: Expr, ord: float | None = None, axis: object = None, keepdims: bool = False) -> Expr:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import random
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -43,6 +44,11 @@ _ADVICE = {
     "write x.shape[-1] for the length of a row": "ndim dim numel",
     "write F.leaky_relu(x, weight), with a weight that broadcasts against x": "prelu",
     "write np.exp(np.sum(np.log(x), axis=-1)) for positive values": "prod",
+    "leave it out, since values broadcast against each other": "expand expand_as broadcast_to",
+    "write a plain number, since a formula serves every dtype": "finfo new_zeros new_ones new_full",
+    "call nonlin's function of that name": "softmax log_softmax logsumexp",
+    "write .to(dtype)": "type",
+    "write .detach()": "data",
     "write np.select with a straight line for each interval": "interp",
 }
 _INSTEAD = {name: advice for advice, names in _ADVICE.items() for name in names.split()}
@@ -77,8 +83,9 @@ def run(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         token = _TRACE.set(trace)
         try:
             returned = function(*args, **kwargs)
-        except FormulaError:
+        except (TypeError, ValueError) as error:
             if not (trace.is_torch and trace.assumed_numpy):
+                _name_the_culprit(error)
                 raise
         finally:
             _TRACE.reset(token)
@@ -89,6 +96,16 @@ def run(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         "a formula cannot draw random numbers (np.random, random or torch.rand), because it runs "
         "only once: pass them as an input, or use nl.dropout on the result"
     )
+
+
+def _name_the_culprit(error: Exception) -> None:
+    """Refuse by name a call that reached none of the tables, and failed on a symbol instead."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname.split(".")[0]
+        if module.startswith("scipy.") or (module.startswith("numpy.") and name == "finfo"):
+            raise FormulaError(_refusal(f"{module.split('._')[0]}.{name}", name)) from error
+    if str(error) == "'str' object is not callable":  # An expression has a `type` of its own.
+        raise FormulaError(_refusal(".type(dtype)", "type")) from error
 
 
 def _with_safe_forms(returned: Any) -> Any:
@@ -149,7 +166,7 @@ def _call(name: str, function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def _refusal(written: str, name: str) -> str:
     if name.endswith("_") and not name.endswith("__") and name[:-1] in TORCH:
-        return f"a formula cannot change a value in place with {written}: write y = {written[:-1]}"
+        return f"a formula cannot change a value in place with {written}: drop the underscore"
     known = ", ".join(sorted([*numpy_spelling.UFUNCS, *numpy_spelling.FUNCTIONS]))
     instead = _INSTEAD.get(name, f"write it with arithmetic, other activations and {known}")
     return f"a formula cannot use {written}: {instead}"

@@ -230,7 +230,17 @@ def xielu(x: Expr, alpha_p: float = 0.8, alpha_n: float = 0.8, beta: float = 0.5
     return where(x > 0, times(times(alpha_p, x) + beta, x), where(x < -1.25, far, near))
 
 
-@formula
+def _telu_slope(x: Expr) -> Expr:
+    """Below 0 the terms e·(1 + x) are taken out first, as they cancel exactly near the root."""
+    t = saturate(x, -math.inf, _TELU_STRAIGHT)
+    e = mul_exp(1, t)
+    below = e * (1 + t) - (ops.tanhshrink(e) + t * e * ops.tanh(e) ** 2)
+    above = ops.tanh(e) + ops.mul_bell(4 * t * e, 2 * e)
+    middle = where(x < 0, below, where(x >= _TELU_STRAIGHT, 1, above))
+    return where(x < _EXP_IS_SMALL / 2, mul_exp(1 + t, t), middle)
+
+
+@formula(grad=_telu_slope)
 def telu(x: Expr) -> Expr:
     """The hyperbolic tangent exponential linear unit: x·tanh(eˣ)."""
     t = saturate(x, -math.inf, _TELU_STRAIGHT)
