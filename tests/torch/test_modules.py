@@ -29,6 +29,8 @@ def test_activation_takes_names_options_and_gates():
     assert torch.equal(Activation("swiglu")(x, -x), nl.swiglu(x, -x))
     with pytest.raises(TypeError, match="cannot learn 'beta'; it can learn alpha"):
         Activation("elu", ["beta"])
+    with pytest.raises(TypeError, match="learnable must list names"):
+        Activation("elu", True)
     with pytest.raises(TypeError, match=r"use @nl\.activation"):
         Activation(torch.relu)
 

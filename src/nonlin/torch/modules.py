@@ -169,11 +169,15 @@ def _is_vector(default: Any) -> bool:
 
 
 def _first_values(function: Any, learnable: Any) -> dict[str, Tensor]:
+    if not isinstance(learnable, Iterable):
+        raise TypeError(
+            f"learnable must list names, or map them to first values, not {learnable!r}"
+        )
     names = [learnable] if isinstance(learnable, str) else list(learnable)
     own = function.formula.signature.defaults if hasattr(function, "formula") else {}
     known = {name: function.defaults.get(name, default) for name, default in own.items()}
     if unknown := [name for name in names if name not in known]:
-        choices = ", ".join(known) or "none"
+        choices = ", ".join(known) or "none, since only an argument with a default is a parameter"
         raise TypeError(f"{function.name} cannot learn {unknown[0]!r}; it can learn {choices}")
     given = learnable if isinstance(learnable, Mapping) else known
     return {name: _first_value(given[name]) for name in names}

@@ -13,7 +13,7 @@ from typing import Any
 from torch.fx import Graph, GraphModule, Node
 
 from nonlin.expr.graph import FormulaError
-from nonlin.torch.compiler import formulas, networks, nodes, rewriting, stand_ins
+from nonlin.torch.compiler import attention, formulas, networks, nodes, rewriting, stand_ins
 from nonlin.torch.compiler.calls import Call, NotAFormulaError, as_call
 from nonlin.torch.compiler.formula_kernels import FormulaKernels
 from nonlin.torch.compiler.grouping import Region
@@ -33,6 +33,7 @@ def backend(
     rewriting.simplify_casts(graph)
     stand_ins.drop_idle_dropouts(graph)
     write_in_place_again = rewriting.write_out_of_place(graph)
+    attention.spell_out(graph)
     stand_ins.replace_calls(graph)
     rewriting.unbind_together(graph)
 

@@ -77,6 +77,8 @@ def as_call(node: Node) -> Call:
     call = Call(function, node.args, dict(node.kwargs), shape_of(node), (), _width(node), is_mask)
     if public_call(node):
         call = _of_nonlin(call._replace(args=node.args[1:]), node)
+    elif node.target is stand_ins.softmax:
+        call = _of_nonlin(call, node)
     elif name_of(node) in _ALONG_DIM or name_of(node) in _ALONG_LAST:
         call = _along_rows(call, node)
     try:
@@ -108,6 +110,8 @@ def _width(node: Node) -> int:
 def _function_of(node: Node) -> Callable[..., Any]:
     if node.target is stand_ins.dropout:
         return _dropout
+    if node.target is stand_ins.softmax:
+        return stand_ins.softmax
     if node.target == "to" and node.args[1:] and isinstance(node.args[1], torch.dtype):
         if not nodes.is_alias(node) and example(node).dtype != torch.bool:
             return lambda x, _: lift(x)

@@ -11,6 +11,7 @@ import torch
 from torch.fx import Node
 
 from nonlin.expr.graph import Expr, lift
+from nonlin.interop.torch.dynamo import public_call
 from nonlin.torch.compiler import nodes, stand_ins
 from nonlin.torch.compiler.calls import Call
 from nonlin.torch.compiler.grouping import Region, merged
@@ -122,13 +123,15 @@ def evaluate(region: Region, calls: Mapping[Node, Call], values: dict[Node, Expr
 
 
 def gains(region: Region, calls: Mapping[Node, Call]) -> bool:
-    """Estimate whether one kernel is quicker than PyTorch's calls. With a dropout it always is."""
+    """Estimate whether one kernel is quicker than PyTorch's calls."""
+    if region.frame.stream is not None or any(map(public_call, region.nodes)):
+        return True  # one of our kernels would run anyway
     theirs = sum(
         _CALL + _size(calls[node].shape) * _COSTS.get(name_of(node), 1.0)
         for node in region.nodes
         if name_of(node) != "detach"
     )
-    return region.frame.stream is not None or theirs > _OUR_CALL + _size(region.frame.shape)
+    return theirs > _OUR_CALL + _size(region.frame.shape)
 
 
 def _size(shape: Iterable[int | torch.SymInt]) -> int:

@@ -129,11 +129,17 @@ def _gains(region: Region) -> bool:
     stack, sizes = region.frame, [nodes.hint(size) for size in region.frame.rows]
     if not stack.weight_bytes or any(len(own) > 1 for own in _roles(region).values()):
         return False
-    if stack.grouped:  # one group is one thread's work
-        return sizes[-1] >= _FEW_ROWS and math.prod(sizes[:-1]) >= min(torch.get_num_threads(), 8)
+    if stack.grouped:
+        return fills_groups(stack.rows)
     return bool(
         math.prod(sizes) >= _FEW_ROWS or stack.weight_bytes <= stack.calls * _BYTES_FOR_A_CALL
     )
+
+
+def fills_groups(rows: Shape) -> bool:
+    """Return whether each group fills a block of rows, and the groups keep the threads busy."""
+    *groups, size = map(nodes.hint, rows)
+    return bool(size >= _FEW_ROWS and math.prod(groups) >= min(torch.get_num_threads(), 8))
 
 
 def _roles(region: Region) -> dict[Node, set[str]]:

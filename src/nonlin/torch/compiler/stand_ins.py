@@ -45,7 +45,6 @@ def drop_idle_dropouts(graph: Graph) -> None:
 
 def replace_calls(graph: Graph) -> None:
     _replace_dropouts(graph)
-    _replace_attention(graph)
     _replace_cross_entropy(graph)
 
 
@@ -91,17 +90,14 @@ def _number_before(place: Node, function: Callable[..., Any], *arguments: Any) -
 
 
 def attention(*args: Any, **kwargs: Any) -> Any:
+    """PyTorch's fused attention has no dropout on the CPU, so with dropout it is slow."""
     result = attention_with_dropout(*args, **kwargs)
     return functional.scaled_dot_product_attention(*args, **kwargs) if result is None else result
 
 
-def _replace_attention(graph: Graph) -> None:
-    """PyTorch's fused attention has no dropout on the CPU, so with dropout it is slow."""
-    for node in graph.nodes:
-        if node.target is functional.scaled_dot_product_attention and is_dense(node):
-            rate = node.args[4] if len(node.args) > 4 else node.kwargs.get("dropout_p")
-            if rate:
-                node.target = attention
+def softmax(scores: Any, **options: Any) -> Any:
+    """As in PyTorch's attention, and unlike in its softmax, a row that is all masked gives 0."""
+    return nl.softmax(scores, **options)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, reduction: str, **options: Any) -> Any:
@@ -127,5 +123,5 @@ def _replace_cross_entropy(graph: Graph) -> None:
             node.target, node.args, node.kwargs = cross_entropy, (logits, labels), options
 
 
-ALONE = (dropout, attention, cross_entropy)
+ALONE = (dropout, attention, softmax, cross_entropy)
 """The stand-ins, which run nonlin's kernels even outside a region."""
