@@ -19,15 +19,18 @@ from benchmarks.results import record
 ACCURACY = "nonlin train --target beside HistGradientBoosting, on held-out rows"
 SPEED = "nonlin predict on a large CSV file"
 
-# From Rdatasets. They were chosen before the settings were tuned, which was done on other tables.
+# From Rdatasets. The settings were tuned on none of these but the last two, the hardest known.
 TABLES = {
-    "diamonds": ("ggplot2", "price"),
     "ames": ("modeldata", "Sale_Price"),
-    "concrete": ("modeldata", "compressive_strength"),
+    "hotel_rates": ("modeldata", "avg_price_per_room"),
+    "CPS1988": ("AER", "wage"),
+    "wa_churn": ("modeldata", "churn"),
+    "HealthInsurance": ("AER", "insurance"),
+    "Chile": ("carData", "vote"),
     "mlc_churn": ("modeldata", "churn"),
-    "credit_data": ("modeldata", "Status"),
     "hpc_data": ("modeldata", "class"),
 }
+TUNED_ON = ("mlc_churn", "hpc_data")
 TITLES = {"r2": "R²", "auc": "AUC", "accuracy": "accuracy"}
 SPLITS = 3
 ROUNDS = 3
@@ -59,8 +62,15 @@ def nonlin(folder, *arguments):
 
 def boosted(train, test, target):
     """Score scikit-learn's defaults, with its own handling of categories and gaps."""
+    import pandas as pd
     from sklearn import ensemble, metrics
 
+    for key in train.columns[
+        train.columns.str.endswith("_date")
+    ]:  # It takes dates only as numbers.
+        train, test = (
+            x.assign(**{key: pd.to_datetime(x[key].astype(str)).astype(int)}) for x in (train, test)
+        )
     regression = train[target].dtype.kind in "fi"
     kind = "Regressor" if regression else "Classifier"
     model = getattr(ensemble, f"HistGradientBoosting{kind}")(random_state=0)
@@ -78,9 +88,9 @@ def accuracy(folder, *names):
 
     for name in names or TABLES:
         package, target = TABLES[name]
-        frame = rdatasets.data(package, name).drop(columns="rownames")
+        frame = rdatasets.data(package, name).drop(columns="rownames").dropna(subset=target)
         frame = frame.astype({key: "category" for key in frame if frame[key].dtype.kind == "O"})
-        ours, theirs = [], []
+        ours, theirs, tuned = [], [], " (tuned on)" * (name in TUNED_ON)
         for split in range(SPLITS):
             shuffled = frame.sample(frac=1, random_state=split)
             test, train = shuffled[: len(frame) // 4], shuffled[len(frame) // 4 :]
@@ -94,7 +104,7 @@ def accuracy(folder, *names):
             a, b = (np.mean([scores[figure] for scores in side]) for side in (ours, theirs))
             cells = {"nonlin": a, "HistGradientBoosting": b, "difference": round(a - b, 3)}
             for column, value in cells.items():
-                tags = [f"{name}, {len(frame):,} rows", TITLES[figure], column]
+                tags = [f"{name}, {len(frame):,} rows{tuned}", TITLES[figure], column]
                 record(ACCURACY, tags, value, unit="")
             print(f"{name:12} {figure:9} {a:.4f} against {b:.4f}: {a - b:+.4f}", flush=True)
 

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from sklearn.metrics import accuracy_score, roc_auc_score
+from sklearn.metrics import accuracy_score, brier_score_loss, roc_auc_score
 
 from nonlin import net
 from tests.net.graphs import ids, normal
@@ -13,7 +13,9 @@ from tests.net.graphs import ids, normal
 def figure(type, dtype="float64", **feed):
     graph = net.Graph()
     for name, column in feed.items():
-        is_ids = name == "query" or (name == "label" and type == "classification-error")
+        is_ids = name == "query" or (
+            name == "label" and type in ("classification-error", "brier-score")
+        )
         size = None if name == "query" else 2 if is_ids or np.ndim(column) == 2 else 1
         graph.data(name, size=size, ids=is_ids)
     graph.add(type, "figure", *feed)
@@ -27,6 +29,12 @@ def test_auc_and_error_agree_with_scikit_learn(seed):
     assert figure("auc-validation", score=score, label=label, w=w) == pytest.approx(expected, 1e-13)
     expected = 1 - accuracy_score(label, score.argmax(1), sample_weight=w)
     assert figure("classification-error", score=score, label=label, w=w) == pytest.approx(expected)
+
+
+def test_the_brier_score_agrees_with_scikit_learn():
+    p, label, w = 1 / (1 + np.exp(normal(99))), ids(99, 2), ids(99, 4, 9) / 3
+    got = figure("brier-score", score=np.stack([1 - p, p], 1).reshape(99, 2), label=label, w=w)
+    assert got == pytest.approx(2 * brier_score_loss(label, p.ravel(), sample_weight=w))
 
 
 def test_auc_without_a_class_or_with_a_nan():

@@ -102,6 +102,7 @@ class ParameterOptions(Schema):
     initial_std: Annotated[float, Field(ge=0)] | None = None
     static: Flag = False
     decay: Flag = True
+    shrinkage: Annotated[float, Field(ge=0)] = 0
     device: str | None = None
 
 

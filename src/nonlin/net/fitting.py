@@ -97,7 +97,9 @@ class Fitting:
             self._start = first
         with progress_bar(self.epochs * data.samples, progress) as advance:
             while len(history) < first + self.epochs and not trainer.out_of(self.patience):
+                steps = trainer.state.optimizer.steps
                 epoch = trainer.epoch(data, batch_size, shuffle, advance)
+                self._shrink(trainer.state.optimizer.steps - steps)
                 with self._averaged():
                     if held_out is not None:
                         epoch.validation.update(self._validate(held_out))
@@ -138,6 +140,19 @@ class Fitting:
             )
             self.model.trainer.note_score(score)
         return figures
+
+    def _shrink(self, steps: int) -> None:
+        """Move the weights that have a `shrinkage` towards 0, as an L1 penalty would.
+
+        Noise moves a weight by about the learning rate times the root of the number of steps. A
+        share of that distance holds the weights of useless inputs at 0, and slows others little.
+        """
+        noise = self.model.trainer.state.optimizer.optimizer.learning_rate * steps**0.5
+        for options in self.model.config["parameter"]:
+            parameter = self.model.parameters[options["name"]]
+            if (limit := noise * options.get("shrinkage", 0)) and not parameter.static:
+                weights = parameter.snapshot()
+                parameter.value = weights - np.clip(weights, -limit, limit)
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:

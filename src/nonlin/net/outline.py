@@ -226,6 +226,8 @@ def _with_second_tower(config: Config, layers: Layers) -> Config:
 
 
 def _copy(entry: Entry, layer: NodeOptions) -> Entry:
+    if isinstance(activation := entry.get("activation"), Mapping) and activation.get("learnable"):
+        raise ConfigError(f"layer {layer.name!r}: two towers cannot share a learnable activation")
     inputs = []
     for i, port in enumerate(layer.inputs):
         weights = None if layer.type in WITHOUT_WEIGHTS else port.parameter or f"{layer.name}.w{i}"

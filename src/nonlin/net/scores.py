@@ -127,7 +127,7 @@ def _regression(scores: Scores, output: HostArray, truth: HostArray, weights: Ho
     squared, variance = shares @ errors**2, shares @ spread**2
     scores.put("rmse", np.sqrt(squared.mean()), np.sqrt(variance.mean()))
     scores.put("mae", (shares @ abs(errors)).mean(), (shares @ abs(spread)).mean())
-    scores.put("r2", 1 - (squared / variance).mean(), 0)
+    scores.put("r2", 1 - (squared / variance).mean() if variance.all() else np.nan, 0)
 
 
 def _classification(

@@ -1,6 +1,6 @@
 """Writes the config of a network for an inferred table.
 
-The settings were tuned on 17 public tables, none of which `benchmarks.tables` reports on.
+The settings were tuned on 22 public tables. `benchmarks.tables` tests them on six others.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _LARGE = 200_000  # rows, from which an epoch is worth several
 
 def designed(table: Inferred) -> dict[str, Any]:
     """Return a config whose output layer has the target's name."""
-    graph, target = Graph(), table.target.name
+    graph, target, training = Graph(), table.target.name, _training(table.rows)
     taken = {name_key(each.name) for each in (table.target, *table.features)}
     taken |= {name_key(table.query or "")}
 
@@ -50,7 +50,10 @@ def designed(table: Inferred) -> dict[str, Any]:
         ids = add("data", f"words{i}", columns=[name], encoding="words", min_count=2)
         vectors = add("embedding", f"word_vectors{i}", ids, size=32, drop_rate=0.3)
         inputs.append(add("pool", f"text{i}", vectors, pooling="average"))
-    hidden = [add("concat", "features", *inputs)]
+    # A learned scale and shrinkage mute useless features. Regression does better without them.
+    selects = table.task == "classification"
+    scaled = {"activation": {"name": "linear", "learnable": ["a"]}} if selects else {}
+    hidden = [add("concat", "features", *inputs, **scaled)]
     for i in range(1, _DEPTH + 1):
         keys = {"size": _WIDTH, "activation": "silu", "drop_rate": 0.1}
         hidden.append(add("fc", f"hidden{i}", hidden[-1], **keys))
@@ -60,6 +63,7 @@ def designed(table: Inferred) -> dict[str, Any]:
         missing = {"missing": table.missing} if table.missing else {}
         label = add("data", "target", columns=[target], encoding="labels", **missing)
         add("multi-class-cross-entropy", "cost", target, label)
+        training["monitor"] = add("brier-score", "brier", target, label)
     elif table.task == "regression":
         graph.add("fc", target, hidden[-1])
         label = add("data", "target", columns=[target], standardize=True)
@@ -69,10 +73,11 @@ def designed(table: Inferred) -> dict[str, Any]:
         grade = add("data", "target", columns=[target])
         query = add("data", "queries", columns=[table.query], encoding="groups")
         add("rank-cost", "cost", target, grade, query)
-    graph.parameter(f"{hidden[1]}.w0", initial_std=0.01)  # A small start overfits less.
+    shrunk = {"shrinkage": 0.3} if selects else {}
+    graph.parameter(f"{hidden[1]}.w0", initial_std=0.01, **shrunk)  # A small start overfits less.
     graph.parameter(f"{target}.w0", initial_std=0.0)
     layers = [{key: value for key, value in each.items() if value != []} for each in graph["layer"]]
-    return {"train": _training(table.rows), "layer": layers, "parameter": graph["parameter"]}
+    return {"train": training, "layer": layers, "parameter": graph["parameter"]}
 
 
 def _training(rows: int) -> dict[str, Any]:

@@ -255,7 +255,8 @@ class _Sample:
     @property
     def _range(self) -> str:
         assert self._numbers is not None
-        return f"{self._numbers.min():,.7g} to {self._numbers.max():,.7g}"
+        ends = self._numbers.min(), self._numbers.max()
+        return " to ".join(f"{x:,.0f}" if 1e4 <= abs(x) < 1e15 else f"{x:.6g}" for x in ends)
 
     @property
     def _examples(self) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.net.data.header import SEARCHED_ROWS, TITLE, BlankRows, header_row, warn_of_a_total
+from nonlin.net.data.header import SEARCHED_ROWS, BlankRows, advice_on, header_row, warn_of_a_total
 from nonlin.net.data.notation import Notation, how_to_set
 from nonlin.net.data.polars_pool import polars, polars_works
 from nonlin.net.data.table import Table, Wanted, matcher, name_key
@@ -25,6 +25,7 @@ from nonlin.net.errors import DataError
 
 MAX_CELL = 2**24  # characters
 
+_TITLE = "; if a title stands above the header, set the table key `skip`"
 _DELIMITERS = ",;\t|"
 _HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)  # Excel reads and writes such a first line.
 
@@ -136,7 +137,7 @@ class _Reader:
         self._named = max((i + 1 for i, name in enumerate(names) if name), default=1)
         exact = {name_key(name): numeric for name, numeric in wanted.items()}
         patterns = [(matcher(name), numeric) for name, numeric in wanted.items() if "*" in name]
-        self._numeric = []
+        self._numeric, self._advice = [], advice_on(names, wanted)
         for i, name in enumerate(names):
             uses = [numeric for test, numeric in patterns if test(name)]
             uses += [exact[name_key(name)]] if name_key(name) in exact else []
@@ -155,7 +156,7 @@ class _Reader:
         def row(index: int) -> str:
             return f"row {above + index + 1} (line {lines[index]})"
 
-        return Table(self.names, columns.__getitem__, self._notation, row, TITLE)
+        return Table(self.names, columns.__getitem__, self._notation, row, self._advice)
 
     def _regular(self, block: bytes, lines: int) -> list[Any] | None:
         """Return the block's columns, or None unless each line is one row with something in it."""
@@ -250,7 +251,7 @@ class _Reader:
         end = f"before column {names[count]!r}" if count < width else f"after column {names[-1]!r}"
         return DataError(
             f"row {row} (line {line}) has {count} cells and the header has {width}: it ends {end}"
-            + (TITLE if count > width and (row == 1 or width == 1) else "")
+            + (_TITLE if count > width and row == 1 else "")
         )
 
 

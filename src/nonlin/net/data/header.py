@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Collection, Sequence
 
+from nonlin.net.data.notation import how_to_set
 from nonlin.net.data.table import Table, matcher
 
 log = logging.getLogger("nonlin.net")
@@ -13,7 +14,6 @@ log = logging.getLogger("nonlin.net")
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale?|totaal)[:.]?", re.IGNORECASE)
 
 SEARCHED_ROWS = 50
-TITLE = "; if a title stands above the header, set the table key `skip`"
 
 
 def header_row(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int, int]:
@@ -31,6 +31,13 @@ def header_row(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[
 
     best = max(range(len(rows)), key=rank)
     return best, rank(best)[0]
+
+
+def advice_on(names: Sequence[str], wanted: Collection[str]) -> str:
+    """Return what to add to an error, if the header has none of the wanted names."""
+    if header_row([names], wanted)[1]:
+        return ""
+    return f"; if the file has no header, {how_to_set('header', 'NAME,NAME,...')}"
 
 
 def warn_of_a_total(table: Table) -> None:

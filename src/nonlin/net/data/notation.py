@@ -11,9 +11,7 @@ from nonlin.net.data.values import date_readings, number_readings
 
 def how_to_set(key: str, *values: str) -> str:
     """Word the advice to set a key of `[table]`, in a way that suits the command and Python."""
-    return (
-        f"set the table key {' or '.join(f'{key}={value}' for value in values)} (--table KEY=VALUE)"
-    )
+    return f"set the table key {' or '.join(f'{key}={value}' for value in values)} (option --table)"
 
 
 class Notation:

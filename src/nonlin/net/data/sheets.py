@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nonlin.net.data.header import SEARCHED_ROWS, TITLE, BlankRows, header_row, warn_of_a_total
+from nonlin.net.data.header import SEARCHED_ROWS, BlankRows, advice_on, header_row, warn_of_a_total
 from nonlin.net.data.notation import Notation
 from nonlin.net.data.table import Table, Wanted
 from nonlin.net.data.values import as_text
@@ -37,7 +37,11 @@ def read_sheet(path: Path, notation: Notation, wanted: Wanted) -> Iterator[Table
     blank_rows.note(sorted(numbered.keys() - lines), lines[-1] if lines else 0)
     columns = np.array([numbered[line] for line in lines], object).reshape(-1, len(names)).T
     table = Table(
-        names, columns.__getitem__, notation, lambda i: f"row {lines[i]} of {name!r}", TITLE
+        names,
+        columns.__getitem__,
+        notation,
+        lambda i: f"row {lines[i]} of {name!r}",
+        advice_on(names, wanted),
     )
     yield table
     warn_of_a_total(table)

@@ -56,6 +56,20 @@ class ClassificationError(Validation):
         return float(wrong / total) if total else float("nan")
 
 
+@register_layer("brier-score")
+class BrierScore(ClassificationError):
+    """The mean squared distance of the probabilities from the label's one-hot vector.
+
+    A few sure mistakes raise it far less than the cross-entropy, so it stops training less early.
+    """
+
+    def tally(self, frame: Frame) -> tuple[float, float]:
+        errors = np.array(self.device.to_host(frame.inputs[0].values), np.float64)
+        errors[np.arange(len(errors)), frame.inputs[1].values] -= 1
+        weights = self.weights(frame)
+        return float(weights @ np.einsum("ij,ij->i", errors, errors)), float(weights.sum())
+
+
 @register_layer("auc-validation")
 class AucValidation(Validation):
     """The area under the ROC curve, over all of the data."""
