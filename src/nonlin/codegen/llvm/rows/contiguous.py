@@ -67,13 +67,14 @@ class ContiguousTile(RowTile):
         super().__init__(program, isa, width, operands)
         function, lanes = self.function, self.vectors.lanes
         self._padded = (self.length + (lanes - 1)) & -lanes
-        self._longest, self._block = longest, BLOCK * lanes * self.copies
+        self._longest = longest
+        self._block = BLOCK * lanes * self.copies
         self._in_blocks = longest is None or longest > self._block
         self._in_result = {} if longest else kept_in_result(self)
-        self.aligns = self.aligns and not self._in_result
         waits_on_memory = isa.name == "avx512" or self.operations <= _STREAMED_UP_TO
         # The lines of a result that holds kept values are in the cache already.
         self.may_stream = large and waits_on_memory and not self._in_result
+        self.aligns = self.aligns and self.may_stream
         self._ahead = _STREAMED_AHEAD if large else AHEAD
         room = max(longest or 0, _BATCH)
         self._stacked = {expr: self.buffer(room) for expr in costly(self) if longest}
@@ -93,10 +94,11 @@ class ContiguousTile(RowTile):
 
     @property
     def copies(self) -> int:
-        """How many vectors one step takes: as many as fit in the registers."""
+        """How many vectors one step takes. More hide latency better, but leave a longer tail."""
         if self.reducing and len(self.reducing[0].reductions) > 4:
             return 1
-        return 4 if "avx512f" in self.vectors.isa.features else 2
+        long_rows = self._longest != 128 and not self.ragged
+        return {"avx512": 4, "avx2": 4 if long_rows else 2}.get(self.vectors.isa.name, 2)
 
     def batch_size(self) -> Word:
         function = self.function
