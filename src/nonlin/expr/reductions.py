@@ -45,12 +45,17 @@ class Reduction:
         return (self.identity, 0.0) if self.compensated else (self.identity,)
 
     def absorb(
-        self, state: Sequence[Expr], term: Expr, hide: Callable[[Expr], Expr] = Expr.__pos__
+        self,
+        state: Sequence[Expr],
+        term: Expr,
+        hide: Callable[[Expr], Expr] = Expr.__pos__,
+        is_finite: Callable[[Expr], Expr] = lambda x: abs(x) < math.inf,
     ) -> list[Expr]:
         """Return the running state after one more term. Its first part is the result so far.
 
         A sum uses Kahan's method, so its error does not grow with the row's length. `hide` wraps
-        each intermediate value, for compilers that would otherwise cancel the differences.
+        each intermediate value, for compilers that would otherwise cancel the differences. A
+        backend may give its quickest test for `is_finite`.
         """
         if not self.compensated:
             return [self.combine(state[0], term)]
@@ -59,7 +64,7 @@ class Reduction:
         new_total = hide(total + step)
         excess = hide(new_total - total) - step
         # An infinite total has a NaN error, which must not reach the next total.
-        return [new_total, ops.where(abs(excess) < math.inf, excess, 0)]
+        return [new_total, ops.where(is_finite(excess), excess, 0)]
 
 
 def _share_of_maximum(x: Expr, maximum: Expr) -> Expr:

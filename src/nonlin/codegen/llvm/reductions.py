@@ -44,7 +44,9 @@ class Reducer:
 
     def absorb(self, state: Sequence[Value], block: Value) -> list[Value]:
         """Return the state after one more block. Its first part is the result so far."""
-        return self._written(lambda x: self.reduction.absorb(x[:-1], x[-1]), [*state, block])
+        return self._written(
+            lambda x: self.reduction.absorb(x[:-1], x[-1], is_finite=_is_finite), [*state, block]
+        )
 
     def extended(
         self, total: Value, term: Expr, scopes: Sequence[Scope], masks: Sequence[Value | None]
@@ -106,6 +108,11 @@ class Reducer:
         right = picked(self.vectors, values, list(map(operator.add, cells, paired)))
         both = self.combine(left, right)
         return self.vectors.function.select(self.vectors.listed(paired, "i1"), both, left)
+
+
+def _is_finite(x: Expr) -> Expr:
+    """Test without a constant, which is quicker where registers are short."""
+    return (zero := x - x) == zero
 
 
 def picked(vectors: Vectors, values: Sequence[Value], cells: Sequence[int]) -> Value:
