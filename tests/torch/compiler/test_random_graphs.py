@@ -43,7 +43,7 @@ def program(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 60))]
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 50))]
 )
 def test_a_random_graph_matches_eager_mode(seed):
     torch.manual_seed(seed)

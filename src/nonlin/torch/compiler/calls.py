@@ -111,7 +111,7 @@ def _function_of(node: Node) -> Callable[..., Any]:
     if node.target is stand_ins.dropout:
         return _dropout
     if node.target is stand_ins.softmax:
-        return stand_ins.softmax
+        return stand_ins.softmax  # type: ignore[no-any-return]
     if node.target == "to" and node.args[1:] and isinstance(node.args[1], torch.dtype):
         if not nodes.is_alias(node) and example(node).dtype != torch.bool:
             return lambda x, _: lift(x)

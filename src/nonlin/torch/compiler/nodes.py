@@ -111,7 +111,7 @@ def has_effects(node: Node) -> bool:
     That holds for a write in place, a change of grad mode or autocast, and anything unknown.
     """
     if not is_call(node):
-        return node.op == "call_module"
+        return bool(node.op == "call_module")
     if written_by(node) or name_of(node) in _HIDDEN_WRITERS or example(node) is None:
         return True
     if node.op == "call_method":
