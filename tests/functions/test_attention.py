@@ -54,6 +54,12 @@ def test_a_bias_is_added_after_scaling_and_has_a_gradient(function, shape):
     np.testing.assert_allclose(dbias, dz.sum(summed).reshape(shape), 1e-11, 1e-13)
 
 
+@pytest.mark.parametrize("scale", [0.0, 0.5, -0.5])
+def test_a_bias_of_zero_changes_nothing(scale):
+    x = np.array([[-np.inf, 0, 1], [np.inf, 0, 1]])
+    np.testing.assert_allclose(nl.softmax(x, scale=scale, bias=0.0), nl.softmax(x, scale=scale))
+
+
 def test_the_backward_pass_from_the_output_takes_both():
     (x, dy), options = normal((2, 4, 6), np.float64, 1), {"bias": np.arange(6.0), "causal": True}
     got = nl.softmax.backward_from_output(nl.softmax(x, **options), dy, **options)

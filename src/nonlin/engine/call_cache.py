@@ -44,9 +44,9 @@ _MAX_ENTRIES = 16  # for one key, which all tensors of one size share
 class Call(NamedTuple):
     """What a public function makes of its arguments, once it has checked them.
 
-    `repeatable` says that no check read an array's values, and that the caller gave each array.
-    `requires` is for a function that only passes the caller's floats on to the operation. It then
-    lists all conditions on them, if any, and one cached call serves every value that meets these.
+    `repeatable` says that the call may be cached, because no check read an array's values.
+    `requires` lists the conditions on the caller's floats under which one cached call also serves
+    other values. It is None if the call holds only for these values.
     """
 
     operation: Operation
@@ -105,7 +105,7 @@ class CallCache(Compilable):
                 return  # `get` has brought older entries back to where native code finds them
             elif known and omit == Omit.SHAPES:
                 return  # the entry has declined this call
-            elif cached := _cached_call(call, leaves, omit):
+            elif cached := _steps_of(call, leaves, omit):
                 if entry := entry_of(cached, args, kwargs, returned, omit):
                     self._entries.put(key, (*known, entry))
                 return
@@ -204,7 +204,7 @@ def _fits(out: Any, x: Any) -> bool:
     return out is None or (type(out) is np.ndarray and Layout.of(out) == Layout.of(x))
 
 
-def _cached_call(call: Call, leaves: Sequence[Any], omit: Omit) -> CachedCall | None:
+def _steps_of(call: Call, leaves: Sequence[Any], omit: Omit) -> CachedCall | None:
     """Return the steps that make this call and all others that differ only in what is omitted."""
     operation, outs, arrays = call.operation, as_outs(call.out), distinct_arrays(leaves)
     operands = [float(x) if type(x) is int else x for x in call.arguments]

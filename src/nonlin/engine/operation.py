@@ -79,9 +79,13 @@ class Operation(ABC):
 
     def drawing(self, random: RandomWords) -> Self:
         """Return this operation with other random words. The two share their launches."""
-        drawn = object.__new__(type(self))
-        drawn.__dict__.update(self.__dict__, random=random, _derived={})
-        return drawn
+        return self._with(random=random)
+
+    def _with(self, **changes: Any) -> Self:
+        """Return a copy that shares this operation's launches, and nothing else that is cached."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, _derived={}, **changes)
+        return other
 
     @property
     def variant(self) -> Hashable:

@@ -70,15 +70,23 @@ class Segmented(Operation):
             segments = segments.copy()
         return self._launch([x, *more], outs, omp_parallel, (segments, count))
 
-    def checked_segments(self, segments: Any, shape: Sequence[int]) -> tuple[Array, int]:
-        """Return the offsets or ids as contiguous int64, and how many segments they make."""
+    def check_form(self, segments: Any, shape: Sequence[int]) -> None:
+        """Check all that can be told of the offsets or ids without reading their values."""
         if not shape:
             raise ValueError("x must have an axis to divide into segments, but has shape ()")
+        if arrays.numpy_dtype(self.by, segments.dtype).kind not in "iu":
+            raise TypeError(f"{self.by} must hold integers, not {segments.dtype}")
+        if segments.ndim != 1:
+            raise ValueError(f"{self.by} must have one dimension, not shape {segments.shape}")
+        if self.by == "index" and (count := segments.shape[0]) != shape[0]:
+            raise ValueError(
+                f"index must have an id for each of the {shape[0]} rows of x, not {count}"
+            )
+
+    def checked_segments(self, segments: Any, shape: Sequence[int]) -> tuple[Array, int]:
+        """Return the offsets or ids as contiguous int64, and how many segments they make."""
         array = arrays.as_array(self.by, segments)
-        if array.size and array.dtype.kind not in "iu":
-            raise TypeError(f"{self.by} must hold integers, not {array.dtype}")
-        if array.ndim != 1:
-            raise ValueError(f"{self.by} must have one dimension, not shape {array.shape}")
+        self.check_form(array if array.size else array.astype(np.int64), shape)
         if self.by == "offsets":
             return _checked_offsets(array.astype(np.int64, order="C"), shape[0])
         return _checked_ids(np.ascontiguousarray(array, np.int64), shape[0], self.count)
@@ -98,9 +106,7 @@ def operation_for(program: Program, axes: tuple[int, ...] | None) -> Operation:
 
 def segmented(program: Program, by: str, count: int | None) -> Segmented:
     """Return the program's own operation over segments. Every `count` shares its launches."""
-    operation = object.__new__(Segmented)
-    operation.__dict__.update(_uncounted(program, by).__dict__, count=count)
-    return operation
+    return _uncounted(program, by)._with(count=count)
 
 
 @cached_on_owner
@@ -130,10 +136,6 @@ def _checked_offsets(offsets: Array, length: int) -> tuple[Array, int]:
 
 
 def _checked_ids(ids: Array, length: int, count: int | None) -> tuple[Array, int]:
-    if ids.size != length:
-        raise ValueError(
-            f"index must have an id for each of the {length} rows of x, not {ids.size}"
-        )
     unsigned = ids.view(np.uint64)  # This makes a negative id the largest.
     used = int(unsigned.max()) + 1 if length else 0
     if used > (2**63 if count is None else count):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from nonlin.expr import ops
 from nonlin.expr.graph import Expr, lift
-from nonlin.expr.reductions import REDUCTIONS as REDUCTIONS
+from nonlin.expr.reductions import REDUCTIONS
 from nonlin.expr.walk import fold, ordered, rebuilt
 
 

@@ -1,7 +1,6 @@
 """The table of reductions along a row.
 
-Every backend, adapter and derivative reads this table, and none asks which reduction it has. To add
-a reduction, add an entry here and a function in `ops` that makes its node.
+Every backend, adapter and derivative reads this table, and none asks which reduction it has.
 """
 
 from __future__ import annotations
@@ -39,6 +38,9 @@ class Reduction:
     compensated: bool = False
     """Whether `combine` is an addition, whose rounding error a long reduction must carry along."""
 
+    idempotent: bool = False
+    """Whether a term that comes many times has the same effect as one that comes once."""
+
     @property
     def empty_state(self) -> tuple[float, ...]:
         """What a running reduction starts from: its result, then any rounding error."""
@@ -75,7 +77,9 @@ def _share_of_maximum(x: Expr, maximum: Expr) -> Expr:
 
 REDUCTIONS: dict[str, Reduction] = {
     "row_sum": Reduction("sum", 0.0, Expr.__add__, np.add, lambda x, total: 1, compensated=True),
-    "row_max": Reduction("max", -math.inf, ops.at_least, np.maximum, _share_of_maximum),
+    "row_max": Reduction(
+        "max", -math.inf, ops.at_least, np.maximum, _share_of_maximum, idempotent=True
+    ),
 }
 """By the `op` of a reduction's node."""
 

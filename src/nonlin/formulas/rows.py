@@ -104,8 +104,9 @@ def _softmax(row: Row) -> tuple[Expr, Rule]:
         """y(dy - mean). Halving keeps that difference finite, and exact where it cancels."""
         return row.masked(weighed(y + y, DY * 0.5 - mean * 0.5) * row.scale)
 
-    # The weights add up to as much as the row's length, so their sum with dy can overflow. Then a
-    # shrunk copy of that sum serves. Its 1 is lost in rounding, and keeps terms from underflowing.
+    # The weights sum to at most the row's length, so Σ weight·dy can overflow. A second sum, scaled
+    # by 2⁻⁶³, then replaces it. Adding 1 to each scaled term avoids subnormals, and is negligible
+    # whenever that sum is used.
     term = weighed(row.weight, row.masked(DY) if row.options.causal else DY)
     total, shrunk = row_sum(term), row_sum(term * (1 / _MAX_LENGTH) + 1)
     mean = where(abs(total) < math.inf, total * row.share, shrunk * (row.share * _MAX_LENGTH))
@@ -115,7 +116,7 @@ def _softmax(row: Row) -> tuple[Expr, Rule]:
 
 def _log_softmax(row: Row) -> tuple[Expr, Rule]:
     total = row_sum(row.masked(DY))
-    top = row_max(row.masked(ops.at_most(0, OUTPUT), -math.inf))  # This takes a NaN for 0.
+    top = row_max(row.masked(ops.at_most(0, OUTPUT), -math.inf))  # `at_most` turns a NaN into 0.
     smooth = where(top == -math.inf, 0, (DY - decay(OUTPUT) * total) * row.scale)
     direct = where(row.share == 0, 0, (DY - row.weight * (total * row.share)) * row.scale)
     rule = Rule(row.masked(smooth), row.masked(direct))
@@ -170,7 +171,8 @@ def _row_formula(name: str, options: Options, keepdims: bool) -> Formula:
         return Formula(signature, ops.squeeze(row_formula(name, options).apply(signature.leaves)))
     if options.biased:
         plain = row_formula(name, options._replace(scaled=False, biased=False))
-        logits = (X * SCALE if options.scaled else X) + BIAS
+        scale = where((SCALE == 0) & (abs(X) == math.inf), 1, SCALE)  # An infinity stays one.
+        logits = (X * scale if options.scaled else X) + BIAS
         return Formula(signature, plain.apply([logits, *plain.signature.leaves[1:]]))
     body, rule = _DEFINITIONS[name](Row(options))
     return Formula(

@@ -124,7 +124,8 @@ def checked_mask(where: Any) -> tuple[Any, bool]:
 
 def check_positions(name: str, x: Any, length: int) -> None:
     """Refuse a row so long that float32 cannot tell its positions apart."""
-    if length > _MAX_EXACT_IN_FLOAT32 and arrays.numpy_dtype("x", x.dtype).itemsize < 8:
+    is_long = length > _MAX_EXACT_IN_FLOAT32
+    if is_long and arrays.float_dtype([arrays.numpy_dtype("x", x.dtype)]).itemsize < 8:
         raise ValueError(f"{name} takes rows of over 2**24 entries only in float64")
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nonlin.backends.layout import Shape
-from nonlin.engine.arrays import numpy_dtype
 from nonlin.engine.dispatch import is_symbolic
 from nonlin.engine.rows import Segmented
 from nonlin.expr.reductions import REDUCTIONS
@@ -60,16 +59,6 @@ class SegmentRows:
         return library.xp.where(self._valid, values, library.cast(otherwise, values.dtype))
 
 
-def check_symbolic_segments(operation: Segmented, segments: Any, shape: Sequence[int]) -> None:
-    """Check all that can be told of offsets or ids that have no values yet."""
-    if not shape:
-        raise ValueError("x must have an axis to divide into segments, but has shape ()")
-    if numpy_dtype(operation.by, segments.dtype).kind not in "iu":
-        raise TypeError(f"{operation.by} must hold integers, not {segments.dtype}")
-    if segments.ndim != 1 or (operation.by == "index" and segments.shape[0] != shape[0]):
-        raise ValueError(f"{operation.by} has shape {segments.shape}, for {shape[0]} rows of x")
-
-
 def _segment_ids(
     library: Library, operation: Segmented, segments: Any, shape: Sequence[int]
 ) -> tuple[Any, int | None]:
@@ -78,7 +67,7 @@ def _segment_ids(
         if operation.by == "offsets":
             checked = np.repeat(np.arange(count), np.diff(checked))
         return library.array(checked), count
-    check_symbolic_segments(operation, segments, shape)
+    operation.check_form(segments, shape)
     if operation.by == "index":
         return segments, operation.count
     rows = library.xp.arange(shape[0], dtype=segments.dtype, device=library.device)

@@ -11,7 +11,7 @@ import numpy as np
 from nonlin.backends.cpu.copying import Run
 from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import Kernel, Plan, interpolated, kernel_for
-from nonlin.backends.cpu.row_loops import loops_for
+from nonlin.backends.cpu.row_loops import row_loops_for
 from nonlin.backends.cpu.rows import TILE, plan_rows
 from nonlin.backends.layout import Axis, Layout
 from nonlin.codegen.llvm.rows.contiguous import ContiguousTile, length_class
@@ -35,7 +35,7 @@ def plan_packed_rows(
         return [whole, *numbers], [each if own else whole for own in per_row]
 
     arguments, results = layouts(2, 2)
-    sample = loops_for((2, 2), (1,), [*arguments, *results], False)
+    sample = row_loops_for((2, 2), (1,), [*arguments, *results], False)
     assert sample is not None
     along, operands = Axis(1, sample.along.strides), sample.operands(sample.along.strides)
     line, offsets = Axis(1, sample.outside[1].strides), [0] * len(sample.layouts)

@@ -58,7 +58,7 @@ class Loops(NamedTuple):
         return Operands(tuple(map(access_of, self.layouts, steps)), self.roles)
 
 
-def loops_for(
+def row_loops_for(
     shape: Shape, row_axes: Sequence[int], layouts: Sequence[Layout | None], in_c_order: bool
 ) -> Loops | None:
     """Return the loops, or None if no single stride leads through a row.

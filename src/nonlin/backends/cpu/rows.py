@@ -11,7 +11,7 @@ from nonlin.backends.cpu.copying import Run, Temporary, plan_through_copies, wit
 from nonlin.backends.cpu.folded import folds, plan_folded
 from nonlin.backends.cpu.jit import host_isa
 from nonlin.backends.cpu.plan import CACHED_BYTES, Kernel, Plan, kernel_for
-from nonlin.backends.cpu.row_loops import Loops, loops_for, with_all_axes, working_dtype
+from nonlin.backends.cpu.row_loops import Loops, row_loops_for, with_all_axes, working_dtype
 from nonlin.backends.cpu.row_programs import Study, summed_along_rows
 from nonlin.backends.layout import Axis, Layout, Shape, item_sizes
 from nonlin.codegen.llvm.rows.buffered import MAX_BUFFERED, BufferedTile
@@ -76,11 +76,11 @@ def plan_rows(
     for operand in along:
         sum_afterwards(operand, per_row)
     in_c_order = Study.of(program).uses_position
-    loops = loops_for(shape, row_axes, layouts, in_c_order)
+    loops = row_loops_for(shape, row_axes, layouts, in_c_order)
     if targets and not (loops and _sums_columns(loops, [*targets], width)):
         for operand in [*targets]:
             sum_afterwards(operand, shape)
-        loops = loops_for(shape, row_axes, layouts, in_c_order)
+        loops = row_loops_for(shape, row_axes, layouts, in_c_order)
     if loops is None:
         plan = partial(_plan_copy, program, width)
         stored = [x for x in layouts[count:] if x]
@@ -112,7 +112,7 @@ def _plan_copy(
     arguments: Sequence[Layout | None],
     results: Sequence[Layout],
 ) -> Run:
-    loops = loops_for(shape, row_axes, [*arguments, *results], True)
+    loops = row_loops_for(shape, row_axes, [*arguments, *results], True)
     assert loops is not None
     return _plan(program, width, loops, False)
 

@@ -13,7 +13,7 @@ from nonlin.approx.floats import eager_arguments
 from nonlin.codegen.llvm.builder import Function, Value, Word
 from nonlin.codegen.llvm.isa import Isa
 from nonlin.expr.graph import Expr
-from nonlin.expr.passes import REDUCTIONS
+from nonlin.expr.reductions import REDUCTIONS
 from nonlin.expr.walk import ordered
 
 Scope = dict[Expr, Value]  # the nodes already computed, for one vector of elements

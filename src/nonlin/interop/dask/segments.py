@@ -13,7 +13,6 @@ from nonlin.engine.arrays import Array
 from nonlin.engine.rows import Segmented
 from nonlin.expr.reductions import Reduction
 from nonlin.interop.dask.passes import Reduce
-from nonlin.interop.reductions import check_symbolic_segments
 
 _FAN_IN = 8
 
@@ -47,7 +46,7 @@ def _ids(operation: Segmented, segments: Any, x: Any) -> Any:
     meta = np.empty(0, np.int64)
     if not isinstance(segments, da.Array):
         segments = da.from_array(operation.checked_segments(segments, shape)[0])
-    check_symbolic_segments(operation, segments, shape)
+    operation.check_form(segments, shape)
     if by == "index":
         return segments.rechunk(x.chunks[:1]).map_blocks(_checked_ids, operation, meta=meta)
     offsets = delayed(_checked_offsets, pure=True)(segments, operation, shape)

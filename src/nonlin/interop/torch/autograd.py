@@ -15,7 +15,7 @@ from nonlin.engine.call_cache import CachedOperation
 from nonlin.interop.torch import batching, private, rules
 from nonlin.interop.torch.devices import compute, cuda_kernels, has_plain_seed, lacks_kernels
 from nonlin.interop.torch.equivalents import by_own_operator, with_own_random_numbers
-from nonlin.interop.torch.host import Launch, launch
+from nonlin.interop.torch.host import TensorLaunch, launch
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.standard import evaluate
 
@@ -89,7 +89,7 @@ class _Recorded(Function):
 
     @staticmethod
     def forward(
-        ctx: Any, operation: Any, known: Launch | None, *arguments: Any
+        ctx: Any, operation: Any, known: TensorLaunch | None, *arguments: Any
     ) -> tuple[Tensor, ...]:
         results = known(arguments) if known else launch(operation, arguments)
         rules.keep_for_backward(ctx, operation, arguments, results)

@@ -20,7 +20,7 @@ from nonlin.engine.cached_call import SEED, CachedCall, Step, launching, packed
 from nonlin.interop.torch import cuda, private
 from nonlin.interop.torch.autograd import is_ordinary, needs_grad, record
 from nonlin.interop.torch.devices import cuda_kernels, has_plain_seed
-from nonlin.interop.torch.host import Launch, launch_for, layout_of
+from nonlin.interop.torch.host import TensorLaunch, launch_for, layout_of
 from nonlin.interop.torch.plain import are_plain
 from nonlin.interop.torch.recorder import recorder
 from nonlin.interop.torch.threads import omp_parallel
@@ -59,7 +59,7 @@ def repeat_of(
             if on_card
             else launch_for(operation, arguments, training=True)
         )
-        if isinstance(known, Launch) and len(known.layouts) == 1:
+        if isinstance(known, TensorLaunch) and len(known.layouts) == 1:
             call = launching(operation, *known[:2], omp_parallel(), arguments, (), ())
             return CachedCall(guards, call.steps, [_recording(operation, arguments, call.results)])
         return CachedCall(guards, (), Step(record, (operation, known, *arguments)))

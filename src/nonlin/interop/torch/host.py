@@ -25,7 +25,7 @@ from nonlin.interop.torch.threads import omp_parallel
 _RECYCLED_FROM = {True: 128 * 2**10, False: 32 * 2**20}
 
 
-class Launch(NamedTuple):
+class TensorLaunch(NamedTuple):
     """A plan for tensors of certain layouts, with the allocators and layouts of its results."""
 
     run: Callable[..., None]
@@ -49,7 +49,7 @@ def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> l
     return found(arguments, *((random.origin, random.seed) if random else ()))
 
 
-def launch_for(operation: Any, arguments: Sequence[Any], training: bool) -> Launch | None:
+def launch_for(operation: Any, arguments: Sequence[Any], training: bool) -> TensorLaunch | None:
     """Return the cached launch, or None if the operation needs NumPy views of its tensors."""
     if operation.by:
         return None
@@ -85,13 +85,13 @@ def _result(array: np.ndarray[Any, Any]) -> Tensor:
     return _tensor(array) if memory_limit() else _tensor(array).clone()
 
 
-def _prepare(operation: Any, arguments: Sequence[Any], training: bool) -> Launch | None:
+def _prepare(operation: Any, arguments: Sequence[Any], training: bool) -> TensorLaunch | None:
     pairs = zip(operation.names, arguments, strict=True)
     layouts = [None if type(x) is float else layout_of(name, x) for name, x in pairs]
     run, _, results = operation.launch_of(layouts)
     if needs_arrays(run):
         return None
-    return Launch(run, [tensor_allocator(result, training) for result in results], results)
+    return TensorLaunch(run, [tensor_allocator(result, training) for result in results], results)
 
 
 def layout_of(name: str, x: Tensor) -> Layout:

@@ -15,7 +15,7 @@ from nonlin.interop.torch.private import forward_mode_enabled
 
 Run = Callable[[Any, Sequence[Any]], Sequence[Any]]
 
-_LEADING = 2  # A custom function takes the operation and the seed before the arguments.
+_LEADING = 2  # A custom function first takes the operation, then a seed or a launch.
 
 
 class _Needs(NamedTuple):

@@ -39,6 +39,9 @@ def prefix_of(roots: Sequence[Expr], varying: Container[Expr]) -> Prefix | None:
     if len(tests := limit_tests(roots)) != 1:
         return None
     split, limit = Passes.of(roots, varying), tests[0].args[1]
+    reductions = [REDUCTIONS[x.op] for each in split.reducing for x in each.reductions]
+    if not all(each.compensated or each.idempotent for each in reductions):
+        return None  # Nothing says what many equal terms come to.
     if limit in split.per_element or limit in split.per_row:
         return None
     last = node("convert", node("convert", ops.at_most(limit, ops.LENGTH - 1), type="int"))
