@@ -155,7 +155,11 @@ class Place:
             return _listed(results, heads)
         across = self._positions("columns")
         down = self._positions("rows") or sorted({*range(len(results[0].tags))} - {*across})
+        results = sorted(results, key=_in_order(results))
         columns = grouped(results, lambda result: " ".join(result.tags[i] for i in across))
+        columns = dict(
+            sorted(columns.items(), key=lambda item: _in_order(results, across)(item[1][0]))
+        )
         rows = []
         for tags, row in grouped(results, lambda r: tuple(r.tags[i] for i in down)).items():
             cells = [[result for result in column if result in row] for column in columns.values()]
@@ -165,6 +169,17 @@ class Place:
 
     def _positions(self, name):
         return [int(position) for position in re.findall(r"\d+", self.option(name) or "")]
+
+
+def _in_order(results, positions=None):
+    """Return a sort key: tags such as 16 and 4K go by size, and others as they first appear."""
+    first = {tag: i for i, result in reversed([*enumerate(results)]) for tag in result.tags}
+
+    def rank(tag):
+        size = re.fullmatch(r"([\d,]+)([KM]?)", tag)
+        return int(size[1].replace(",", "")) << 10 * " KM".find(size[2]) if size else first[tag]
+
+    return lambda r: [rank(r.tags[i]) for i in positions or range(len(r.tags))]
 
 
 def _against(result, rival):
