@@ -17,11 +17,13 @@ from statistics import median
 from unittest.mock import patch
 
 import numpy as np
+from cuda.core import Program, ProgramOptions
 
 import nonlin as nl
 from benchmarks.results import record
 from benchmarks.suite import ALL_DTYPES, show, verdict
 from nonlin.backends.cuda import driver
+from nonlin.codegen.gpu.languages import ALL_REGISTERS
 from tests.backends.gpu import cuda_on_host
 from tests.backends.gpu.cuda_on_host import empty
 from tests.backends.gpu.driver_on_host import Driver
@@ -115,19 +117,37 @@ def built_in_calls(dtype):
             yield f"{name}.backward {shape}", partial(backward, *inputs, dy)
 
 
+def does_spill(source):
+    """Ask the assembler, first with a kernel's share of the registers and then with all."""
+    strict = ["--warn-on-spills", "--warning-as-error"]
+    for macro in (None, ALL_REGISTERS):
+        options = ProgramOptions(
+            arch="sm_90", std="c++17", fma=False, define_macro=macro, ptxas_options=strict
+        )
+        try:
+            Program(source, "c++", options).compile("cubin")
+        except Exception as error:
+            if "spill" not in str(error):
+                raise
+        else:
+            return False
+    return True
+
+
 def spills():
-    """Look for stores to a thread's local memory in every kernel of every built-in."""
+    """Compile every kernel of every built-in."""
     seen, spilling = set(), []
     for dtype in ALL_DTYPES:
         for label, call in built_in_calls(ALL_DTYPES[dtype]):
             for source in {*sources(call)} - seen:
                 seen.add(source)
-                if any(re.search(r"\bSTL\b", line) for line in disassembled(source)):
+                if does_spill(source):
                     spilling.append(f"{label} in {dtype}")
+                    print("spills:", spilling[-1], flush=True)
     title = "CUDA kernels of the built-ins, on sm_90"
     record(title, ["compiled"], len(seen), unit="kernels")
     record(title, ["that spill"], len(spilling), unit="kernels")
-    return verdict("kernels that spill", f"{len(spilling)} of {len(seen)} {spilling}", not spilling)
+    return verdict("kernels that spill", f"{len(spilling)} of {len(seen)}", not spilling)
 
 
 def host():

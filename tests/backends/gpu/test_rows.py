@@ -89,8 +89,9 @@ def test_segments(gpu, columns):
     for start, stop in pairwise(offsets):
         Rows(x[start:stop], 0).softmax().check(got[start:stop])
     x, dy, ids = x[:500], dy[:500], np.random.default_rng(0).integers(0, 150, 500, np.int32)
-    backward = nl.segment_softmax.backward
-    assert_close(gpu(backward, x, dy, ids), backward(x, dy, ids))
+    got = gpu(nl.segment_softmax.backward, x, dy, ids)
+    for own in (ids == segment for segment in np.unique(ids)):
+        Rows(x[own], 0).softmax_backward(dy[own]).check(got[own])
 
 
 def test_bad_segments_are_refused(gpu):

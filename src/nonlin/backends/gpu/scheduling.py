@@ -112,12 +112,14 @@ class Sharing(NamedTuple):
         """Yield the packets for each lane and the groups for each row, from the best choice down.
 
         Half of the registers is better than all, because a multiprocessor then holds a second
-        group, which computes while the first waits for memory.
+        group, which computes while the first waits for memory. In float64 the other half is
+        needed for the computation itself.
         """
         if job.parts > 1:
             return
         registers = self.packet * job.width // 32 * values_kept(job.program, job.varying)
-        for budget in (limits.resident // 2, limits.resident):
+        budgets = [limits.resident // 2, limits.resident]
+        for budget in budgets[: 1 if job.width == 64 else 2]:
             fitting = [n for n in _powers_of_two(_MAX_RESIDENT) if n * registers <= budget]
             choices = [n for n in fitting if n >= least] or fitting[-1:]
             for cluster in _powers_of_two(limits.cluster if self.contiguous else 1):

@@ -152,16 +152,18 @@ class Cuda(Language):
             super().combine_lanes(value, combine, identity)
             return
         writer, lanes, cluster = self.writer, self.word("lanes", "u32"), self.schedule.cluster
-        own, self._exchanged = f"exchange + {self._exchanged}", self._exchanged + WARP
+        own, self._exchanged = self._exchanged, self._exchanged + WARP
         self._combine_warp(value, combine, lanes)
         with writer.block(f"if ({lanes} > {WARP})" if cluster == 1 else ""):
-            writer.line(f"if (thread % {WARP} == 0) ({own})[thread / {WARP}] = {value};")
+            writer.line(f"if (thread % {WARP} == 0) exchange[{own} + thread / {WARP}] = {value};")
             writer.line(_CLUSTER_BARRIER if cluster > 1 else self.barrier, f"{value} = {identity};")
             with writer.block(f"if (thread % {WARP} < {lanes} / {WARP})"):
-                entry = f"{own} + thread / {lanes} * ({lanes} / {WARP}) + thread % {WARP}"
+                entry = f"exchange + thread / {lanes} * ({lanes} / {WARP}) + thread % {WARP}"
                 for rank in range(cluster):
                     remote = f"__cluster_map_shared_rank({entry}, {rank})" if cluster > 1 else entry
-                    other = writer.let("float", f"*({writer.dialect.types['float']} *)({remote})")
+                    other = writer.let(
+                        "float", f"(({writer.dialect.types['float']} *)({remote}))[{own}]"
+                    )
                     writer.line(f"{value} = {combine(value, other)};")
             self._combine_warp(value, combine, WARP)
 
