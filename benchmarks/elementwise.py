@@ -18,7 +18,7 @@ SUITE = Suite(
     cell,
     [EIGHT, ["1K", "64K", "1M", "16M"]],
     every_cell=0.95,
-    geometric_mean=2 if HELD_TO_AVX2 else 2.5,
+    geometric_mean=2 if HELD_TO_AVX2 else 3,
 )
 
 if __name__ == "__main__":
