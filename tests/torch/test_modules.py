@@ -98,6 +98,7 @@ def mesh():
     distributed.destroy_process_group()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="its fake group garbles any gradient")
 def test_fsdp2_shards_a_learnable_number(mesh):
     from torch.distributed.fsdp import fully_shard
 
