@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks import rivals
+from benchmarks import HELD_TO_AVX2, rivals
 from benchmarks.models import adam_step, inference
 from benchmarks.small_models import Decoder, Snake, coordinate_network
 from benchmarks.suite import Cell, Suite, assert_close, run
@@ -114,8 +114,9 @@ def pretrained(name, work):
 
 
 JOBS, WORK = ["training", "inference"], ["inference-1x16", "inference-4x128", "gradients-2x128"]
+MEAN = 1.4 if HELD_TO_AVX2 else 1.7
 SUITES = [
-    Suite("Small models under torch.compile", small, [[*SMALL], JOBS, ["small", "large"]], 1, 1.7),
+    Suite("Small models under torch.compile", small, [[*SMALL], JOBS, ["small", "large"]], 1, MEAN),
     Suite("Pretrained models under torch.compile", pretrained, [[*PRETRAINED], WORK], 0.97),
 ]
 

@@ -1,5 +1,7 @@
 """`derivatives`, against nested autograd."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -128,9 +130,11 @@ def test_bad_arguments_are_refused(x, order, error, message):
 
 
 @pytest.mark.slow
-def test_the_example_solves_burgers_equation(tmp_path):
-    model = burgers.network()
-    burgers.train(model, adam_steps=1500, lbfgs_steps=1500, count=2048)
+def test_the_example_solves_burgers_equation(tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # thousands of short steps crawl if threads must share a core
+    torch.manual_seed(0)
+    burgers.train(model := burgers.network())
     x, t, found, right = burgers.compare(model)
     assert ((found - right) ** 2).sum() < 0.05**2 * (right**2).sum()
     burgers.plot(x, t, found, right, tmp_path / "burgers.png")
