@@ -12,7 +12,7 @@ from nonlin.expr.graph import Expr
 from nonlin.expr.ops import at_least, row_sum, where
 
 # Each step shrinks the product of the function's value and its slope at least fourfold. So many
-# steps reach float64's precision on any row of a million entries, though most rows need 3 to 10.
+# steps reach float64's precision on any row of a million entries, though most rows need 2 to 12.
 # The CPU stops once a step changes nothing.
 STEPS = 40
 
