@@ -16,7 +16,7 @@ from benchmarks.report import report
 from benchmarks.results import SAVE_TO
 
 NOT_RUN = {"__main__", "figures", "report", "cuda"}  # tools/check_cuda.sh runs the last
-ALSO_HELD_TO_AVX2 = ["elementwise", "softmax"]
+ALSO_HELD_TO_AVX2 = ["elementwise", "softmax", "small_networks"]
 SAVED = Path("build/benchmarks.jsonl")
 
 

@@ -219,7 +219,7 @@ def _markdown(headings, rows):
 
 def _source(results):
     commands = sorted({f"`{result.command}`" for result in results})
-    by = " and ".join(commands) if len(commands) < 4 else "`make bench`"
+    by = " and ".join(commands) if len(commands) < 3 else "the benchmarks of `make bench`"
     return f"Measured by {by} on {results[0].processor}."
 
 

@@ -61,5 +61,6 @@ def test_the_pages_match_the_saved_results():
     texts = [page.read_text("utf-8") for page in figures.pages()]
     marks = Counter(match[1] for text in texts for match in figures.PLACE.finditer(text))
     assert figures.filled(texts, figures.saved_results()) == texts
+    assert not figures.unmeasured(texts, figures.saved_results())
     assert not [mark for mark, count in marks.items() if count > 1 and mark.startswith("table")]
     assert sum(marks.values()) == sum(text.count("<!-- end -->") for text in texts)
