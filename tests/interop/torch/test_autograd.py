@@ -32,8 +32,10 @@ def registered(name):
     if name == "cross_entropy":
         return lambda x: function(x, torch.arange(len(x)) % 2), [x]
     others = [leaf(UP[:, :2])] * (function.kind == "gated")
-    parameters = function.formula.signature.defaults.values()
-    return function, [x, *others, *map(leaf, parameters)]
+    parameters = dict(function.formula.signature.defaults)
+    if "eps" in parameters and function.kind == "axis":
+        parameters["eps"] = 0.125  # A finite difference would take a tiny one below 0.
+    return function, [x, *others, *map(leaf, parameters.values())]
 
 
 def saved_by(call):
