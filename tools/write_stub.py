@@ -51,8 +51,9 @@ def source():
     ]
     text = "\n".join([HEAD.format(imports="\n".join(imports)), *map(declaration, builtin.__all__)])
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", STUB]
-    return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
+    done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", check=True)
+    return done.stdout
 
 
 if __name__ == "__main__":
-    STUB.write_text(source())
+    STUB.write_text(source(), "utf-8")

@@ -146,4 +146,5 @@ def test_a_users_activation_travels_to_another_process_without_its_source():
 
 
 def test_the_stub_is_current():
-    assert write_stub.STUB.read_text() == write_stub.source(), "run tools/write_stub.py"
+    pytest.importorskip("ruff")
+    assert write_stub.STUB.read_text("utf-8") == write_stub.source(), "run tools/write_stub.py"

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import nonlin as nl
-from nonlin.interop.torch import autograd, equivalents
+from nonlin.interop.torch import autograd, equivalents, plain
 
 
 class LargeWrites(TorchDispatchMode):
@@ -64,6 +64,7 @@ def as_if_off_the_cpu(monkeypatch):
 
     def call(function, *inputs):
         with monkeypatch.context() as patch, LargeWrites(0):
+            patch.setattr(plain, "is_watched", lambda: True)  # No public name shows the mode.
             patch.setattr(autograd, "lacks_kernels", lambda _: True)
             return function(*inputs)
 
