@@ -16,6 +16,7 @@ from nonlin.engine.shapes import describe
 from nonlin.expr.program import Program, RandomWords
 from nonlin.expr.transforms import linearized
 from nonlin.interop.array_api import evaluate
+from nonlin.interop.jax.equivalents import equivalent
 from nonlin.interop.jax.library import JAX
 
 
@@ -35,6 +36,8 @@ def _compiled(
     program: Program, axes: tuple[int, ...] | None, by: str | None, count: int | None
 ) -> Callable[..., Sequence[Any]]:
     plain = segmented(program, by, count) if by else operation_for(program, axes)
+    if quicker := equivalent(plain):
+        return jax.jit(lambda _, x: quicker(x))  # type: ignore[no-any-return]
 
     def seeded(seed: Any) -> Operation:
         return plain if seed is None else plain.drawing(RandomWords(seed))
