@@ -6,12 +6,20 @@ import torch
 from torch.testing import assert_close
 
 import nonlin as nl
+from nonlin.engine.elementwise import elementwise
+from nonlin.engine.variants import variants
 from nonlin.expr import ops, program
 from nonlin.interop.torch.standard import evaluate
 from nonlin.torch import Activation
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 X = [-1e4, -200, -90, -7, -0.5, 0.3, 7, 90, 200, 1e4]
+
+
+def forward_operation(f, **parameters):
+    """Return the operation of a call with these parameters, and the arguments that follow x."""
+    chosen, values = variants(f.formula, program.forward).select(parameters)
+    return elementwise(chosen), values
 
 
 @nl.activation
@@ -44,7 +52,7 @@ def test_an_exported_celu_has_a_gradient_where_its_other_branch_overflows():
 def test_standard_operators_have_our_gradients(f):
     f, x = nl.get(f) if isinstance(f, str) else f, torch.tensor(X)
     x = x[f(x).isfinite()].requires_grad_()
-    operation, values = f.operation({}, program.forward)
+    operation, values = forward_operation(f)
     (y,) = evaluate(operation, [x, *values])
     assert_close(y, f(x))
     got = torch.autograd.grad(y.sum(), x)[0] if y.requires_grad else torch.zeros_like(x)
@@ -53,7 +61,7 @@ def test_standard_operators_have_our_gradients(f):
 
 def test_a_parameter_in_an_overflowing_branch_has_our_gradient():
     x, alpha = torch.tensor(X), torch.tensor(0.075, requires_grad=True)
-    operation, values = nl.celu.operation({"alpha": alpha}, program.forward)
+    operation, values = forward_operation(nl.celu, alpha=alpha)
     (got,) = torch.autograd.grad(evaluate(operation, [x, *values])[0].sum(), alpha)
     assert_close(got, torch.autograd.grad(nl.celu(x, alpha).sum(), alpha)[0])
 

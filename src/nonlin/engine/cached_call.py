@@ -55,7 +55,7 @@ def launching(
 ) -> CachedCall:
     """Return the cached call that runs a plan. `layouts` pairs each array with its layout."""
     results = [Step(new) if out is None else out for new, out in zip_longest(allocators, outs)]
-    random = getattr(operation, "random", None)
+    random = operation.random
     extra = (random.origin, SEED) if random else ()
     launch = Step(run, (omp_parallel, *operands, *results, *extra))
     return CachedCall(list(_overlap_guards(layouts, outs)), [launch], results)

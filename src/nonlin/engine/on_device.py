@@ -61,7 +61,7 @@ def _out(device: Device, out: Any) -> View | None:
 
 def _random(device: Device, operation: Any) -> RandomWords | None:
     """A seed on the device is read by the kernel, so that a captured graph can change it."""
-    random: RandomWords | None = getattr(operation, "random", None)
+    random: RandomWords | None = operation.random
     if random is None or type(random.seed) is int:
         return random
     seed: Any = device.view_of(random.seed)

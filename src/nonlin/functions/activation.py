@@ -14,7 +14,6 @@ from nonlin.engine.cached_call import Step
 from nonlin.engine.call_cache import Call, CallCache, cached_call, cached_method
 from nonlin.engine.dispatch import adapter_for, is_symbolic
 from nonlin.engine.gradients import Gradients
-from nonlin.engine.operation import Operation
 from nonlin.engine.ranges import narrowed_arrays
 from nonlin.engine.rows import operation_for, row_axes
 from nonlin.engine.variants import variants
@@ -194,15 +193,6 @@ class Activation(CallCache):
         other = Activation(self.family, recipe("with defaults", self.origin, overrides), overrides)
         other._origin = self.origin
         return other
-
-    def operation(
-        self, parameters: Mapping[str, Any], build: Callable[..., Program], *options: Hashable
-    ) -> tuple[Operation, Sequence[Any]]:
-        """Return the elementwise operation of `build(formula, *options)`, and its parameters."""
-        self.family.signature.check_names(parameters)
-        formula, _, own, _ = self.select((), parameters)
-        chosen, values = variants(formula, build, *options).select(own)
-        return operation_for(chosen, None), values
 
     def select(self, inputs: Sequence[Any], given: Mapping[str, Any]) -> Member:
         """Pick the formula for a call that gives these parameters, and check them."""

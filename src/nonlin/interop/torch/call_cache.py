@@ -52,7 +52,7 @@ def repeat_of(
     if on_card:
         guards.append(Step(enabled))
     if needs_grad(distinct):
-        if outs or getattr(operation, "random", None):
+        if outs or operation.random:
             return None
         known = (
             partial(cuda.run, operation)

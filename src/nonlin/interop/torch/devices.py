@@ -45,7 +45,7 @@ def lacks_kernels(values: Sequence[Any]) -> bool:
 
 
 def has_plain_seed(operation: Any) -> bool:
-    random = getattr(operation, "random", None)
+    random = operation.random
     return random is None or type(random.seed) is int
 
 

@@ -45,7 +45,7 @@ def launch(operation: Any, arguments: Sequence[Any], training: bool = True) -> l
     """Run an operation on plain CPU tensors and floats, and return new tensors."""
     if not (found := launch_for(operation, arguments, training)):
         return through_numpy(operation, arguments)
-    random = getattr(operation, "random", None)
+    random = operation.random
     return found(arguments, *((random.origin, random.seed) if random else ()))
 
 

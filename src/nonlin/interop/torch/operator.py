@@ -19,7 +19,7 @@ _HANDLES: dict[Hashable, int] = {}
 
 
 def call(operation: Any, arguments: Sequence[Any]) -> list[Tensor]:
-    random, floats = getattr(operation, "random", None), tuple(type(x) is float for x in arguments)
+    random, floats = operation.random, tuple(type(x) is float for x in arguments)
     key = ((operation.program, random[1:]) if random else operation, floats)
     if key not in _HANDLES:
         _OPERATIONS.append((operation, floats))
